@@ -1,0 +1,17 @@
+"""The stated limits. Each is set above real use, and input past one gets a quick refusal."""
+
+MAX_PARAMETERS = 3_000
+MAX_FACTOR_LEVELS = 2_000
+MAX_CLASSES = 100
+MAX_COMPONENTS = 20
+
+MAX_FORMULA_LENGTH = 200_000
+"""Characters: room for the largest model with its "." written out."""
+MAX_FORMULA_DEPTH = 32
+"""Brackets inside brackets."""
+MAX_TERMS = 3_000
+MAX_TERM_PARTS = 8
+"""Variables multiplied in one interaction, and so the highest power in `(a + b)**n`."""
+
+MAX_JOB_BYTES = 1 << 20
+MAX_JOB_DEPTH = 16
