@@ -1,0 +1,35 @@
+"""Continuation-ratio logits, model (2.4): eta_j = log(pi_j / P(Y > j)).
+
+Each class that a row reaches is a binary trial: stop here, or go on.
+"""
+
+import numpy as np
+
+from subfit.arrays import Floats, Ints
+from subfit.families.base import Categorical, Derivatives, logistic
+
+
+class Continuation(Categorical):
+    def derivatives(self, eta: Floats, response: Ints) -> Derivatives:
+        stage = self.targets[:, None]
+        # +1 where the row stops, -1 where it goes on, 0 at the stages that it never reaches.
+        outcome = (response == stage).astype(float) - (response > stage)
+        margin = outcome * eta
+        tail = np.exp(-np.abs(margin)) * np.abs(outcome)
+        total = 1 + tail
+        log_density = np.minimum(margin, 0).sum(axis=0) - np.log(total.prod(axis=0))
+        missed = np.maximum(tail, margin < 0) / total
+        return Derivatives(
+            log_density, outcome * missed, lambda j, k: tail[j] / total[j] ** 2 if j == k else None
+        )
+
+    def probabilities(self, eta: Floats) -> Floats:
+        ones = np.ones((1, eta.shape[1]))
+        reached = np.cumprod(np.vstack([ones, logistic(-eta)]), axis=0)
+        return reached * np.vstack([logistic(eta), ones])
+
+    def logits(self, shares: Floats) -> Floats:
+        return np.log(shares[:-1] / (shares.sum() - np.cumsum(shares)[:-1]))
+
+    def equation(self, response: str, reference: str) -> str:
+        return f"log(P({response} = j) / P({response} > j))"

@@ -1,0 +1,75 @@
+"""Cumulative logits, model (2.2): eta_j = logit P(Y <= j).
+
+A row of class y lies between the cuts b = eta_{y-1} and a = eta_y. Its probability is written as
+logistic(a) logistic(-b) (1 - exp(b - a)), which has no cancellation in either tail.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from subfit.arrays import Floats, Ints
+from subfit.families.base import SAFE_EXPONENT, Categorical, Derivatives, logistic
+
+PLACEHOLDER_GAP = 1e-30
+"""Stands for 1 - exp(b - a) on an impossible row, which then looks as surprising as a row can."""
+
+
+class Cumulative(Categorical):
+    def derivatives(self, eta: Floats, response: Ints) -> Derivatives:
+        rows = len(response)
+        cuts = _with_ends(eta)
+        below = response * rows + np.arange(rows)
+        margins = np.stack([cuts.take(below + rows), -cuts.take(below)])  # a and -b
+
+        ratio = np.exp(-np.clip(margins.sum(axis=0), 0, SAFE_EXPONENT))
+        impossible = ratio >= 1
+        gap = np.maximum(1 - ratio, PLACEHOLDER_GAP)
+        ratio[impossible] = 0
+        squeeze = ratio / gap
+
+        bounded = np.clip(margins, -SAFE_EXPONENT, SAFE_EXPONENT)
+        against = np.exp(-bounded)
+        inverse = 1 / (1 + against)
+        beyond = np.minimum(margins + SAFE_EXPONENT, 0).sum(axis=0)
+        log_density = np.log(gap * inverse[0] * inverse[1]) + beyond
+        missed = against * inverse
+
+        score = np.zeros_like(cuts)
+        score.ravel()[below + rows] = missed[0] + squeeze
+        score.ravel()[below] = -missed[1] - squeeze
+
+        @cache
+        def bands() -> tuple[Floats, Floats]:
+            coupling = squeeze * (1 + squeeze)
+            diagonal = np.zeros_like(cuts)
+            diagonal.ravel()[below + rows], diagonal.ravel()[below] = missed * inverse + coupling
+            return diagonal[1:-1], coupling
+
+        def curvature(j: int, k: int) -> Floats | None:
+            diagonal, coupling = bands()
+            return diagonal[j] if j == k else -coupling * (response == k) if k == j + 1 else None
+
+        return Derivatives(log_density, score[1:-1], curvature, impossible if impossible.any() else None)
+
+    def probabilities(self, eta: Floats) -> Floats:
+        """Where curves cross, the class between them has a negative value."""
+        cuts = _with_ends(eta)
+        lower, upper = cuts[:-1], cuts[1:]
+        return logistic(upper) * logistic(-lower) * -np.expm1(np.minimum(lower - upper, SAFE_EXPONENT))
+
+    def crossed(self, eta: Floats) -> int:
+        return int(np.count_nonzero((eta[1:] < eta[:-1]).any(axis=0)))
+
+    def logits(self, shares: Floats) -> Floats:
+        below = np.cumsum(shares)[:-1]
+        return np.log(below / (shares.sum() - below))
+
+    def equation(self, response: str, reference: str) -> str:
+        return f"log(P({response} <= j) / P({response} > j))"
+
+
+def _with_ends(eta: Floats) -> Floats:
+    cuts = np.empty((len(eta) + 2, eta.shape[1]))
+    cuts[0], cuts[1:-1], cuts[-1] = -np.inf, eta, np.inf
+    return cuts
