@@ -1,0 +1,36 @@
+"""Multinomial logistic models and Gaussian mixture regression on files larger than memory."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from subfit_io.errors import DataError, FitError, JobError, NetworkError, SubfitError
+
+if TYPE_CHECKING:
+    from subfit.api import check, fit, load, run
+    from subfit.result import Result
+else:
+    # Loaded on first use, so that `subfit --help` and a cluster's workers do not pay for them.
+    _HOMES = {"check": "api", "fit": "api", "load": "api", "run": "api", "Result": "result"}
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'subfit' has no attribute {name!r}")
+        return getattr(import_module(f"subfit.{_HOMES[name]}"), name)
+
+    def __dir__():
+        return __all__
+
+
+__version__ = "0.1.0"
+__all__ = [
+    "DataError",
+    "FitError",
+    "JobError",
+    "NetworkError",
+    "Result",
+    "SubfitError",
+    "check",
+    "fit",
+    "load",
+    "run",
+]

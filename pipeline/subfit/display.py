@@ -1,0 +1,120 @@
+"""A result as plain text and as a notebook's HTML. Both show the same cells."""
+
+from collections.abc import Sequence
+from html import escape
+
+from subfit.document import Coefficient, Document
+
+Table = Sequence[Sequence[str]]
+"""Rows of cells, the header first."""
+
+
+def summary_text(document: Document) -> str:
+    tables = [align(table, text_columns) for table, text_columns in _tables(document)]
+    heading, notes = ("\n".join(map(printable, lines)) for lines in (_heading(document), _notes(document)))
+    return "\n\n".join([heading, *tables, notes])
+
+
+def summary_html(document: Document) -> str:
+    heading, notes = (
+        f"<p>{'<br>'.join(map(escape, lines))}</p>" for lines in (_heading(document), _notes(document))
+    )
+    tables = "".join(_html_table(table, text_columns) for table, text_columns in _tables(document))
+    # Jupyter would otherwise typeset whatever lies between two dollar signs in labels.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{heading}{tables}{notes}</div>'
+
+
+def align(table: Table, text_columns: int) -> str:
+    """Pad the first `text_columns` to the left and the others to the right."""
+    rows = [[printable(cell) for cell in row] for row in table]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    return "\n".join(
+        "  ".join(
+            cell.ljust(widths[i]) if i < text_columns else cell.rjust(widths[i]) for i, cell in enumerate(row)
+        ).rstrip()
+        for row in rows
+    )
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a label cannot steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def number(value: float | None, style: str = "#.5g") -> str:
+    return "" if value is None else format(value, style).rstrip(".")
+
+
+def group(coefficient: Coefficient) -> str:
+    """The component or category that a coefficient belongs to."""
+    owner = coefficient.component or coefficient.category
+    return "(all)" if owner is None else str(owner)
+
+
+def _html_table(table: Table, text_columns: int) -> str:
+    def line(tag: str, row: Sequence[str]) -> str:
+        sides = ["left"] * text_columns + ["right"] * (len(row) - text_columns)
+        cells = (
+            f'<{tag} style="text-align:{s}">{escape(c)}</{tag}>' for s, c in zip(sides, row, strict=True)
+        )
+        return f"<tr>{''.join(cells)}</tr>"
+
+    body = "".join(line("td", row) for row in table[1:])
+    return f"<table><thead>{line('th', table[0])}</thead><tbody>{body}</tbody></table>"
+
+
+def _heading(document: Document) -> list[str]:
+    model = document.job.model
+    formula = model.formula if len(model.formula) <= 200 else f"{model.formula[:200]} ..."
+    return [f"{model.family} model: {formula}", *document.equation.splitlines()]
+
+
+def _tables(document: Document) -> list[tuple[Table, int]]:
+    """Each table, with its number of text columns."""
+    job = document.job
+    level = f"{100 * job.inference.level:g}%"
+    owner = "component" if job.model.family == "mixture" else "category"
+    header = ["term", owner, "estimate", "std error", "z", "p", f"{level} low", f"{level} high"]
+    tables: list[tuple[Table, int]] = [([header, *map(_cells, document.coefficients)], 2)]
+    if document.mixture and len(document.mixture.selection) > 1:
+        sizes = [
+            [
+                f"{size.components}{' (chosen)' if size.chosen else ''}",
+                number(size.log_likelihood, ",.1f") or size.status.replace("_", " "),
+                number(size.bic, ",.1f"),
+            ]
+            for size in document.mixture.selection
+        ]
+        tables.append(([["components", "log-likelihood", "BIC"], *sizes], 1))
+    return tables
+
+
+def _cells(c: Coefficient) -> list[str]:
+    p_value = "<0.001" if c.p_value is not None and c.p_value < 0.001 else number(c.p_value, ".3f")
+    estimate = number(c.estimate) if c.status == "ok" else c.status
+    spread = [number(c.std_error, "#.3g"), number(c.z, ".2f"), p_value, number(c.ci_low), number(c.ci_high)]
+    return [c.term, group(c), estimate, *spread]
+
+
+def _notes(document: Document) -> list[str]:
+    rows, used = document.rows, document.method_used
+    dropped = {"filtered out": rows.filtered, "with missing values": rows.missing}
+    causes = "".join(f"; {count:,} {cause}" for cause, count in dropped.items() if count)
+    method = used if used == "exact" else f"{used}, on a subsample of {document.sample.size:,} rows"
+    seconds = f"; {document.timings['total']:.2f} s" if "total" in document.timings else ""
+    notes = [f"Rows: {rows.used:,} used{causes}", f"Method: {method}; {document.passes:.2f} passes{seconds}"]
+    noise = max(
+        ((c.subsampling_error or 0) / c.std_error for c in document.coefficients if c.std_error), default=0
+    )
+    if noise:
+        notes.append(f"Subsampling error: at most {noise:.2g} of a standard error")
+    if document.job.inference.errors == "robust":
+        notes.append("Standard errors: robust")
+    if document.log_likelihood is not None:
+        error = f" +/- {document.log_likelihood_error:.2g}" if document.log_likelihood_error else ""
+        criteria = f"AIC {number(document.aic, ',.1f')}; BIC {number(document.bic, ',.1f')}"
+        notes.append(f"Log-likelihood: {document.log_likelihood:,.1f}{error}; {criteria}")
+    if search := document.mixture:
+        notes.append(f"Starts: {search.agreed} of {search.starts} agreed; {search.failed} failed")
+    return notes + [f"Warning ({notice.code}): {notice.message}" for notice in document.warnings]

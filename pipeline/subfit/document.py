@@ -1,0 +1,144 @@
+"""The result's JSON. These models are the one source of docs/result.schema.json."""
+
+import math
+from typing import Annotated, Any, Final, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict
+
+from subfit.job import Job, Label, Method
+
+FORMAT_VERSION: Final = 1
+
+Number = Annotated[float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)]
+"""Strict JSON has no NaN or infinity: both become null."""
+Matrix = list[list[float | None]]
+"""Too large for a check of each entry in Python. NaN becomes null when it is written."""
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Coefficient(Part):
+    """One parameter. Its numbers are null unless its status is ok."""
+
+    term: str
+    kind: Literal["intercept", "slope", "sigma", "proportion"]
+    category: Label | None = None
+    component: int | None = None
+    estimate: Number = None
+    std_error: Number = None
+    subsampling_error: Number = None
+    z: Number = None
+    p_value: Number = None
+    ci_low: Number = None
+    ci_high: Number = None
+    status: Literal["ok", "aliased", "separated"] = "ok"
+
+
+class DesignRecord(Part):
+    """What was learnt about the columns, and is needed to encode new rows. A factor's base level is first."""
+
+    classes: list[Label]
+    factor_levels: dict[str, list[Label]]
+    kinds: dict[str, Literal["number", "boolean", "text", "other"]]
+    response_type: str
+
+
+class RowCounts(Part):
+    """Rows read, used and dropped. `crossing` counts rows where cumulative curves cross."""
+
+    read: int
+    used: int
+    filtered: int
+    missing: int
+    missing_by_column: dict[str, int]
+    zero_weight: int
+    class_counts: dict[str, int]
+    weight_sum: float
+    crossing: int | None = None
+
+
+class SampleSizes(Part):
+    """Rows actually drawn for the pilot and for the subsample."""
+
+    pilot: int
+    size: int
+
+
+class Candidate(Part):
+    """One mixture size that was tried."""
+
+    components: int
+    status: Literal["ok", "no_regular_maximum"]
+    log_likelihood: Number = None
+    log_likelihood_error: Number = None
+    parameters: int
+    bic: Number = None
+    chosen: bool
+
+
+class MixtureSearch(Part):
+    """The chosen size, and how many starts reached its maximum or failed."""
+
+    components: int
+    starts: int
+    agreed: int
+    failed: int
+    selection: list[Candidate]
+
+
+class InfluentialRow(Part):
+    """A row, by its number in the data set and in its file, both from 0."""
+
+    position: int
+    file: str | None
+    row: int
+    influence: Number
+
+
+class LeftOut(Part):
+    """The rows that `max_influence` removed."""
+
+    count: int
+    rows: list[InfluentialRow]
+
+
+class Notice(Part):
+    """A warning. Its code is stable; its message may change."""
+
+    code: str
+    message: str
+    terms: list[str] = []
+
+
+class Document(Part):
+    """A fit by subfit. Covariance matrices are in the order of `coefficients`."""
+
+    model_config = ConfigDict(title="subfit result")
+
+    format_version: Literal[1] = FORMAT_VERSION
+    equation: str
+    method_used: Method
+    coefficients: list[Coefficient]
+    warnings: list[Notice] = []
+    rows: RowCounts
+    sample: SampleSizes
+    passes: float
+    log_likelihood: Number
+    log_likelihood_error: Number = None
+    aic: Number
+    bic: Number
+    mixture: MixtureSearch | None = None
+    left_out: LeftOut | None = None
+    design: DesignRecord
+    job: Job
+    timings: dict[str, float]
+    versions: dict[str, str]
+    covariance: Matrix
+    subsampling_covariance: Matrix | None = None
+
+
+def json_schema() -> dict[str, Any]:
+    """The published schema."""
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Document.model_json_schema()}
