@@ -1,0 +1,111 @@
+"""The values of a batch, on the rows that a model can use.
+
+Incomplete rows are found on the columns as stored, so that each column is then copied only once.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from subfit.arrays import Floats, Ints, Mask
+from subfit.design.labels import Label
+from subfit_io.errors import DataError
+from subfit_io.source import Batch
+
+Overrides: TypeAlias = Mapping[str, Label | NDArray[Any]]
+
+
+class Cells:
+    """Drops the rows with a missing value or a weight of zero. Methods speak of the remaining rows."""
+
+    def __init__(
+        self,
+        batch: Batch,
+        *,
+        numeric: Iterable[str] = (),
+        labelled: Iterable[str] = (),
+        weights: str | None = None,
+        overrides: Overrides | None = None,
+    ) -> None:
+        given = overrides or {}
+        self._batch = batch
+        self._numbers = {
+            name: np.broadcast_to(given[name], batch.length) if name in given else batch.numbers(name)
+            for name in (*numeric, *([] if weights is None else [weights]))
+        }
+        self._labels = {
+            name: _as_labels(given[name], batch.length) if name in given else batch.labels(name)
+            for name in labelled
+        }
+        self.doubtful = {name for name, values in self._numbers.items() if not _finite(values)}
+        """The numeric columns with a NaN or an infinity on some row of the batch."""
+        gaps = {name: np.isnan(values) for name, values in self._numbers.items() if name in self.doubtful}
+        gaps |= {name: codes < 0 for name, (codes, _) in self._labels.items() if codes.min(initial=0) < 0}
+        dropped = np.zeros(batch.length, dtype=bool)
+        for gap in gaps.values():
+            dropped |= gap
+        self.missing_by_column = {name: n for name, gap in gaps.items() if (n := int(np.count_nonzero(gap)))}
+        self.missing = int(np.count_nonzero(dropped))
+        if weights is not None:
+            dropped |= self._zero_weight(weights)
+        self.length = batch.length - int(np.count_nonzero(dropped))
+        self._index = np.flatnonzero(~dropped) if self.length < batch.length else None
+
+    @property
+    def index(self) -> Ints:
+        """Where the rows are in the batch."""
+        return np.arange(self.length) if self._index is None else self._index
+
+    @property
+    def position(self) -> Ints:
+        return self._remaining(self._batch.position)
+
+    def where(self, row: int) -> str:
+        return self._batch.where(int(self.index[row]))
+
+    def numbers(self, name: str) -> Floats:
+        """May be the batch's own memory: do not write to it."""
+        return self._remaining(self._numbers[name]).astype(np.float64, copy=False)
+
+    def copy(self, name: str, out: Floats) -> None:
+        values = self._numbers[name]
+        if self._index is not None and values.dtype == out.dtype:
+            # In the default mode, take fills a buffer and copies it again.
+            values.take(self._index, out=out, mode="clip")
+        else:
+            out[...] = self._remaining(values)
+
+    def labels(self, name: str) -> tuple[Ints, Sequence[Label]]:
+        codes, values = self._labels[name]
+        return self._remaining(codes), values
+
+    def level_numbers(self, name: str, numbers: Mapping[Label, int]) -> NDArray[np.intp]:
+        """Each row's label, as its number; -1 for one that has none."""
+        codes, values = self.labels(name)
+        return np.array([numbers.get(value, -1) for value in values], dtype=np.intp).take(codes)
+
+    def _remaining(self, values: NDArray[Any]) -> NDArray[Any]:
+        return values if self._index is None else values.take(self._index)
+
+    def _zero_weight(self, name: str) -> Mask:
+        weight = self._numbers[name]
+        bad = (weight < 0) | (weight == np.inf)
+        if bad.any():
+            row = int(bad.argmax())
+            raise DataError(
+                f"The weight column {name!r} is {weight[row]:g} at {self._batch.where(row)}. Weights must "
+                "be finite and not negative: mend the data, or leave such rows out with data.filter."
+            )
+        return np.asarray(weight == 0)
+
+
+def _finite(values: NDArray[Any]) -> bool:
+    return values.dtype.kind != "f" or bool(np.isfinite(values).all())
+
+
+def _as_labels(value: Label | NDArray[Any], length: int) -> tuple[Ints, list[Label]]:
+    values, codes = np.unique(np.atleast_1d(value), return_inverse=True)
+    codes = np.where(values != values, -1, np.arange(len(values)))[codes]
+    return np.broadcast_to(codes, length), values.tolist()

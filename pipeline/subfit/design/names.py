@@ -1,0 +1,74 @@
+"""Column names inside formula text.
+
+A column may be called anything, which neither Python's parser nor formulaic's allows. So each name is
+first swapped for an alias that spells it in hexadecimal, and swapped back in whatever users see.
+"""
+
+import keyword
+import re
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
+
+from subfit_io.errors import JobError
+
+ALIAS = re.compile(r"\b_hex_((?:[0-9a-f]{2})*)_\b")
+_TOKEN = re.compile(
+    r"""
+      "[^"]*" | '[^']*'
+    | `(?P<quoted>(?:[^`]|``)*)`
+    | (?P<word>[\w.]++) (?! \s*\( | \s*=[^=] )    # neither a function nor the name of an argument
+    | [\w.]+
+    """,
+    re.VERBOSE,
+)
+
+
+def alias(column: str) -> str:
+    return f"_hex_{column.encode().hex()}_"
+
+
+def column_of(word: str, columns: Collection[str]) -> str:
+    """The column that an alias stands for. Any other word is an unknown column."""
+    if match := ALIAS.fullmatch(word):
+        word = bytes.fromhex(match[1]).decode(errors="replace")
+    return _known(word, columns)
+
+
+def disguise(text: str, columns: Collection[str]) -> str:
+    def swap(token: re.Match[str]) -> str:
+        if token["quoted"] is not None:
+            return alias(_known(token["quoted"].replace("``", "`"), columns))
+        word = token["word"]
+        return alias(word) if word in columns and word.strip("0123456789.") else token[0]
+
+    return _TOKEN.sub(swap, text)
+
+
+def reveal(text: str) -> str:
+    return ALIAS.sub(lambda match: quote(bytes.fromhex(match[1]).decode(errors="replace")), text)
+
+
+def quote(column: str) -> str:
+    """A column's name as a formula must write it."""
+    if column.isidentifier() and not keyword.iskeyword(column):
+        return column
+    return "`" + column.replace("`", "``") + "`"
+
+
+def nearest(name: str, names: Iterable[str]) -> str:
+    """A sentence that offers the closest of the names, or else lists some."""
+    by_folded = {other.casefold(): other for other in names}
+    if close := get_close_matches(name.casefold(), by_folded, n=1):
+        return f"Did you mean {by_folded[close[0]]!r}?"
+    return f"The choices are {listing(by_folded.values())}." if by_folded else "There is none to choose."
+
+
+def listing(values: Iterable[object], most: int = 12) -> str:
+    shown = [repr(value) for value in values]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+
+
+def _known(name: str, columns: Collection[str]) -> str:
+    if name not in columns:
+        raise JobError(f"The data have no column {name!r}. {nearest(name, columns)}")
+    return name

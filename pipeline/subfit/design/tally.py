@@ -1,0 +1,36 @@
+"""What became of the rows of one batch, or of many."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from subfit.arrays import Ints
+
+
+@dataclass(frozen=True)
+class Tally:
+    """`read` is `filtered + missing + used`."""
+
+    read: int
+    filtered: int
+    missing: int
+    missing_by_column: Mapping[str, int]
+    """A row counts under every column that it lacks. Complete columns are left out."""
+    zero_weight: int
+    used: int
+    """Includes the rows of zero weight."""
+    class_counts: Ints
+    """Rows of positive weight; empty for a mixture."""
+    weight_sum: float
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            read=self.read + other.read,
+            filtered=self.filtered + other.filtered,
+            missing=self.missing + other.missing,
+            missing_by_column=dict(Counter(self.missing_by_column) + Counter(other.missing_by_column)),
+            zero_weight=self.zero_weight + other.zero_weight,
+            used=self.used + other.used,
+            class_counts=self.class_counts + other.class_counts,
+            weight_sum=self.weight_sum + other.weight_sum,
+        )
