@@ -1,0 +1,188 @@
+"""A column's type, and its values as numbers, as labels or as Arrow.
+
+Arrow's own `to_numpy` and `array` import pandas, and its kernels import `pyarrow.compute`, so the common
+types are read straight from their buffers.
+"""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyarrow import types
+
+Kind = Literal["number", "boolean", "text", "other"]
+Label = str | int | float | bool
+Array = NDArray[Any]
+Mask = NDArray[np.bool_]
+Values: TypeAlias = "pa.Array | Array"
+"""Rows of one column. A NumPy array is always of Booleans, integers or floats."""
+
+UNREADABLE = pa.struct([])
+"""Stands for the type of a column that has none in Arrow."""
+
+_SMALL_SPAN = 256  # whole numbers this close together are coded by subtraction, with no sorting
+_EXACT_DIGITS = 15  # decimal digits that a float64 always holds
+
+
+@cache
+def plain(type_: pa.DataType) -> pa.DataType:
+    """The type without the choices that only concern storage."""
+    if types.is_dictionary(type_):
+        return plain(type_.value_type)
+    if types.is_large_string(type_) or types.is_string_view(type_):
+        return pa.string()
+    if types.is_large_binary(type_) or types.is_binary_view(type_):
+        return pa.binary()
+    return type_
+
+
+@cache
+def kind_of(type_: pa.DataType) -> Kind:
+    type_ = plain(type_)
+    if types.is_boolean(type_):
+        return "boolean"
+    if types.is_integer(type_) or types.is_floating(type_) or types.is_decimal(type_) or types.is_null(type_):
+        return "number"
+    if types.is_string(type_) or types.is_binary(type_) or types.is_fixed_size_binary(type_):
+        return "text"
+    return "other"
+
+
+def common_type(found: Iterable[pa.DataType]) -> pa.DataType | None:
+    """One type that holds them all, or None if they are of different kinds."""
+    distinct = list(dict.fromkeys(plain(type_) for type_ in found if not types.is_null(type_)))
+    if len(distinct) < 2:
+        return distinct[0] if distinct else pa.null()
+    kinds = {kind_of(type_) for type_ in distinct}
+    if len(kinds) > 1:
+        return None
+    try:
+        schemas = [pa.schema([("column", type_)]) for type_ in distinct]
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        return pa.float64() if kinds == {"number"} else None
+
+
+def type_of(values: Values) -> pa.DataType:
+    return pa.from_numpy_dtype(values.dtype) if isinstance(values, np.ndarray) else plain(values.type)
+
+
+def from_numpy(array: Array) -> Values:
+    """Numbers stay as they are; text, times and masked arrays become Arrow."""
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    if array.dtype.kind in "biuf" and not isinstance(array, np.ma.MaskedArray):
+        return array
+    if array.dtype.kind in "SUT":
+        return pa.array(array.tolist(), pa.binary() if array.dtype.kind == "S" else pa.string())
+    return pa.array(array, from_pandas=not isinstance(array, np.ma.MaskedArray))
+
+
+@cache
+def _dtype(type_: pa.DataType) -> np.dtype[Any]:
+    letter = "f" if types.is_floating(type_) else "u" if types.is_unsigned_integer(type_) else "i"
+    return np.dtype(f"{letter}{type_.byte_width}")
+
+
+def _bits(buffer: pa.Buffer, offset: int, length: int) -> Mask:
+    first, skipped = divmod(offset, 8)
+    packed = np.frombuffer(buffer, np.uint8, offset=first)
+    return np.unpackbits(packed, count=skipped + length, bitorder="little")[skipped:].view(np.bool_)
+
+
+def _present(array: pa.Array) -> Mask | None:
+    return _bits(array.buffers()[0], array.offset, len(array)) if array.null_count else None
+
+
+def unpack(values: Values) -> tuple[Array, Mask | None]:
+    """The stored numbers (ticks, for times), and which are not null, if any is null."""
+    if isinstance(values, np.ndarray):
+        return values, None
+    type_, length = values.type, len(values)
+    if values.null_count == length:
+        return np.zeros(length), np.zeros(length, np.bool_)
+    if isinstance(type_, pa.DictionaryType):
+        entries, known = unpack(values.dictionary)
+        codes = _indices(values)
+        return entries[codes], codes >= 0 if known is None else (codes >= 0) & known[codes]
+    if types.is_decimal(type_):
+        # Arrow's cast can be an ulp off, and then 0.3 would not equal 0.3.
+        if type_.precision > _EXACT_DIGITS:
+            return unpack(values.cast(pa.string()).cast(pa.float64()))
+        data, present = unpack(values.cast(pa.float64()))
+        return data.round(type_.scale), present
+    buffer = values.buffers()[1]
+    if types.is_boolean(type_):
+        return _bits(buffer, values.offset, length), _present(values)
+    dtype = _dtype(type_)
+    return np.frombuffer(buffer, dtype, length, values.offset * dtype.itemsize), _present(values)
+
+
+def _indices(array: pa.DictionaryArray) -> Array:
+    data, present = unpack(array.indices)
+    codes = data.astype(np.intp)
+    return codes if present is None else np.where(present, codes, -1)
+
+
+def numbers(values: Values) -> Array:
+    data, present = unpack(values)
+    if data.dtype == np.bool_:
+        data = data.view(np.uint8)
+    return data if present is None else np.where(present, data, np.nan)
+
+
+def labels(values: Values) -> tuple[Array, list[Label]]:
+    """Codes, with -1 for null and NaN, and the labels that they point to."""
+    type_ = type_of(values)
+    if kind_of(type_) == "text":
+        if not types.is_dictionary(values.type):
+            values = values.cast(type_).dictionary_encode()
+        codes, entries = _indices(values), values.dictionary.to_pylist()
+        if (known := _present(values.dictionary)) is not None:
+            codes = np.where(known[codes], codes, -1)
+            entries = [entry or "" for entry in entries]
+        return codes, [e.decode(errors="backslashreplace") if isinstance(e, bytes) else e for e in entries]
+    if types.is_decimal(type_) and type_.scale == 0 and type_.precision > _EXACT_DIGITS:
+        codes, digits = labels(values.cast(pa.string()))
+        return codes, [int(text) for text in digits]
+    data, present = unpack(values)
+    present = not_missing(data, present)
+    if present.all():
+        return _code(data)
+    codes = np.full(len(data), -1, np.intp)
+    codes[present], found = _code(data[present])
+    return codes, found
+
+
+def not_missing(data: Array, present: Mask | None) -> Mask:
+    """Where a value is neither null nor NaN."""
+    known = ~np.isnan(data) if data.dtype.kind == "f" else np.ones(len(data), np.bool_)
+    return known if present is None else known & present
+
+
+def _code(data: Array) -> tuple[Array, list[Label]]:
+    if data.dtype == np.bool_:
+        return data.astype(np.intp), [False, True]
+    if len(data):
+        low, high = data.min().item(), data.max().item()
+        if high - low < _SMALL_SPAN and abs(low) < 2**52:
+            codes = data.astype(np.intp)
+            if data.dtype.kind != "f" or (codes == data).all():
+                codes -= int(low)
+                return codes, list(range(int(low), int(high) + 1))
+    distinct, codes = np.unique(data, return_inverse=True)
+    return codes, [int(v) if isinstance(v, float) and v.is_integer() else v for v in distinct.tolist()]
+
+
+def arrow(values: Values, type_: pa.DataType) -> pa.Array:
+    if isinstance(values, np.ndarray):
+        data = np.packbits(values, bitorder="little") if values.dtype == np.bool_ else values
+        buffers = [None, pa.py_buffer(np.ascontiguousarray(data))]
+        values = pa.Array.from_buffers(type_of(values), len(values), buffers)
+    if types.is_dictionary(values.type):
+        return arrow(values.dictionary, type_).take(values.indices)
+    # Widening an int64 to a float64 counts as unsafe, and is what the other files hold.
+    return values if values.type == type_ else values.cast(type_, safe=not types.is_floating(type_))

@@ -1,0 +1,128 @@
+"""Find the data files that paths, folders and globs stand for, and the Hive partitions they lie in."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from os.path import commonprefix
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+
+from subfit_io.columns import Label, arrow
+from subfit_io.errors import DataError
+from subfit_io.names import natural
+from subfit_io.storage import is_folder, list_files, reporting
+
+Partition = dict[str, str | None]
+
+_WILDCARD = re.compile(r"[*?\[]")
+_NOTES = re.compile(
+    r"(readme|licen[sc]e|manifest)$|.*\.(md|rst|txt|html|pdf|ya?ml|log|crc)$|.*\$folder\$$", re.I
+)
+_TABLE_FORMAT = re.compile(r"(^|/)(_delta_log/|\.hoodie/|metadata/[^/]*\.metadata\.json(\.gz)?$)")
+_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
+_FLOAT = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+([eE][-+]?[0-9]+)?|e[-+][0-9]+)|nan|NaN")
+_NULLS = ("__HIVE_DEFAULT_PARTITION__",)
+
+
+def find_files(locations: Sequence[str]) -> dict[str, Partition]:
+    """Every data file, in reading order, with the `key=value` folders between it and the common root."""
+    found = [_expand(location) for location in locations]
+    root = commonprefix([f"{folder}/" for folder, _ in found]).rpartition("/")[0]
+    files: dict[str, Partition] = {}
+    for folder, names in found:
+        for file in (f"{folder}/{name}" for name in names):
+            if file in files:
+                raise DataError(
+                    f"data.path names {file} twice. Its rows would count double, so name it once."
+                )
+            pairs = (part.partition("=") for part in file[len(root) :].split("/")[:-1])
+            files[file] = {
+                unquote(k): None if v in _NULLS else unquote(v) for k, sign, v in pairs if k and sign
+            }
+    return files
+
+
+def _expand(location: str) -> tuple[str, list[str]]:
+    """A folder, and the data files below it."""
+    with reporting(location):
+        is_a_folder = is_folder(location)
+        if is_a_folder is False:
+            folder, _, name = location.rpartition("/")
+            return folder, [name]
+        folder, pattern = location.rstrip("/"), []
+        if is_a_folder is None:
+            while _WILDCARD.search(folder) and not is_folder(folder):
+                folder, _, last = folder.rpartition("/")
+                pattern.insert(0, last)
+            if not pattern or not is_folder(folder):
+                raise FileNotFoundError(location)
+        sizes = list_files(folder)
+        chosen = {name: size for name, size in sizes.items() if _matches(name.split("/"), pattern)}
+    names = sorted((name for name, size in chosen.items() if size and _is_data(name)), key=natural)
+    _refuse_tables(folder, sizes, names)
+    if not names:
+        raise DataError(f"Found no Parquet files at {location}. Check the path.")
+    return folder, names
+
+
+def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Whether a glob matches a file, or a folder above it."""
+    if not pattern:
+        return True
+    if pattern[0] == "**":
+        return any(_matches(parts[skipped:], pattern[1:]) for skipped in range(len(parts)))
+    return bool(parts) and fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+
+
+def _is_data(name: str) -> bool:
+    """All but what writers hide and what people leave as notes. Anything else must prove to be Parquet."""
+    *folders, file = name.split("/")
+    if any(folder.startswith(("_", ".")) and "=" not in folder for folder in folders):
+        return False
+    if file.startswith("_"):
+        return file.endswith(".parquet")
+    return not file.startswith(".") and not _NOTES.match(file)
+
+
+def _refuse_tables(folder: str, listed: Iterable[str], chosen: Sequence[str]) -> None:
+    for table in {name[: mark.end(1)] for name in listed if (mark := _TABLE_FORMAT.search(name))}:
+        if not table or any(name.startswith(table) for name in chosen):
+            raise DataError(
+                f"{folder}/{table} is a Delta, Iceberg or Hudi table, whose Parquet files can include deleted "
+                "rows. Export its current rows to plain Parquet first."
+            )
+
+
+def partition_type(texts: Iterable[str | None]) -> pa.DataType:
+    """The type that suits a key's values in all folders. Leading zeros mean text."""
+    distinct = {text for text in texts if text is not None}
+    if not distinct:
+        return pa.null()
+    if distinct <= {"true", "false", "True", "False"}:
+        return pa.bool_()
+    if all(_INTEGER.fullmatch(text) for text in distinct):
+        return pa.int64() if all(abs(int(text)) < 2**63 for text in distinct) else pa.string()
+    if all(_INTEGER.fullmatch(text) or _FLOAT.fullmatch(text) for text in distinct):
+        return pa.float64()
+    return pa.string()
+
+
+def partition_values(partition: Partition, types: Mapping[str, pa.DataType]) -> dict[str, Label | None]:
+    parse = {pa.bool_(): lambda text: text.lower() == "true", pa.int64(): int, pa.float64(): float}
+    return {
+        key: None if text is None else parse.get(types[key], str)(text) for key, text in partition.items()
+    }
+
+
+def constant_column(value: Label | None, rows: int) -> pa.Array:
+    if value is None:
+        return pa.nulls(rows)
+    if not isinstance(value, str):
+        filled = np.full(rows, value)
+        return arrow(filled, pa.from_numpy_dtype(filled.dtype))
+    text = value.encode(errors="backslashreplace")
+    offsets = np.array([0, len(text)], np.int32)
+    entry = pa.Array.from_buffers(pa.string(), 1, [None, pa.py_buffer(offsets), pa.py_buffer(text)])
+    return pa.DictionaryArray.from_arrays(arrow(np.zeros(rows, np.int8), pa.int8()), entry)

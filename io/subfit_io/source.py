@@ -1,0 +1,192 @@
+"""A table as blocks of rows, and a block as batches of columns, whatever the storage."""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from subfit_io import columns as convert
+from subfit_io.columns import Array, Kind, Label, Values
+from subfit_io.errors import DataError
+from subfit_io.filter import Filter
+from subfit_io.names import unknown_column
+
+__all__ = ["Batch", "Block", "Kind", "Piece", "Source"]
+
+MIN_BLOCK_ROWS = 100_000
+"""Smaller chunks share a task, so that scheduling stays a small part of its cost."""
+CUT_ROWS = 250_000
+"""The size of a block where the storage leaves the choice to us."""
+
+Columns = dict[str, Values]
+Notice = tuple[str, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Piece(ABC):
+    """Consecutive rows of one file, store or table."""
+
+    start: int
+    """Position of the first row in the whole data set."""
+    rows: int
+
+    @abstractmethod
+    def read(self, columns: Sequence[str], rows: int) -> Iterator[tuple[int, Columns]]:
+        """Runs of at most `rows` rows, each with its length."""
+
+    def where(self, position: int) -> str:
+        return f"row {position}"
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Consecutive rows, after the filter. Arrays may be views of the storage: do not write to them."""
+
+    piece: Piece
+    start: int
+    scanned: int
+    """Rows decoded, before the filter."""
+    values: Columns
+    casts: Mapping[str, pa.DataType]
+    kept: NDArray[np.intp] | None = None
+
+    @property
+    def length(self) -> int:
+        return self.scanned if self.kept is None else len(self.kept)
+
+    @cached_property
+    def position(self) -> NDArray[np.int64]:
+        """Row numbers in the whole data set, before any filter or pruning."""
+        return self._filtered(np.arange(self.start, self.start + self.scanned, dtype=np.int64))
+
+    def numbers(self, name: str) -> Array:
+        """In any real dtype, with NaN for null. Booleans come as 0 and 1."""
+        return self._filtered(convert.numbers(self.values[name]))
+
+    def labels(self, name: str) -> tuple[Array, list[Label]]:
+        """Codes, with -1 for null and NaN, into a list of labels that may hold unused ones."""
+        codes, labels = convert.labels(self.values[name])
+        return self._filtered(codes), labels
+
+    def arrow(self, name: str) -> pa.Array:
+        """In the type that `Source.arrow_type` gives."""
+        values = self.values[name]
+        array = convert.arrow(values, self.casts.get(name, convert.type_of(values)))
+        return array if self.kept is None else array.take(convert.arrow(self.kept, pa.int64()))
+
+    def where(self, i: int) -> str:
+        """The place of the batch's i-th row, for a message."""
+        return self.piece.where(int(self.position[i]))
+
+    def _filtered(self, array: Array) -> Array:
+        return array if self.kept is None else array[self.kept]
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """The rows of one task."""
+
+    pieces: tuple[Piece, ...]
+    filter: Filter | None = None
+    casts: Mapping[str, pa.DataType] = field(default_factory=dict)
+    """The common type of each column whose type differs between pieces."""
+
+    def batches(self, columns: Sequence[str], rows: int) -> Iterator[Batch]:
+        """Batches of at most `rows` rows. One that the filter empties still comes, so it can be counted."""
+        names = list(dict.fromkeys([*columns, *(self.filter.columns if self.filter else ())]))
+        for piece in self.pieces:
+            start = piece.start
+            runs = piece.read(names, rows) if names else aligned([], piece.rows, rows)
+            for length, values in runs:
+                batch = Batch(piece, start, length, values, self.casts)
+                if self.filter and not (keep := self.filter.keeps(values, length)).all():
+                    batch = replace(batch, kept=np.flatnonzero(keep))
+                yield batch
+                start += length
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A table that can be read any number of times."""
+
+    types: Mapping[str, pa.DataType]
+    blocks: Sequence[Any]
+    """In data order: each a Block or, for the user's Dask collection, a Delayed that gives one."""
+    sizes: Sequence[int]
+    """Rows of each block, before the filter."""
+    rows: int
+    """All rows, pruned ones included."""
+    problems: Mapping[str, str] = field(default_factory=dict)
+    """Why a column cannot be read. It matters only once the column is used."""
+    index: frozenset[str] = frozenset()
+    """Row labels of pandas or xarray: there to filter on and to carry along, but not in the schema."""
+    files: Sequence[tuple[int, str]] = ()
+    """Each file's first position, and its location."""
+    notices: Callable[[Sequence[str]], list[Notice]] = field(default=lambda columns: [])
+    """Codes and messages of the warnings that reading these columns deserves."""
+
+    @cached_property
+    def schema(self) -> Mapping[str, Kind]:
+        return {name: convert.kind_of(type_) for name, type_ in self.types.items() if name not in self.index}
+
+    def require(self, columns: Iterable[str]) -> None:
+        """Fail unless every one of these columns can be read."""
+        for name in columns:
+            if name not in self.types:
+                raise DataError(unknown_column(name, self.types))
+            if name in self.problems:
+                raise DataError(self.problems[name])
+
+    def arrow_type(self, name: str) -> pa.DataType:
+        return self.types[name]
+
+    def locate(self, position: int) -> tuple[str | None, int]:
+        """The file that holds a position, and the row in it, from 0."""
+        if not self.files:
+            return None, int(position)
+        start, location = self.files[bisect_right(self.files, position, key=lambda file: file[0]) - 1]
+        return location, int(position) - start
+
+
+def grouped(sizes: Iterable[int]) -> list[list[int]]:
+    """The numbers of the chunks that share each block. Empty chunks are left out."""
+    groups: list[list[int]] = []
+    rows = MIN_BLOCK_ROWS
+    for number, size in enumerate(sizes):
+        if not size:
+            continue
+        if rows >= MIN_BLOCK_ROWS:
+            groups.append([])
+            rows = 0
+        groups[-1].append(number)
+        rows += size
+    return groups
+
+
+def aligned(streams: Sequence[Iterator[Columns]], total: int, rows: int) -> Iterator[tuple[int, Columns]]:
+    """Cut streams of differently chunked columns at the same rows, with no copy."""
+    chunks: list[Columns] = [{} for _ in streams]
+    ends = [0] * len(streams)
+    starts = [0] * len(streams)
+    start = 0
+    while start < total:
+        for i, stream in enumerate(streams):
+            while ends[i] == start:
+                chunks[i] = next(stream)
+                starts[i], ends[i] = start, start + len(next(iter(chunks[i].values())))
+        stop = min(start + rows, total, *ends)
+        yield (
+            stop - start,
+            {
+                name: values[start - first : stop - first]
+                for chunk, first in zip(chunks, starts, strict=True)
+                for name, values in chunk.items()
+            },
+        )
+        start = stop
