@@ -1,7 +1,10 @@
 """The one use of formulaic: its parser, with a check on size before each operator that multiplies terms."""
 
+# formulaic ships no types.
+# mypy: disable-error-code="import-untyped, misc"
+
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
@@ -11,7 +14,7 @@ from subfit.design.names import reveal
 from subfit.design.syntax import check_size
 from subfit_io.errors import JobError
 
-Terms = OrderedSet[Term]
+Terms: TypeAlias = OrderedSet[Term]
 
 
 def expand(code: str, dot: Sequence[str]) -> tuple[list[list[str]], list[str], list[str]]:

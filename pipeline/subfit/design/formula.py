@@ -109,7 +109,7 @@ def _read_shared(shared: str | Sequence[str], terms: Sequence[Term], parser: Par
     if shared in ("all", "none"):
         return frozenset(terms if shared == "all" else ())
     index = _index(terms)
-    found = set()
+    found: set[Term] = set()
     for typed in shared:
         named: Sequence[Term] = ()
         if typed.strip() in ("1", "Intercept") and typed.strip() not in parser.schema:

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 from subfit_io.errors import JobError
+from subfit_io.names import unknown_column
 
 ALIAS = re.compile(r"\b_hex_((?:[0-9a-f]{2})*)_\b")
 _TOKEN = re.compile(
@@ -70,5 +71,5 @@ def listing(values: Iterable[object], most: int = 12) -> str:
 
 def _known(name: str, columns: Collection[str]) -> str:
     if name not in columns:
-        raise JobError(f"The data have no column {name!r}. {nearest(name, columns)}")
+        raise JobError(unknown_column(name, columns))
     return name

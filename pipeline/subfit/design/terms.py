@@ -83,6 +83,7 @@ INTERCEPT = Term(())
 def read_part(code: str, schema: Mapping[str, Kind], factors: Collection[str]) -> Part:
     """The part for one piece of Python syntax whose columns are aliases."""
     node = ast.parse(code.strip(), mode="eval").body
+    spline = None
     match node:
         case ast.Name(id=word):
             column = column_of(word, schema)
@@ -94,7 +95,7 @@ def read_part(code: str, schema: Mapping[str, Kind], factors: Collection[str]) -
         case ast.Call(ast.Name(id="bs"), [argument, *_]):
             expression, spline = translate(argument, schema), _read_spline(node, schema)
         case _:
-            expression, spline = translate(node, schema), None
+            expression = translate(node, schema)
     name = show(node)
     part = Part(name, name if isinstance(node, ast.Call) else f"{{{name}}}", expression, spline=spline)
     if not part.columns:
