@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 from pydantic_core import from_json
+from subfit_io.location import resolve
+from subfit_io.output import check_writable, read_bytes, redact
 
 from subfit.document import FORMAT_VERSION, Document
 from subfit.job import Job
@@ -15,8 +17,6 @@ from subfit.progress import Progress, silent
 from subfit.result import Result
 from subfit.validation import nest, parse_job
 from subfit_io.errors import DataError, JobError
-from subfit_io.location import resolve
-from subfit_io.output import check_writable, read_bytes, redact
 
 if TYPE_CHECKING:
     from subfit.engine import Plan
@@ -82,7 +82,7 @@ def load(path: str | os.PathLike[str]) -> Result:
         raise DataError(f"{name} is not a subfit result: it has no format_version. Give a job's output file.")
     if version > FORMAT_VERSION:
         raise DataError(
-            f"{name} has format_version {version}, and this subfit reads up to {FORMAT_VERSION}. Upgrade subfit."
+            f"{name} has format_version {version}; this subfit reads only {FORMAT_VERSION}. Upgrade subfit."
         )
     try:
         return Result(Document.model_validate(fields))

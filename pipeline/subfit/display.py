@@ -1,18 +1,24 @@
 """A result as plain text and as a notebook's HTML. Both show the same cells."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
+from typing import Any
 
 from subfit.document import Coefficient, Document
-
-Table = Sequence[Sequence[str]]
-"""Rows of cells, the header first."""
+from subfit.text import Table, align, number, printable
 
 
 def summary_text(document: Document) -> str:
-    tables = [align(table, text_columns) for table, text_columns in _tables(document)]
-    heading, notes = ("\n".join(map(printable, lines)) for lines in (_heading(document), _notes(document)))
-    return "\n\n".join([heading, *tables, notes])
+    return _page(document, _tables(document))
+
+
+def comparison_text(document: Document, truth: Mapping[tuple[str, Any], float]) -> str:
+    """The summary of a fit to simulated data, with each true value beside its estimate."""
+    table = [["term", "category", "truth", "estimate", "std error"]]
+    for c in document.coefficients:
+        values = (truth[c.term, c.category], c.estimate, c.std_error)
+        table.append([c.term, group(c), *(number(value, ".4f") for value in values)])
+    return _page(document, [(table, 2)])
 
 
 def summary_html(document: Document) -> str:
@@ -24,32 +30,15 @@ def summary_html(document: Document) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore">{heading}{tables}{notes}</div>'
 
 
-def align(table: Table, text_columns: int) -> str:
-    """Pad the first `text_columns` to the left and the others to the right."""
-    rows = [[printable(cell) for cell in row] for row in table]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    return "\n".join(
-        "  ".join(
-            cell.ljust(widths[i]) if i < text_columns else cell.rjust(widths[i]) for i, cell in enumerate(row)
-        ).rstrip()
-        for row in rows
-    )
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that a label cannot steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def number(value: float | None, style: str = "#.5g") -> str:
-    return "" if value is None else format(value, style).rstrip(".")
-
-
 def group(coefficient: Coefficient) -> str:
     """The component or category that a coefficient belongs to."""
     owner = coefficient.component or coefficient.category
     return "(all)" if owner is None else str(owner)
+
+
+def _page(document: Document, tables: list[tuple[Table, int]]) -> str:
+    heading, notes = ("\n".join(map(printable, lines)) for lines in (_heading(document), _notes(document)))
+    return "\n\n".join([heading, *(align(*table) for table in tables), notes])
 
 
 def _html_table(table: Table, text_columns: int) -> str:

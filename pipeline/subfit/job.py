@@ -135,7 +135,7 @@ class Compute(Section):
 
 
 class Job(Section):
-    """A key that does not apply to the family or method is null. Locations are written without credentials."""
+    """Keys of another family or method are null. Locations are written without credentials."""
 
     data: Data = Field(default_factory=Data)
     model: Model

@@ -1,0 +1,83 @@
+import json
+
+import jsonschema
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import subfit
+from subfit.document import Coefficient, json_schema
+from subfit.simulate import Simulation
+from tests.support import ROOT, column
+
+SCHEMA = ROOT / "docs" / "result.schema.json"
+
+
+@pytest.fixture(scope="module")
+def table():
+    """Has an aliased column, and a label that is markup and a terminal escape."""
+    table = Simulation("cumulative", 2000, 2).block(0)
+    labels = np.where(np.arange(2000) % 3, "<b>a&b</b>\x1b[2J", "!")
+    return table.append_column("copy", table["x1"]).append_column("g", pa.array(labels))
+
+
+@pytest.fixture(scope="module")
+def result(table):
+    return subfit.fit(table, "y ~ x1 + copy + g", family="cumulative")
+
+
+def test_the_published_schema_is_current():
+    assert json.loads(SCHEMA.read_text()) == json_schema(), "Run the command at the end of docs/results.md"
+
+
+def test_saved_json_is_strict_and_loads_again(result, tmp_path):
+    path = tmp_path / "new" / "r.json"
+    result.save(path)
+    saved = json.loads(path.read_text(), parse_constant=pytest.fail)
+    jsonschema.validate(saved, json.loads(SCHEMA.read_text()))
+    assert saved == result.to_dict() == subfit.load(path).to_dict()
+    index = [c["status"] for c in saved["coefficients"]].index("aliased")
+    assert set(saved["covariance"][index]) == {None}
+
+
+def test_numbers_that_are_not_finite_become_null():
+    coefficient = Coefficient(term="x", kind="slope", estimate=np.nan, z=np.inf)
+    assert (coefficient.estimate, coefficient.z) == (None, None)
+
+
+def test_tidy_keeps_the_types_of_labels(result):
+    tidy = result.tidy()
+    assert list(tidy.columns) == list(result.to_dict()["coefficients"][0])
+    assert set(map(repr, tidy["category"])) == {"0", "1", "None"}
+    np.testing.assert_array_equal(tidy["estimate"], column(result, "estimate"))
+
+
+def test_displays_keep_labels_as_text(result):
+    text, html = result.summary(), result._repr_html_()
+    assert "<b>a&b</b>\\x1b[2J" in text and "\x1b" not in text
+    assert "&lt;b&gt;a&amp;b&lt;/b&gt;" in html and "<b>" not in html
+    lines = {line.split()[0]: line.split() for line in text.splitlines() if line}
+    assert lines["copy"] == ["copy", "(all)", "aliased"]
+    assert float(lines["x1"][2]) == pytest.approx(result.tidy().set_index("term").estimate["x1"], 1e-4)
+    assert repr(result) == "<subfit.Result: cumulative, 5 coefficients, 2,000 rows, exact>"
+
+
+def test_the_job_of_a_fit_in_memory_runs_again(result, table):
+    again = subfit.run(result.to_dict()["job"], data=table)
+    assert again.to_dict()["coefficients"] == result.to_dict()["coefficients"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"model:\n  family: baseline", "not JSON"),
+        (b"PAR1\xff\x00", "not JSON"),
+        (b"[1]", "no format_version"),
+        (b'{"format_version": 2}', "Upgrade subfit"),
+        (b'{"format_version": 1}', "damaged result"),
+    ],
+)
+def test_loading_something_else(tmp_path, content, message):
+    (tmp_path / "r.json").write_bytes(content)
+    with pytest.raises(subfit.DataError, match=message):
+        subfit.load(tmp_path / "r.json")
