@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 from pydantic_core import from_json
-from subfit_io.location import resolve
-from subfit_io.output import check_writable, read_bytes, redact
+from subfit_io.location import redact, resolve
+from subfit_io.output import check_writable, read_bytes
 
 from subfit.document import FORMAT_VERSION, Document
 from subfit.job import Job

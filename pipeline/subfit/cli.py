@@ -9,6 +9,7 @@ import click
 import subfit
 from subfit.terminal import progress_bars, reporting_failures
 from subfit.text import align, printable
+from subfit_io.location import redact
 
 DEMO_SAMPLE_SIZE = 50_000
 
@@ -62,8 +63,8 @@ def run(job: str) -> None:
     with progress_bars() as progress:
         result = subfit.run(job, progress=progress)
     click.echo(result.summary(), err=True)
-    if output := result.document.job.model_dump(include={"output"})["output"]:
-        click.echo(f"Wrote {printable(output)}", err=True)
+    if output := result.document.job.output:
+        click.echo(f"Wrote {printable(redact(output))}", err=True)
     else:
         click.echo(result.to_json().encode(), nl=False)
 

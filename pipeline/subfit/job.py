@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 
 from subfit.limits import MAX_COMPONENTS
+from subfit_io.location import redact
 
 T = TypeVar("T")
 
@@ -39,12 +40,6 @@ def _label(value: object) -> object:
     return value
 
 
-def _redacted(location: str) -> str:
-    from subfit_io.output import redact
-
-    return redact(location)
-
-
 Family = Literal["baseline", "cumulative", "adjacent", "continuation", "mixture"]
 Method = Literal["corrected", "two_step", "exact"]
 Criterion = Literal["uniform", "mv", "mvc", "mv_beta", "fmv_rs", "fmv_rp"]
@@ -53,7 +48,7 @@ Label = str | int | float | bool
 
 _Label = Annotated[Label, BeforeValidator(_label)]
 _Text = Annotated[str, Field(min_length=1)]
-_Location = Annotated[_Text, PlainSerializer(_redacted, return_type=str)]
+_Location = Annotated[_Text, PlainSerializer(redact, return_type=str)]
 _Several = Annotated[list[T], BeforeValidator(_listed)]
 _Count = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_whole)]
 _Size = Annotated[int, Field(ge=1, le=MAX_COMPONENTS), BeforeValidator(_whole)]

@@ -113,7 +113,8 @@ class _Reader:
             return self._alias(event)
         if event.tag is not None and event.tag != "tag:yaml.org,2002:str":
             raise self._refuse(event, "A job has no YAML tags. Put quotes around a value that starts with !")
-        start, value = self.size, None
+        start = self.size
+        value: Any = None
         self.size += 1
         if isinstance(event, events.MappingStartEvent):
             value = self._mapping(key, depth + 1)

@@ -160,7 +160,7 @@ class Simulation:
     def _shares(self) -> Floats:
         # Unequal by default, so that a fit puts the components in a known order.
         default = [4, 1] if self._as_in_paper else range(2 * self.groups, self.groups, -1)
-        sizes = np.array(default if self.proportions is None else self.proportions, float)
+        sizes: Floats = np.array(default if self.proportions is None else self.proportions, float)
         return sizes / float(sizes.sum())
 
     def _coefficients(self) -> Floats:

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
-from subfit_io.location import resolve
+from subfit_io.location import redact, resolve
 
 from subfit.job import ONLY_FOR, ORDINAL, SECTION_OF, SECTIONS, Job
 from subfit.limits import MAX_JOB_DEPTH
@@ -114,7 +114,7 @@ def _shown(value: object) -> str:
     """Lists and mappings are not echoed: they can be long, and can hold a URL with a password."""
     if isinstance(value, list | dict):
         return f"a {'list' if isinstance(value, list) else 'mapping'} of {len(value)}"
-    return "null" if value is None else f"{value!r:.80}"
+    return "null" if value is None else redact(repr(value))[:80]
 
 
 def _suggest_key(*path: str) -> str:
