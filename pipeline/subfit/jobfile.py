@@ -22,9 +22,10 @@ from subfit_io.errors import DataError, JobError
 Key = tuple[str, ...]
 
 _NULLS = ("", "~", "null", "Null", "NULL")
+_NO_BREAK = re.compile("(^|:)\N{NO-BREAK SPACE}")
 _SYNTAX_HELP = (
-    "Indent with spaces, write `key: value`, and put single quotes around a value that starts with "
-    "punctuation or holds a colon or a backslash."
+    "Use plain spaces, not tabs or no-break spaces; write `key: value`; and put single quotes around a value "
+    "that starts with punctuation or holds a colon or a backslash."
 )
 
 
@@ -113,6 +114,8 @@ class _Reader:
             return self._alias(event)
         if event.tag is not None and event.tag != "tag:yaml.org,2002:str":
             raise self._refuse(event, "A job has no YAML tags. Put quotes around a value that starts with !")
+        if isinstance(event, events.ScalarEvent) and not event.style and _NO_BREAK.search(event.value):
+            raise self._refuse(event, "A no-break space, as in text pasted from the web. Type a plain space.")
         start = self.size
         value: Any = None
         self.size += 1

@@ -116,6 +116,8 @@ def test_paths_are_relative_to_the_job_file(read, tmp_path):
         ("inference:\n  level: 95", "line 7: inference.level should be less than 1"),
         ("\tshared: all", "line 6: Not valid YAML.*spaces"),
         ("  shared: [`a b`]", "line 6: Not valid YAML.*quotes"),
+        ("output:\xa0r.json", "line 6: .*no-break space"),
+        ("estimator:\n\xa0\xa0seed: 1", "line 7: A no-break space"),
         ("  shared all\noutput: r.json", "line 6: Not valid YAML"),
         ("output: !!python/object/apply:os.getcwd []", "line 6: .*no YAML tags"),
         ("output: *.json", "line 6: .*quotes"),
