@@ -60,8 +60,8 @@ def _expand(location: str) -> tuple[str, list[str]]:
                 raise FileNotFoundError(location)
         sizes = list_files(folder)
         chosen = {name: size for name, size in sizes.items() if _matches(name.split("/"), pattern)}
-    names = sorted((name for name, size in chosen.items() if size and _is_data(name)), key=natural)
-    _refuse_tables(folder, sizes, names)
+        names = sorted((name for name, size in chosen.items() if size and _is_data(name)), key=natural)
+        _refuse_tables(folder, sizes, names)
     if not names:
         raise DataError(f"Found no Parquet files at {location}. Check the path.")
     return folder, names
@@ -87,12 +87,17 @@ def _is_data(name: str) -> bool:
 
 
 def _refuse_tables(folder: str, listed: Iterable[str], chosen: Sequence[str]) -> None:
-    for table in {name[: mark.end(1)] for name in listed if (mark := _TABLE_FORMAT.search(name))}:
-        if not table or any(name.startswith(table) for name in chosen):
-            raise DataError(
-                f"{folder}/{table} is a Delta, Iceberg or Hudi table, whose Parquet files can include deleted "
-                "rows. Export its current rows to plain Parquet first."
-            )
+    """Refuse a folder that is, holds, or is a partition of a table kept by a transaction log."""
+    inside = {name[: mark.end(1)] for name in listed if (mark := _TABLE_FORMAT.search(name))}
+    tables = [f"{folder}/{root}" for root in inside if not root or any(n.startswith(root) for n in chosen)]
+    above = re.sub(r"(/[^/]+=[^/]*)+$", "", folder)
+    if above != folder and is_folder(f"{above}/_delta_log"):
+        tables.append(above)
+    if tables:
+        raise DataError(
+            f"{min(tables)} is a Delta, Iceberg or Hudi table, whose Parquet files can include deleted rows. "
+            "Export its current rows to plain Parquet first."
+        )
 
 
 def partition_type(texts: Iterable[str | None]) -> pa.DataType:

@@ -62,6 +62,8 @@ def _converted(column: Any) -> Values:
     if isinstance(column, pa.ChunkedArray):
         # A slice of a view type keeps the text of every row alive.
         return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
+    if column.ndim != 1:
+        raise TypeError("it is nested")
     if isinstance(column.dtype, np.dtype):
         values = from_numpy(np.asanyarray(column))
     else:

@@ -1,0 +1,83 @@
+"""The user's own Dask array or DataFrame. Each chunk becomes a block where it is computed."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
+from typing import Any
+
+import dask
+import numpy as np
+import pyarrow as pa
+from dask.delayed import delayed
+
+from subfit_io.columns import common_type, type_of
+from subfit_io.errors import DataError
+from subfit_io.filter import Filter
+from subfit_io.filter_syntax import parse_filter
+from subfit_io.memory import Slice, convert_columns
+from subfit_io.source import Block, Columns, Source, grouped
+
+
+def open_dask(collection: Any, filter_text: str | None) -> Source:
+    is_frame = hasattr(collection, "columns")
+    chunks, sizes, example = _of_frame(collection) if is_frame else _of_array(collection)
+    columns, problems = convert_columns(_named(example))
+    types = {name: type_of(column) for name, column in columns.items()}
+    filter_ = parse_filter(filter_text, types)
+    starts = [0, *accumulate(sizes)]
+    groups = grouped(sizes)
+    plan = delayed((types, filter_), traverse=False)
+    block = delayed(_block)
+    blocks = [
+        block(plan, [(starts[i], sizes[i]) for i in group], *(chunks[i] for i in group)) for group in groups
+    ]
+    source = Source(types, blocks, [sum(sizes[i] for i in group) for group in groups], starts[-1], problems)
+    source.require(filter_.columns if filter_ else ())
+    return source
+
+
+def _of_frame(frame: Any) -> tuple[Sequence[Any], Sequence[int], Any]:
+    """The chunks, their lengths, and a few made-up rows of the right types."""
+    chunks = frame.to_delayed()
+    return chunks, dask.compute(*map(delayed(len), chunks)), frame._meta_nonempty
+
+
+def _of_array(array: Any) -> tuple[Sequence[Any], Sequence[int], Any]:
+    if array.ndim != (1 if array.dtype.names else 2):
+        raise DataError("A Dask array must be 2-D, with a row for each case, or 1-D with named fields.")
+    if np.isnan(array.shape).any():
+        array = array.copy().compute_chunk_sizes()
+    if array.ndim == 2:
+        array = array.rechunk({1: -1})
+    return array.to_delayed().ravel().tolist(), array.chunks[0], np.zeros((1, *array.shape[1:]), array.dtype)
+
+
+def _named(chunk: Any) -> Iterable[tuple[object, Any]]:
+    if not isinstance(chunk, np.ndarray):
+        return list(chunk.items())
+    if chunk.dtype.names:
+        return [(name, chunk[name]) for name in chunk.dtype.names]
+    return [(f"X_{number}", column) for number, column in enumerate(chunk.T)]
+
+
+def _block(
+    plan: tuple[Mapping[str, pa.DataType], Filter | None], spans: Sequence[tuple[int, int]], *chunks: Any
+) -> Block:
+    types, filter_ = plan
+    pieces = []
+    for (start, rows), chunk in zip(spans, chunks, strict=True):
+        if len(chunk) != rows:
+            raise DataError(
+                "The Dask collection gave other rows when computed again. Persist it, or save it."
+            )
+        columns, problems = convert_columns(_named(chunk))
+        pieces.append(Slice(start, rows, columns, _mismatches(columns, types) | problems))
+    return Block(tuple(pieces), filter_, types)
+
+
+def _mismatches(columns: Columns, declared: Mapping[str, pa.DataType]) -> dict[str, str]:
+    """Dask does not check that a chunk has the columns and types that the collection declares."""
+    return {
+        name: f"Column {name!r} is not {type_} in every chunk, as the Dask collection declares. Use astype."
+        for name, type_ in declared.items()
+        if name not in columns or common_type([type_, type_of(columns[name])]) is None
+    }
