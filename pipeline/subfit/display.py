@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from html import escape
+from textwrap import fill
 from typing import Any
 
 from subfit.document import Coefficient, Document
 from subfit.text import Table, align, number, printable
+
+PAGE_WIDTH = 100
 
 
 def summary_text(document: Document) -> str:
@@ -37,7 +40,10 @@ def group(coefficient: Coefficient) -> str:
 
 
 def _page(document: Document, tables: list[tuple[Table, int]]) -> str:
-    heading, notes = ("\n".join(map(printable, lines)) for lines in (_heading(document), _notes(document)))
+    heading, notes = (
+        "\n".join(fill(printable(line), PAGE_WIDTH, subsequent_indent="  ") for line in lines)
+        for lines in (_heading(document), _notes(document))
+    )
     return "\n\n".join([heading, *(align(*table) for table in tables), notes])
 
 

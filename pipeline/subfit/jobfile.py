@@ -50,15 +50,15 @@ class JobFile:
             raise
 
     def _mention(self, message: str) -> str:
-        """Where the job has the first name that a message quotes or, failing that, a key that it names."""
+        """Where the job has a key that a message names or, failing that, the first name that it quotes."""
+        for name in re.findall(r"\w+\.\w+", message):
+            if key_line := self.lines.get(tuple(name.split("."))):
+                return f" ({name} is in {self.path}, line {key_line}.)"
         if quoted := re.search(r"""(?<!\w)(['"`])(.+?)\1(?!\w)""", message):
             word = re.compile(rf"(?<![\w.]){re.escape(quoted[2])}(?![\w.])")
             for key, text, line in self.texts:
                 if (key[:1] == ("model",) or key == ("data", "filter")) and word.search(text):
                     return f" ({quoted[0]} is in {self.path}, line {line}.)"
-        for key, line in self.lines.items():
-            if len(key) == 2 and ".".join(key) in message:
-                return f" ({'.'.join(key)} is in {self.path}, line {line}.)"
         return ""
 
 

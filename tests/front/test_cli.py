@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,6 +66,7 @@ def test_check_prints_the_plan_and_writes_nothing(command, job):
         ("x2", "xx2", ["'xx2'", "'x2'", "line 5"]),
         ("model:", "  filter: xx1 > 0\nmodel:", ["'xx1'", "line 3"]),
         ("output", "  frequency_weights: w\noutput", ["'w'", "line 6"]),
+        ("output", "  shared: [xx1]\noutput", ["'xx1'", "line 6"]),
         ("formula", "formla", ["'formula'", "line 5"]),
         ("d.parquet", "e.parquet", ["e.parquet"]),
     ],
@@ -158,4 +160,7 @@ def test_each_example_job_runs(command, tmp_path, config):
     outcome = command("run", tmp_path / "configs" / config.name)
     assert outcome.exit_code == 0, outcome.stderr
     (output,) = (tmp_path / "results").glob("*.json")
-    assert all(c.status == "ok" and c.std_error > 0 for c in subfit.load(output).document.coefficients)
+    document = subfit.load(output).document
+    assert all(c.status == "ok" and c.std_error > 0 for c in document.coefficients)
+    assert (document.method_used == "two_step") == (document.job.estimator.method == "two_step")
+    assert Path(document.job.estimator.save_sample or output).exists()
