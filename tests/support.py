@@ -23,5 +23,7 @@ def assert_same(result, truth, *, within=1e-4, errors=1e-4):
     ours, theirs = (fit.to_dict()["coefficients"] for fit in (result, truth))
     assert [(c["term"], c["status"]) for c in ours] == [(c["term"], c["status"]) for c in theirs]
     scale = column(truth, "std_error")
-    np.testing.assert_allclose(column(result, "estimate") / scale, column(truth, "estimate") / scale, 0, within)
+    np.testing.assert_allclose(
+        column(result, "estimate") / scale, column(truth, "estimate") / scale, 0, within
+    )
     np.testing.assert_allclose(column(result, "std_error"), scale, errors)

@@ -38,6 +38,8 @@ class Family(ABC):
     """A likelihood. Its first `regressions` predictors have covariates; any others are constants."""
 
     concave: ClassVar[bool] = True
+    advice: ClassVar[str] = "Try fewer terms, or shared slopes."
+    """What to try when there is no valid maximum."""
 
     @property
     @abstractmethod
@@ -50,13 +52,17 @@ class Family(ABC):
     @abstractmethod
     def derivatives(self, eta: Floats, response: NDArray[Any]) -> Derivatives: ...
 
-    @abstractmethod
-    def surprise(self, terms: Derivatives) -> Floats:
-        """Roughly each row's squared score, in units of the information that such rows carry."""
+    def surprise(self, terms: Derivatives, balance: Floats) -> Floats:
+        """The size of each row's score, given the inverse of each predictor's mean curvature."""
+        return balance @ np.square(terms.score)
 
     def crossed(self, eta: Floats) -> int:
         """How many rows give some class a negative probability."""
         return 0
+
+    def invalid_limit(self, eta: Floats) -> bool:
+        """Whether predictors that run off to infinity leave no probability distribution behind."""
+        return False
 
     def constants(self) -> list[tuple[str, int]]:
         """The kind of each reported constant, and the regression that it belongs to."""
@@ -73,6 +79,7 @@ class Categorical(Family):
 
     classes: int
     reference: int = -1
+    ordered: ClassVar[bool] = True
 
     @property
     def regressions(self) -> int:
@@ -95,8 +102,9 @@ class Categorical(Family):
     def equation(self, response: str, reference: str) -> str:
         """What predictor j is the logarithm or logit of."""
 
-    def surprise(self, terms: Derivatives) -> Floats:
-        # Pearson's statistic, 1 / probability - 1. Single precision is ample here, and much faster.
+    def surprise(self, terms: Derivatives, balance: Floats) -> Floats:
+        # Pearson's statistic, 1 / probability - 1, also finds a class that is rare in just one level.
+        # Single precision is ample here, and much faster.
         odds: Floats = np.exp(-np.maximum(terms.log_density, -80), dtype=np.float32) - 1
         return odds
 

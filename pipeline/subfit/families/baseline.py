@@ -7,6 +7,8 @@ from subfit.families.base import Categorical, Derivatives, softmax
 
 
 class Baseline(Categorical):
+    ordered = False
+
     @property
     def targets(self) -> Ints:
         return np.delete(np.arange(self.classes), self.reference)

@@ -13,9 +13,13 @@ from subfit.families.base import SAFE_EXPONENT, Categorical, Derivatives, logist
 
 PLACEHOLDER_GAP = 1e-30
 """Stands for 1 - exp(b - a) on an impossible row, which then looks as surprising as a row can."""
+SATURATED = 10.0
+"""A separated cut ends well beyond this logit."""
 
 
 class Cumulative(Categorical):
+    advice = "Keep the intercept, and use shared slopes (model.shared) or another link, such as adjacent."
+
     def derivatives(self, eta: Floats, response: Ints) -> Derivatives:
         rows = len(response)
         cuts = _with_ends(eta)
@@ -60,6 +64,9 @@ class Cumulative(Categorical):
 
     def crossed(self, eta: Floats) -> int:
         return int(np.count_nonzero((eta[1:] < eta[:-1]).any(axis=0)))
+
+    def invalid_limit(self, eta: Floats) -> bool:
+        return bool((np.maximum.accumulate(eta > SATURATED) & (eta < -SATURATED)).any())
 
     def logits(self, shares: Floats) -> Floats:
         below = np.cumsum(shares)[:-1]

@@ -18,6 +18,7 @@ class Mixture(Family):
     components: int
     unit: float = 1.0
     concave: ClassVar[bool] = False
+    advice = "A component may be empty or have collapsed onto a few points. Try fewer components."
 
     @property
     def regressions(self) -> int:
@@ -81,12 +82,6 @@ class Mixture(Family):
             return entry
 
         return Derivatives(log_density, score, curvature)
-
-    def surprise(self, terms: Derivatives) -> Floats:
-        # Each score against its own spread, so that a small component counts as much as a large one.
-        squared = np.square(terms.score)
-        balanced: Floats = (1 / (squared.mean(axis=1) + 1e-300)) @ squared
-        return balanced
 
     def constants(self) -> list[tuple[str, int]]:
         return [(kind, k) for kind in ("sigma", "proportion") for k in range(self.components)]

@@ -1,0 +1,152 @@
+"""Runs a job: opens the data, fixes the design, calls an estimator and writes up its fit."""
+
+from dataclasses import dataclass, fields, replace
+from functools import partial
+
+import numpy as np
+
+from subfit.design.encoding import Design, Variables, build_design
+from subfit.design.formula import parse_formula
+from subfit.design.levels import LevelCounts
+from subfit.document import Document
+from subfit.estimators.corrected import corrected
+from subfit.estimators.exact import exact, in_memory
+from subfit.estimators.pilot import Recount, fit_pilot, prepare
+from subfit.estimators.problem import Fit, Problem
+from subfit.estimators.rounds import first_round
+from subfit.job import ORDINAL, Job
+from subfit.passes import Passes
+from subfit.planning import build_model, choose_settings
+from subfit.progress import Progress
+from subfit.schedulers import open_scheduler
+from subfit.solver import Solution
+from subfit.stopwatch import Stopwatch
+from subfit.writeup import write_up
+from subfit_io.errors import DataError
+from subfit_io.open import open_source
+from subfit_io.source import Source
+
+SCAN_ROWS = 1 << 17
+DEFAULT_MAX_PASSES = 200
+
+
+@dataclass(frozen=True)
+class Plan:
+    rows: int
+    blocks: int
+    formula: str
+    response: str
+    predictors: dict[str, str]
+    method: str
+
+
+def plan(job: Job) -> Plan:
+    """What a run would do, from the data's metadata alone."""
+    source, variables = _open(job, None)
+    formula = variables.formula
+    roles = {name: "factor" if name in formula.factor_columns else "numeric" for name in formula.columns}
+    method = {
+        "corrected": "corrected: subsample, and correct to the full-data answer (exact if the data are small)",
+        "two_step": f"two_step: a pilot, then a {job.estimator.sampling} subsample by {job.estimator.criterion}",
+        "exact": "exact: Newton's method on all rows",
+    }[job.estimator.method]
+    return Plan(source.rows, len(source.sizes), formula.text, formula.response, roles, method)
+
+
+def execute(job: Job, data: object, progress: Progress) -> Document:
+    """Fit `data`, or the job's own path when that is None."""
+    watch = Stopwatch(progress)
+    source, variables = _open(job, data)
+    with open_scheduler(job.compute.scheduler, job.compute.workers) as scheduler:
+        passes = Passes(source, variables.columns, scheduler, watch)
+        passes.limit = job.estimator.max_passes or DEFAULT_MAX_PASSES
+        problem, fit = _fit(job, passes, variables)
+        passes.limit = np.inf
+        if job.inference.extras:
+            from subfit.extras import compute_extras
+
+            fit = replace(fit, details=fit.details | compute_extras(job, problem, fit))
+        if job.estimator.save_sample:
+            from subfit.saved_sample import save_sample
+
+            save_sample(job.estimator.save_sample, passes, fit)
+        return write_up(job, problem, fit, watch)
+
+
+def _open(job: Job, data: object) -> tuple[Source, Variables]:
+    model = job.model
+    source = open_source(job.data.path if data is None else data, job.data.filter)
+    formula = parse_formula(
+        model.formula,
+        source.schema,
+        factors=model.factors,
+        exclude=[model.weights] if model.weights else [],
+        shared=model.shared or "none",
+        extra_terms=model.extra_terms,
+    )
+    variables = Variables(formula, model.family != "mixture", model.weights)
+    source.require(variables.columns)
+    if not source.sizes:
+        raise DataError("No rows are left to fit: the data are empty, or data.filter leaves out every row.")
+    return source, variables
+
+
+def _fit(job: Job, passes: Passes, variables: Variables) -> tuple[Problem, Fit]:
+    """Levels come from a scan of only their own columns, unless rows dropped later prove to matter."""
+
+    def scan(*, complete: bool) -> tuple[LevelCounts, Design]:
+        columns = variables.columns if complete else variables.scan_columns
+        count = partial(variables.count, complete=complete)
+        counts = passes.fold("levels", count, columns=columns, batch_rows=SCAN_ROWS >> 3 * complete)
+        ordinal = job.model.family in ORDINAL
+        return counts, build_design(variables, counts, levels=job.model.levels, ordinal=ordinal)
+
+    counts, design = scan(complete=False)
+    try:
+        problem, fit = _estimate(job, passes, design, counts)
+    except Recount:
+        counts, design = scan(complete=True)
+        return _estimate(job, passes, design, counts)
+    if fit.inference.aliased.any() and design.factor_levels and fit.tally.missing:
+        counts, narrower = scan(complete=True)
+        if narrower.factor_levels != design.factor_levels:
+            return _estimate(job, passes, narrower, counts)
+    return problem, fit
+
+
+def _estimate(job: Job, passes: Passes, design: Design, counts: LevelCounts) -> tuple[Problem, Fit]:
+    model = build_model(job, design)
+    problem = prepare(passes, model, counts, choose_settings(job, model, counts.rows))
+    if job.model.components is None:
+        fit = _from_start(job, problem, fit_pilot(problem))
+    else:
+        from subfit.estimators.mixture import fit_mixture
+
+        sizes = np.unique(job.model.components).tolist()
+        fit = fit_mixture(problem, sizes, partial(_from_start, job))
+    _check_missing(job, fit)
+    return replace(problem, model=fit.model), fit
+
+
+def _from_start(job: Job, problem: Problem, start: Solution) -> Fit:
+    """The job's method, from a fit to the pilot."""
+    if problem.settings.method == "two_step":
+        from subfit.estimators.two_step import Options, two_step
+
+        options = Options(**job.estimator.model_dump(include={field.name for field in fields(Options)}))
+        return two_step(problem, start, options)
+    if problem.resident:
+        return in_memory(problem, start.theta)
+    state = first_round(problem, start)
+    return exact(state) if problem.settings.method == "exact" else corrected(state)
+
+
+def _check_missing(job: Job, fit: Fit) -> None:
+    tally = fit.tally
+    share = tally.missing / (tally.missing + tally.used)
+    if share > job.data.max_missing:
+        by_column = ", ".join(f"{name!r} {count:,}" for name, count in tally.missing_by_column.items())
+        raise DataError(
+            f"{share:.2%} of the rows lack a value ({by_column}), and data.max_missing allows "
+            f"{job.data.max_missing:.2%}. Drop those columns from the formula, or raise the limit."
+        )

@@ -1,0 +1,142 @@
+"""The pilot: a first sample, from which the columns are conditioned and the first anchor is fitted."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from subfit.arrays import Floats
+from subfit.conditioning import mean_gram, straighten, survey
+from subfit.design.encoding import Design
+from subfit.design.levels import LevelCounts
+from subfit.design.rows import Rows
+from subfit.design.tally import Tally
+from subfit.estimators.problem import Problem, Settings, batch_rows, damped, fold_rows
+from subfit.families import Categorical
+from subfit.model import Model
+from subfit.passes import Passes
+from subfit.sampling import Reservoir, Sample, draw_rows, generator
+from subfit.solver import Solution, maximize
+from subfit_io.source import Batch
+
+PILOT_DRAW = 0
+HEAD_BLOCKS, HEAD_ROWS = 8, 8192
+"""The cheapest pilot reads at least this many rows from the start of each of this many blocks."""
+CLASS_ROWS = 10
+"""Heads that hold fewer rows of some class will not do."""
+CLASS_SHARE = 0.2
+"""The part of a full pilot that is split evenly among the classes."""
+RIDGE = 0.1
+"""Small pilots are often separated, so each parameter is held with this many rows' information."""
+
+
+class Recount(Exception):
+    """Rows that the scan counted have since been dropped, and it matters."""
+
+
+def prepare(passes: Passes, model: Model, counts: LevelCounts, settings: Settings) -> Problem:
+    """Draw the pilot and learn the columns from it. Data no larger than a subsample are kept whole."""
+    uniform = settings.method == "two_step" or not model.family.concave
+    whole = settings.method != "two_step" and counts.rows <= max(settings.sample_size, settings.pilot_size)
+    pilot, tally, usable = None, None, counts.rows
+    if not (uniform or whole):
+        pilot = _from_heads(passes, model, counts, settings)
+    if pilot is None:
+        size = counts.rows if whole else settings.pilot_size
+        pilot, tally = _from_all(passes, model, counts, size, settings.seed, even=uniform or whole)
+        usable = tally.used - tally.zero_weight
+        if usable < counts.rows and (usable < counts.rows / 2 or not tally.class_counts.all()):
+            raise Recount
+    model = replace(model, matrix=straighten(model, pilot.rows))
+    pilot = replace(pilot, rows=model.matrix.working(pilot.rows))
+    geometry = survey(model, pilot.rows, float(pilot.weight.sum() / (1 / pilot.probability).sum()))
+    problem = Problem(passes, model, settings, pilot, geometry, usable, tally if whole else None)
+    return replace(problem, refuge=_null_start(problem)) if model.family.concave else problem
+
+
+def _null_start(problem: Problem) -> Floats:
+    """The parameters that come closest to giving every row the classes' overall shares."""
+    model, rows, free = problem.model, problem.pilot.rows, problem.geometry.free
+    assert isinstance(model.family, Categorical)
+    weights = np.bincount(rows.response, problem.pilot.weight, model.family.classes)
+    eta = model.family.logits(weights + problem.geometry.unit / 2)
+    theta = np.zeros(model.size)
+    if model.matrix.design.variables.formula.intercept:
+        theta[model.index[:, 0]] = eta
+    else:
+        moments = model.gradient(np.outer(eta, np.full(len(rows), 1 / len(rows))), rows)
+        gram = model.lift(mean_gram(model.matrix, rows))
+        theta[free] = np.linalg.solve(gram[np.ix_(free, free)], moments[free])
+    return theta
+
+
+def fit_pilot(problem: Problem) -> Solution:
+    """A categorical model's first anchor. It need only be well inside the pilot's own noise."""
+    start, expansion = problem.refuge, float(1 / problem.pilot.probability.max())
+    assert start is not None
+    objective = damped(problem.likelihood([problem.pilot]), start, problem.geometry, RIDGE * expansion)
+    return maximize(objective, start, problem.geometry, tolerance=0.1 * expansion**0.5, steps=40, final=False)
+
+
+def _from_all(
+    passes: Passes, model: Model, counts: LevelCounts, size: int, seed: int, *, even: bool
+) -> tuple[Sample, Tally]:
+    rates = np.array([size / counts.rows])
+    if not even:
+        design = model.matrix.design
+        by_label = counts.columns[design.variables.formula.response_column]
+        by_class = np.array([by_label[label] for label in design.classes])
+        rates = (1 - CLASS_SHARE) * rates + CLASS_SHARE * size / len(by_class) / by_class
+    draw = partial(_draw, rates, seed, 2 * size + 100)
+    reservoir, tally = fold_rows(passes, model, "pilot", draw)
+    return reservoir.sample()[0], tally
+
+
+def _from_heads(passes: Passes, model: Model, counts: LevelCounts, settings: Settings) -> Sample | None:
+    """A pilot from the first rows of some blocks, or else of all, if those rows look like the whole."""
+    design, size, total = model.matrix.design, settings.pilot_size, int(passes.sizes.sum())
+    for blocks in _head_choices(len(passes.sizes), settings.seed):
+        usable = passes.sizes[blocks].sum() * counts.rows / total
+        head = max(1.1 * size / usable, HEAD_ROWS / passes.sizes[blocks].mean())
+        if head > 1 or head * usable > counts.rows / 4:
+            continue
+        work = partial(_draw_head, design, np.array([1.1 * size / (head * usable)]), settings.seed, size)
+        reservoir, seen, tally = passes.fold(
+            "pilot", work, batch_rows=batch_rows(model), blocks=blocks, head=head
+        )
+        rows = reservoir.close()[0].rows
+        found = np.bincount(rows.response, minlength=len(design.classes))
+        if len(rows) >= size / 2 and found.min() >= CLASS_ROWS and _alike(seen, counts, model.size):
+            expected = counts.rows * (tally.used - tally.zero_weight) / seen.rows
+            return Sample(rows, np.full(len(rows), len(rows) / expected))
+    return None
+
+
+def _head_choices(blocks: int, seed: int) -> Iterator[Sequence[int]]:
+    if blocks > HEAD_BLOCKS:
+        yield generator(seed, PILOT_DRAW).permutation(blocks)[:HEAD_BLOCKS].tolist()
+    yield list(range(blocks))
+
+
+def _alike(part: LevelCounts, whole: LevelCounts, parameters: int) -> bool:
+    """Whether the labels' shares differ by no more than would add to a pilot's own noise."""
+    for name, totals in whole.columns.items():
+        expected = np.array(list(totals.values())) * part.rows / whole.rows
+        observed = np.array([part.columns[name].get(label, 0) for label in totals])
+        if np.sum((observed - expected) ** 2 / (expected + 1)) > 3 * len(totals) + 2 * parameters + 20:
+            return False
+    return True
+
+
+def _draw(rates: Floats, seed: int, limit: int, rows: Rows) -> Reservoir:
+    """`rates` has one entry for each class, or one for all rows."""
+    rate = rates[rows.response] if len(rates) > 1 else np.full(len(rows), rates[0])
+    return draw_rows(rows, rate, seed, PILOT_DRAW, limit)
+
+
+def _draw_head(
+    design: Design, rates: Floats, seed: int, limit: int, batch: Batch
+) -> tuple[Reservoir, LevelCounts, Tally]:
+    rows, tally = design.encode(batch)
+    return _draw(rates, seed, limit, rows), design.variables.count(batch, complete=False), tally

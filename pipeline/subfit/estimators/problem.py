@@ -1,0 +1,179 @@
+"""What every estimator is given, and what it gives back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from typing import Any, TypeVar
+
+import numpy as np
+
+from subfit.arrays import Floats
+from subfit.conditioning import Geometry, survey
+from subfit.design.rows import Rows
+from subfit.design.tally import Tally
+from subfit.inference import Inference
+from subfit.matrix import Matrix
+from subfit.model import Model, Totals
+from subfit.passes import Passes, add
+from subfit.sampling import Sample
+from subfit.solver import Objective
+from subfit_io.errors import FitError
+from subfit_io.source import Batch
+
+S = TypeVar("S")
+
+BATCH_VALUES = 1 << 20
+"""Numbers in one batch: few enough to stay in cache, and enough to hide Python's cost per call."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The job's estimator section, with the defaults that depend on the data filled in."""
+
+    method: str
+    pilot_size: int
+    sample_size: int
+    seed: int
+    tolerance: float
+    uniform_share: float
+    starts: int
+
+
+@dataclass(frozen=True)
+class Problem:
+    passes: Passes
+    model: Model
+    settings: Settings
+    pilot: Sample
+    geometry: Geometry
+    rows: int
+    """Usable rows; a slight overcount until a pass has seen every missing value."""
+    resident: Tally | None = None
+    """Set when the pilot is all of the data."""
+    refuge: Floats | None = None
+    """Parameters under which every row is possible."""
+
+    def fold(
+        self, stage: str, summarize: Callable[[Rows], S], blocks: Sequence[int] | None = None
+    ) -> tuple[S, Tally]:
+        """One pass over the encoded rows. `summarize` travels to the workers, and may be given no rows."""
+        return fold_rows(self.passes, self.model, stage, summarize, blocks=blocks)
+
+    def over(self, samples: Sequence[Sample], summarize: Callable[[Sample], S]) -> S:
+        """Add up `summarize` over rows in memory, in tiles, on the local threads."""
+        tiles = [tile for sample in samples for tile in _tiles(sample, batch_rows(self.model) // 2)]
+        return reduce(
+            add,
+            map(summarize, tiles) if len(tiles) == 1 else self.passes.scheduler.pool.map(summarize, tiles),
+        )
+
+    def totals(self, samples: Sequence[Sample], theta: Floats, squares: int = 0) -> Totals:
+        """The estimate of the data's totals from these samples."""
+        return self.over(
+            samples, lambda tile: self.model.evaluate(theta, tile.rows, squares, 1 / tile.probability)[0]
+        )
+
+    def likelihood(self, samples: Sequence[Sample]) -> Objective:
+        """The inverse-probability-weighted log-likelihood."""
+        return lambda theta, information: self.totals(samples, theta, information)
+
+    def resurveyed(self, sample: Sample) -> "Problem":
+        """The same problem, with the parameters freed that only the pilot made look aliased."""
+        if self.geometry.free.all():
+            return self
+        seen = survey(self.model, sample.rows, self.geometry.unit)
+        return replace(self, geometry=replace(seen, free=seen.free | self.geometry.free))
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: Model
+    theta: Floats
+    inference: Inference
+    method: str
+    tally: Tally
+    log_likelihood: float
+    crossed: int
+    pilot_size: int
+    sample: Sample | None = None
+    subsampling_covariance: Floats | None = None
+    """Of the estimate around the full-data one."""
+    log_likelihood_error: float | None = None
+    notices: tuple[tuple[str, str], ...] = ()
+    """The code and message of each warning that the estimator adds."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """Fields of the result that only some estimators fill in."""
+
+    @property
+    def bic(self) -> float:
+        return bic(
+            self.model, self.log_likelihood, self.model.size - int(self.inference.aliased.sum()), self.tally
+        )
+
+
+def bic(model: Model, log_likelihood: float, parameters: int, tally: Tally) -> float:
+    """Frequency weights count as rows; survey weights do not."""
+    rows = tally.used - tally.zero_weight if model.errors == "survey" else tally.weight_sum
+    return parameters * float(np.log(rows)) - 2 * log_likelihood
+
+
+def require_valid(model: Model, theta: Floats, inference: Inference, rows: Rows) -> None:
+    """Refuse a maximum that is no fit. `rows` include those that any separation concerns."""
+    if not inference.ok.any():
+        raise FitError(
+            "No coefficient has a finite estimate: the predictors separate the classes completely, or are "
+            "all zero. Remove any predictor that is derived from the response."
+        )
+    if inference.separated.any() and model.family.invalid_limit(model.eta(theta, rows)):
+        raise FitError(
+            "The likelihood has no valid maximum: the cumulative curves cross ever more widely, as when a "
+            "level lacks a middle class. Use shared slopes (model.shared) or another link, such as adjacent."
+        )
+
+
+def damped(objective: Objective, centre: Floats, geometry: Geometry, rows: float) -> Objective:
+    """The objective less a ridge penalty that holds each parameter with so many rows' information."""
+    stiffness = rows * geometry.unit * geometry.scale**2
+    return with_quadratic(objective, centre, Totals(0.0, np.zeros_like(centre), np.diag(stiffness)[None]))
+
+
+def with_quadratic(objective: Objective, centre: Floats, extra: Totals) -> Objective:
+    """The objective plus the quadratic that has the totals `extra` at `centre`."""
+
+    def summed(theta: Floats, information: bool) -> Totals:
+        point, step = objective(theta, information), theta - centre
+        bend = np.zeros_like(step) if extra.squares is None else extra.squares[0] @ step
+        squares = point.squares
+        if squares is not None and extra.squares is not None:
+            squares = squares + extra.squares[:1]
+        value = point.value + extra.value + float((extra.gradient - bend / 2) @ step)
+        return replace(point, value=value, gradient=point.gradient + extra.gradient - bend, squares=squares)
+
+    return summed
+
+
+def batch_rows(model: Model) -> int:
+    return int(
+        np.clip(BATCH_VALUES // (model.matrix.stored_width + 6 * model.family.predictors), 8192, 32768)
+    )
+
+
+def fold_rows(
+    passes: Passes,
+    model: Model,
+    stage: str,
+    summarize: Callable[[Rows], S],
+    blocks: Sequence[int] | None = None,
+) -> tuple[S, Tally]:
+    work = partial(_encoded, model.matrix, summarize)
+    return passes.fold(stage, work, batch_rows=batch_rows(model), blocks=blocks)
+
+
+def _encoded(matrix: Matrix, summarize: Callable[[Rows], S], batch: Batch) -> tuple[S, Tally]:
+    rows, tally = matrix.encode(batch)
+    return summarize(rows), tally
+
+
+def _tiles(sample: Sample, rows: int) -> list[Sample]:
+    edges = np.linspace(0, len(sample), -(-len(sample) // rows) + 1 + (not len(sample))).astype(int)
+    return [sample[start:stop] for start, stop in zip(edges, edges[1:], strict=False)]
