@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 from pydantic_core import from_json
-from subfit_io.location import redact, resolve
-from subfit_io.output import check_writable, read_bytes
 
 from subfit.document import FORMAT_VERSION, Document
 from subfit.job import Job
@@ -17,6 +15,8 @@ from subfit.progress import Progress, silent
 from subfit.result import Result
 from subfit.validation import nest, parse_job
 from subfit_io.errors import DataError, JobError
+from subfit_io.location import redact, resolve
+from subfit_io.output import check_writable, read_bytes
 
 if TYPE_CHECKING:
     from subfit.engine import Plan

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json
-from subfit_io.location import resolve
-from subfit_io.output import check_writable, write_bytes
 
 from subfit.display import summary_html, summary_text
 from subfit.document import Coefficient, Document
+from subfit_io.location import resolve
+from subfit_io.output import check_writable, write_bytes
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,11 +11,11 @@ from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
-from subfit_io.location import redact, resolve
 
 from subfit.job import ONLY_FOR, ORDINAL, SECTION_OF, SECTIONS, Job
 from subfit.limits import MAX_JOB_DEPTH
 from subfit_io.errors import JobError
+from subfit_io.location import redact, resolve
 
 
 class BadKeyError(JobError):
