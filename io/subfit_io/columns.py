@@ -137,17 +137,12 @@ def numbers(values: Values) -> Array:
 def labels(values: Values) -> tuple[Array, list[Label]]:
     """Codes, with -1 for null and NaN, and the labels that they point to."""
     type_ = type_of(values)
-    if kind_of(type_) == "text":
-        if not types.is_dictionary(values.type):
-            values = values.cast(type_).dictionary_encode()
-        codes, entries = _indices(values), values.dictionary.to_pylist()
-        if (known := _present(values.dictionary)) is not None:
-            codes = np.where(known[codes], codes, -1)
-            entries = [entry or "" for entry in entries]
-        return codes, [e.decode(errors="backslashreplace") if isinstance(e, bytes) else e for e in entries]
-    if types.is_decimal(type_) and type_.scale == 0 and type_.precision > _EXACT_DIGITS:
-        codes, digits = labels(values.cast(pa.string()))
-        return codes, [int(text) for text in digits]
+    if not isinstance(values, np.ndarray):
+        if kind_of(type_) == "text":
+            return _text_labels(values)
+        if types.is_decimal(type_) and type_.scale == 0 and type_.precision > _EXACT_DIGITS:
+            codes, digits = _text_labels(values.cast(type_).cast(pa.string()))
+            return codes, [int(text) for text in digits]
     data, present = unpack(values)
     present = not_missing(data, present)
     if present.all():
@@ -155,6 +150,15 @@ def labels(values: Values) -> tuple[Array, list[Label]]:
     codes = np.full(len(data), -1, np.intp)
     codes[present], found = _code(data[present])
     return codes, found
+
+
+def _text_labels(array: pa.Array) -> tuple[Array, list[Label]]:
+    if not types.is_dictionary(array.type):
+        array = array.cast(plain(array.type)).dictionary_encode()
+    codes, entries = _indices(array), array.dictionary.to_pylist()
+    if (known := _present(array.dictionary)) is not None:
+        codes = np.where(known[codes], codes, -1)
+    return codes, [e.decode(errors="backslashreplace") if isinstance(e, bytes) else e or "" for e in entries]
 
 
 def not_missing(data: Array, present: Mask | None) -> Mask:

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
-import dask
 import numpy as np
 import pyarrow as pa
 from dask.delayed import delayed
@@ -38,7 +37,7 @@ def open_dask(collection: Any, filter_text: str | None) -> Source:
 def _of_frame(frame: Any) -> tuple[Sequence[Any], Sequence[int], Any]:
     """The chunks, their lengths, and a few made-up rows of the right types."""
     chunks = frame.to_delayed()
-    return chunks, dask.compute(*map(delayed(len), chunks)), frame._meta_nonempty
+    return chunks, delayed(list(map(delayed(len), chunks))).compute(), frame._meta_nonempty
 
 
 def _of_array(array: Any) -> tuple[Sequence[Any], Sequence[int], Any]:

@@ -23,13 +23,13 @@ _NOTES = re.compile(
 _TABLE_FORMAT = re.compile(r"(^|/)(_delta_log/|\.hoodie/|metadata/[^/]*\.metadata\.json(\.gz)?$)")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 _FLOAT = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+([eE][-+]?[0-9]+)?|e[-+][0-9]+)|nan|NaN")
-_NULLS = ("__HIVE_DEFAULT_PARTITION__",)
+_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def find_files(locations: Sequence[str]) -> dict[str, Partition]:
     """Every data file, in reading order, with the `key=value` folders between it and the common root."""
     found = [_expand(location) for location in locations]
-    root = commonprefix([f"{folder}/" for folder, _ in found]).rpartition("/")[0]
+    root = "/".join(commonprefix([folder.split("/") for folder, _ in found]))  # noqa: RUF071 (whole parts)
     files: dict[str, Partition] = {}
     for folder, names in found:
         for file in (f"{folder}/{name}" for name in names):
@@ -39,7 +39,7 @@ def find_files(locations: Sequence[str]) -> dict[str, Partition]:
                 )
             pairs = (part.partition("=") for part in file[len(root) :].split("/")[:-1])
             files[file] = {
-                unquote(k): None if v in _NULLS else unquote(v) for k, sign, v in pairs if k and sign
+                unquote(k): None if v == _NULL else unquote(v) for k, sign, v in pairs if k and sign
             }
     return files
 
@@ -51,7 +51,8 @@ def _expand(location: str) -> tuple[str, list[str]]:
         if is_a_folder is False:
             folder, _, name = location.rpartition("/")
             return folder, [name]
-        folder, pattern = location.rstrip("/"), []
+        folder = location.rstrip("/")
+        pattern: list[str] = []
         if is_a_folder is None:
             while _WILDCARD.search(folder) and not is_folder(folder):
                 folder, _, last = folder.rpartition("/")

@@ -49,12 +49,12 @@ def _open(data: Any, filter_text: str | None) -> Source:
         )
     if hasattr(data, "__next__") or (hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype")):
         raise DataError(
-            f"A {type(data).__name__} is a stream that may be read only once, and a fit makes several passes. "
-            "Write it to Parquet, or collect it with pyarrow.table()."
+            f"A {type(data).__name__} is a stream that may be read only once, and a fit makes several "
+            "passes. Write it to Parquet, or collect it with pyarrow.table()."
         )
     raise DataError(
-        f"Cannot read data from this {type(data).__name__}. Pass a path or a list of paths, a pandas or Polars "
-        "DataFrame, an Arrow table, or a Dask array or DataFrame."
+        f"Cannot read data from this {type(data).__name__}. Pass a path or a list of paths, a pandas or "
+        "Polars DataFrame, an Arrow table, or a Dask array or DataFrame."
     )
 
 

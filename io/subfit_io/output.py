@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from subfit_io.location import is_url, redact
 from subfit_io.storage import address, filesystem, is_folder, open_file, reporting
 
 __all__ = ["check_writable", "read_bytes", "redact", "write_bytes", "write_parquet"]
+
+_UPLOAD_BYTES = 1 << 25  # in flight at once
 
 
 def check_writable(location: str | Path) -> None:
@@ -95,11 +98,18 @@ def _draft(target: str) -> Iterator[Path]:
 
 
 def _upload(draft: Path, url: str) -> None:
-    # Arrow publishes a stream even when it is abandoned half-written, so only whole files are sent.
-    from pyarrow.fs import copy_files
+    """Arrow publishes even a half-written stream, so a whole file is sent, on a thread that Ctrl-C spares."""
 
-    system, path = filesystem(url)
-    copy_files(str(draft), path, destination_filesystem=system)
+    def send() -> None:
+        # Not pyarrow.fs.copy_files, which stays silent when the last request fails.
+        system, path = filesystem(url)
+        with draft.open("rb") as file, system.open_output_stream(path, compression=None) as stream:
+            while part := file.read(_UPLOAD_BYTES):
+                stream.write(part)
+                stream.flush()
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(send).result()
 
 
 def _replace(draft: Path, path: Path) -> None:

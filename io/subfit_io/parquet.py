@@ -52,7 +52,7 @@ def open_parquet(locations: Sequence[str], filter_text: str | None) -> Source:
         keys = [key for key, type_ in key_types.items() if kind_of(type_) == kind_of(types.get(key, type_))]
         kept = _prune(files, filter_, [key for key in keys if key in filter_.columns and key not in problems])
         types, problems, casts = _unify(names, kept or files)
-        filter_ = parse_filter(filter_text, types)
+        filter_ = parse_filter(filter_text, types)  # the pruned files may have hidden a column's type
     blocks = [Block(pieces, filter_, casts) for pieces in _cut(kept)]
     source = Source(
         types,
@@ -137,7 +137,7 @@ def _unify(
                 f"Column {name!r} is {first} in {found[first]} but {other} in {found[other]}. "
                 "Write it with one type in every file."
             )
-            common = first
+            common = pa.null()
         types[name] = common
         if len(found) > 1 or any(name in shape.from_folders for shape in shapes):
             casts[name] = common

@@ -8,7 +8,7 @@ from functools import lru_cache
 import pyarrow as pa
 
 # The same class as pyarrow.parquet.ParquetReader, without that module's import of the cloud clients.
-from pyarrow._parquet import FileMetaData, ParquetReader
+from pyarrow._parquet import ColumnChunkMetaData, FileMetaData, ParquetReader
 
 from subfit_io.columns import Label, kind_of
 from subfit_io.discovery import constant_column
@@ -88,6 +88,12 @@ def _layout(location: str, stamp: Stamp, opened: _Unkeyed) -> _Layout:
     return _Layout(reader.metadata, schema, leaves, text)
 
 
+def _suits_dictionary(chunk: ColumnChunkMetaData) -> bool:
+    """Arrow cannot read delta encodings as one; and text much larger than its codes would make a huge one."""
+    small: bool = chunk.total_uncompressed_size < 2 * chunk.num_values + (1 << 16)
+    return small and not any(encoding.startswith("DELTA") for encoding in chunk.encodings)
+
+
 @dataclass(frozen=True, eq=False)
 class RowGroups(Piece):
     location: str
@@ -135,14 +141,9 @@ class RowGroups(Piece):
 
     def _decode(self, file: pa.NativeFile, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
         layout = _layout(self.location, self.stamp, _Unkeyed(file))
-        last = layout.metadata.row_group(self.groups[-1])  # the only one that can be large
-        # Text that takes more room than codes would is not worth a dictionary, which would grow with the rows.
-        coded = [
-            leaf
-            for name in layout.text.intersection(columns)
-            for leaf in layout.leaves[name]
-            if last.column(leaf).total_uncompressed_size < 2 * last.num_rows + (1 << 16)
-        ]
+        text = [leaf for name in layout.text.intersection(columns) for leaf in layout.leaves[name]]
+        groups = [layout.metadata.row_group(number) for number in self.groups]
+        coded = [leaf for leaf in text if all(_suits_dictionary(group.column(leaf)) for group in groups)]
         remote = is_url(self.location)
         prefetch = remote and self.rows * len(columns) <= _PREFETCH_VALUES
         reader = ParquetReader()

@@ -116,7 +116,7 @@ def _connect(scheme: str, host: str, settings: tuple[tuple[str, str], ...]) -> t
             retry_strategy=fs.AwsStandardS3RetryStrategy(ATTEMPTS),
             connect_timeout=TIMEOUT_SECONDS,
             request_timeout=TIMEOUT_SECONDS,
-            background_writes=False,  # they would queue a whole output in memory
+            background_writes=True,  # otherwise an upload is published even if a part failed
         )
         return system, host
     if scheme in ("gs", "gcs", "abfs", "abfss", "hdfs", "viewfs"):

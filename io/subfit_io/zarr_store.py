@@ -99,7 +99,7 @@ def _names(name: str, array: Any, axis: int, arrays: Mapping[str, Any]) -> list[
     width = array.shape[1 - axis]
     names = array.attrs.get("columns")
     across = _dimensions(array)[1 - axis] if _dimensions(array) else None
-    if names is None and across in arrays and arrays[across].dtype.kind in "OSTU":
+    if names is None and across and across in arrays and arrays[across].dtype.kind in "OSTU":
         names = arrays[across][:].tolist()
     if names is None:
         return [f"{name}_{number}" for number in range(width)]

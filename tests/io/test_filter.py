@@ -1,0 +1,141 @@
+import datetime as dt
+import random
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from subfit_io.errors import DataError, JobError
+from subfit_io.open import open_source
+from tests.io.reading import batches, carried, kept, labels, numbers, positions, write
+
+DAYS = [dt.datetime(2020, 1, 1), dt.datetime(2020, 1, 2, 3), None, dt.datetime(2020, 11, 12)]
+TABLE = pa.table(
+    {
+        "x": [-1.5, np.nan, None, 2.0],
+        "g": ["a`b", "and", None, "é"],
+        "ok": [True, False, None, True],
+        "net µ.x": pa.array([0.1, 0.2, 0.3, 0.4], pa.float32()),
+        "class": [2**62, 2**62 + 1, None, 0],
+        "day": pa.array(DAYS).cast(pa.date32()),
+        "at": pa.array(DAYS, pa.timestamp("ns")),
+        "local": pa.array(DAYS, pa.timestamp("s", "America/New_York")),
+        "nested": [[1]] * 4,
+    }
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("x != 2", [0]),
+        ("not x == 2", [0]),
+        ("-2 < x <= -1.5e0", [0]),
+        ("x in [-1.5, +2]", [0, 3]),
+        ("x not in (2, 3)", [0]),
+        ("x > 0 OR\n g == 'and'", [1, 3]),
+        ('g in ["a`b", "é"]', [0, 3]),
+        ("ok", [0, 3]),
+        ("ok == false", [1]),
+        ("`net µ.x` == 0.1", [0]),
+        ("x > `net µ.x`", [3]),
+        (f"class == {2**62 + 1}", [1]),
+        ("day >= '2020-01-02'", [1, 3]),
+        ("day < '2020-01-02T01:00'", [0, 1]),
+        ("day in [2020-11-12, 2020-01-01]", [0, 3]),
+        ("at > 2020-01-02 and at < '9999-12-31'", [1, 3]),
+        ("at == '2020-01-02T04:00+01:00'", [1]),
+        ("at > day", [1]),
+        ("local < '2020-01-02'", [0, 1]),
+        ("x > 100", []),
+    ],
+)
+def test_rows_kept(text, rows):
+    assert kept(TABLE, text) == rows
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *[
+            "x = 1",
+            "abs(x) > 1",
+            "x.real > 1",
+            "x + 1 > 2",
+            "x",
+            "1 < 2",
+            "x is None",
+            "(x > 1) & ok",
+            "g in 'ab'",
+        ],
+        *["x > 1 # and ok", "g == f'{x}'", "x > 1j", "`x > 1", "x > 1" + "0" * 400, "x > 1\0"],
+        pytest.param("(" * 500 + "ok" + ")" * 500, id="brackets"),
+        pytest.param("not " * 20_000 + "ok", id="deep"),
+        pytest.param("ok or " * 20_000 + "ok", id="long"),
+    ],
+)
+def test_other_syntax_is_refused(text):
+    with pytest.raises(JobError, match=r"data\.filter"):
+        open_source(TABLE, text)
+
+
+def test_a_filter_is_never_run(tmp_path):
+    with pytest.raises(JobError):
+        open_source(TABLE, f"open({str(tmp_path / 'made')!r}, 'w') == 1")
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("dya > 1", "Did you mean 'day'"),
+        ("g == EWR", "Text needs quotes"),
+        ("g == 1", "holds text"),
+        ("x == '1'", "holds numbers"),
+        ("day > '01/02/2020'", "ISO date"),
+        ("x < g", "another type"),
+        ("nested == 1", "cannot compare 'nested'"),
+    ],
+)
+def test_a_filter_must_suit_the_columns(text, message):
+    with pytest.raises(DataError, match=message):
+        open_source(TABLE, text)
+
+
+def test_every_view_of_a_batch_is_filtered():
+    source = open_source(TABLE, "x > 0")
+    (batch,) = batches(source, ["g"])
+    assert (batch.length, batch.scanned, batch.where(0)) == (1, 4, "row 3")
+    assert (labels(source, "g"), numbers(source, "ok"), carried(source, "nested")) == (["é"], [1], [[1]])
+
+
+def test_pruning_keeps_positions_and_forgives_pruned_files(tmp_path):
+    write(tmp_path / "year=2019" / "a", x=["old", "old"])
+    write(tmp_path / "year=2020" / "a", x=[1, 2, 3], new=[1, 2, 3])
+    source = open_source(tmp_path, "year >= 2020 and x > 1")
+    assert (source.rows, source.sizes, positions(source), numbers(source, "new")) == (5, [3], [3, 4], [2, 3])
+    with pytest.raises(DataError, match="No rows are left"):
+        open_source(tmp_path, "year > 2020")
+
+
+def test_random_filters_agree_with_sql(tmp_path):
+    rng = random.Random(0)
+    parts = []
+    for k in [0, 1, 2, None]:
+        columns = {"x": rng.choices([-1, 0, 1, None], k=20), "g": rng.choices(["a", "b", None], k=20)}
+        write(tmp_path / f"k={'__HIVE_DEFAULT_PARTITION__' if k is None else k}" / "a", **columns)
+        parts.append(pa.table(columns | {"k": pa.array([k] * 20, pa.int64())}))
+    truth = duckdb.from_arrow(pa.concat_tables(parts).append_column("i", pa.array(range(80))))
+
+    def draw(depth):
+        if depth:
+            return (
+                f"{rng.choice(['', 'not '])}({draw(depth - 1)} {rng.choice(['and', 'or'])} {draw(depth - 1)})"
+            )
+        sign = rng.choice(["<", "<=", "==", "!=", ">", ">="])
+        return rng.choice([f"x {sign} 0", f"1 {sign} k", f"g {sign} 'a'", f"x {sign} k", "k not in (0, 2)"])
+
+    for _ in range(60):
+        text = f"{draw(rng.randrange(4))} or k == 0 and x == 1"
+        assert kept(tmp_path, text) == sorted(i for (i,) in truth.filter(text).select("i").fetchall()), text
