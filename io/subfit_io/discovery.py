@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
+from itertools import takewhile
 from os.path import commonprefix
 from urllib.parse import unquote
 
@@ -59,13 +61,22 @@ def _expand(location: str) -> tuple[str, list[str]]:
                 pattern.insert(0, last)
             if not pattern or not is_folder(folder):
                 raise FileNotFoundError(location)
-        sizes = list_files(folder)
+        sizes = list_files(folder, partial(_worth_listing, pattern))
         chosen = {name: size for name, size in sizes.items() if _matches(name.split("/"), pattern)}
         names = sorted((name for name, size in chosen.items() if size and _is_data(name)), key=natural)
         _refuse_tables(folder, sizes, names)
     if not names:
         raise DataError(f"Found no Parquet files at {location}. Check the path.")
     return folder, names
+
+
+def _worth_listing(pattern: Sequence[str], name: str) -> bool:
+    """Keeps a glob in a home folder from walking all of it. A folder's name ends in a slash."""
+    if _TABLE_FORMAT.search(name) or name == "metadata/":
+        return True
+    parts = name.rstrip("/").split("/")
+    fixed = takewhile(lambda part: part != "**", pattern)
+    return _is_data(name) and all(map(fnmatchcase, parts, fixed))
 
 
 def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:

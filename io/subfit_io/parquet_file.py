@@ -22,6 +22,7 @@ _LOCAL_BUFFER = 1 << 14
 _REMOTE_BUFFER = 1 << 22
 _PREFETCH_VALUES = 1 << 24  # a remote piece up to this size is fetched at once, in parallel requests
 _CACHED_FOOTERS = 16
+_INT96_UNIT = "us"  # in nanoseconds, Spark's timestamps would wrap around after the year 2262
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class _Layout:
 def _layout(location: str, stamp: Stamp, opened: _Unkeyed) -> _Layout:
     """A parsed footer, kept because all of a file's tasks need it and it can run to megabytes."""
     reader = ParquetReader()
-    reader.open(opened.file, pre_buffer=False)
+    reader.open(opened.file, pre_buffer=False, coerce_int96_timestamp_unit=_INT96_UNIT)
     leaves: dict[str, list[int]] = {}
     for number, path in enumerate(reader.column_paths):
         leaves.setdefault(path[0], []).append(number)
@@ -154,6 +155,7 @@ class RowGroups(Piece):
             pre_buffer=prefetch,
             buffer_size=0 if prefetch else _REMOTE_BUFFER if remote else _LOCAL_BUFFER,
             page_checksum_verification=True,
+            coerce_int96_timestamp_unit=_INT96_UNIT,
         )
         leaves = [leaf for name in columns for leaf in layout.leaves[name]]
         yield from reader.iter_batches(rows, self.groups, leaves, use_threads=False)

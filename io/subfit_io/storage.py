@@ -6,7 +6,7 @@ each process in its own environment, so a location is all that a block has to ca
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -155,10 +155,13 @@ def is_folder(location: str) -> bool | None:
     return {"Directory": True, "File": False}.get(system.get_file_info(path).type.name)
 
 
-def list_files(folder: str) -> dict[str, int]:
-    """The size of every file under a folder, by its path below that folder."""
+def list_files(folder: str, wanted: Callable[[str], bool] = lambda name: True) -> dict[str, int]:
+    """The size of every file under a folder, by its path below that folder.
+
+    A local walk passes over the paths that are not `wanted`. A store lists all at once.
+    """
     if not is_url(folder):
-        return dict(_walk(folder, ""))
+        return dict(_walk(folder, "", wanted))
     from pyarrow.fs import FileSelector
 
     system, path = filesystem(folder)
@@ -167,11 +170,13 @@ def list_files(folder: str) -> dict[str, int]:
     return {info.path.lstrip("/")[below:].lstrip("/"): info.size for info in found if info.is_file}
 
 
-def _walk(folder: str, prefix: str) -> Iterator[tuple[str, int]]:
+def _walk(folder: str, prefix: str, wanted: Callable[[str], bool]) -> Iterator[tuple[str, int]]:
     # Unlike os.walk and Path.rglob, this fails on a folder that it may not read.
     with os.scandir(folder) as entries:
         for entry in entries:
-            if entry.is_dir():
-                yield from _walk(entry.path, f"{prefix}{entry.name}/")
-            else:
-                yield prefix + entry.name, entry.stat().st_size
+            name = prefix + entry.name + "/" * entry.is_dir()
+            if wanted(name):
+                with reporting(entry.path):
+                    yield from (
+                        _walk(entry.path, name, wanted) if entry.is_dir() else [(name, entry.stat().st_size)]
+                    )

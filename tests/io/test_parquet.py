@@ -145,6 +145,21 @@ def test_table_formats_are_refused(tmp_path, marker, suffix):
         open_source(f"{tmp_path}/t{suffix}")
 
 
+def test_a_broken_link_matters_only_where_data_are_sought(tmp_path):
+    write(tmp_path / "a.parquet", x=[1])
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other" / "b.parquet").symlink_to("gone")
+    assert open_source(f"{tmp_path}/*.parquet").rows == 1
+    with pytest.raises(DataError, match=r"b\.parquet: it does not exist"):
+        open_source(tmp_path)
+
+
+def test_far_dates_in_sparks_timestamps(tmp_path):
+    table = pa.table({"until": [dt.datetime(2020, 1, 1), dt.datetime(9999, 12, 31)]})
+    pq.write_table(table, tmp_path / "a", use_deprecated_int96_timestamps=True, store_schema=False)
+    assert positions(open_source(tmp_path, "until > 2030-01-01")) == [1]
+
+
 def test_a_partition_of_a_delta_table_is_refused(tmp_path):
     write(tmp_path / "k=1" / "a.parquet", x=[1])
     write(tmp_path / "_delta_log" / "0.json", x=[1])
