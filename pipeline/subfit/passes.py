@@ -3,22 +3,26 @@
 A pass maps over a Dask array whose chunks are the source's row blocks. Each task reads its block in
 batches and adds up their summaries; the blocks' summaries are then added in block order, so the
 answer is the same on any scheduler. A summary is anything with `+`, or a tuple of summaries.
+
+The layers are written out, one task a block, because `da.blockwise` and `da.reduction` would make four,
+and Dask's threaded scheduler takes quadratic time over data that have keys of their own.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 from uuid import uuid4
 
 import dask.array as da
 import numpy as np
-from dask.delayed import Delayed, delayed
+from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Alias, DataNode
+from dask.optimization import cull
+from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 from subfit.progress import Progress
-from subfit.schedulers import Scheduler
+from subfit.schedulers import Scheduler, run_task, stop_if_abandoned
 from subfit_io.errors import FitError
 from subfit_io.source import Batch, Block, Source
 
@@ -27,6 +31,8 @@ S = TypeVar("S")
 FAN_IN = 8
 """Summaries added by one task. This many wait in memory at each level of the tree."""
 
+_META = np.empty(0, dtype=object)
+
 
 def add(left: S, right: S) -> S:
     """The sum of two summaries. None is the summary of no rows."""
@@ -34,8 +40,7 @@ def add(left: S, right: S) -> S:
     b: Any = right
     if a is None or b is None:
         return right if a is None else left
-    total: S = tuple(map(add, a, b)) if isinstance(a, tuple) else a + b
-    return total
+    return cast(S, tuple(map(add, a, b)) if isinstance(a, tuple) else a + b)
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,7 @@ class _Work(Generic[S]):
         wanted = int(np.ceil(self.head * rows))
         total, scanned = None, 0
         for batch in block.batches(self.columns, min(self.batch_rows, wanted)):
+            stop_if_abandoned()
             total, scanned = add(total, self.summarize(batch)), scanned + batch.scanned
             if self.head < 1 and scanned >= wanted:
                 break
@@ -66,6 +72,13 @@ class Passes:
         self.sizes = np.asarray(source.sizes, dtype=np.int64)
         self.count = 0.0
         self.limit = np.inf
+        self._upstream: dict[Any, Any] = {}
+        """The tasks that make the blocks of the user's own Dask collection."""
+        if source.blocks and isinstance(source.blocks[0], Delayed):
+            self._upstream = dict(HighLevelGraph.merge(*(block.dask for block in source.blocks)))
+            self._nodes: Sequence[Any] = [Alias(block.key) for block in source.blocks]
+        else:
+            self._nodes = scheduler.place(source.blocks)
 
     def fold(
         self,
@@ -84,52 +97,55 @@ class Passes:
         if self.count + head * per_row * self.sizes[chosen].sum() > self.limit + 1e-9:
             raise FitError(f"No fit within {self.limit:g} passes over the data. Raise estimator.max_passes.")
         summaries = self._map(_Work(columns, batch_rows, summarize, head), chosen)
-        total = da.reduction(
-            summaries,
-            chunk=_combine,
-            aggregate=_combine,
-            concatenate=False,
-            split_every=FAN_IN,
-            dtype=object,
-            meta=summaries._meta,
-            keepdims=True,
-        )
+        total = _reduce(summaries)
         done = self.scheduler.compute(total, summaries.name, lambda n: self.progress(stage, n, len(chosen)))
         summary: S
         summary, scanned = done[0]
         self.count += per_row * scanned
         return summary
 
-    def _map(self, work: Callable[[Block, int], object], chosen: Sequence[int]) -> da.Array:
-        """An array with one element for each block: what `work` makes of it."""
+    def _rows(self, chosen: Sequence[int]) -> da.Array:
+        """These blocks as the chunks of an array, with one element for each row."""
         name = f"rows-{uuid4().hex}"
-        blocks = [self.source.blocks[number] for number in chosen]
-        layer = {
-            (name, n): Alias((name, n), block.key)
-            if isinstance(block, Delayed)
-            else DataNode((name, n), block)
-            for n, block in enumerate(blocks)
-        }
-        lazy = [block for block in blocks if isinstance(block, Delayed)]
-        meta = np.empty(0, dtype=object)
-        graph = HighLevelGraph.from_collections(name, layer, lazy)
-        rows = da.Array(graph, name, (tuple(self.sizes[chosen].tolist()),), meta=meta)
+        layer = {(name, n): self._nodes[number] for n, number in enumerate(chosen)}
+        return da.Array(layer, name, (tuple(self.sizes[chosen].tolist()),), meta=_META)
+
+    def _map(self, work: Callable[[Block, int], object], chosen: Sequence[int]) -> da.Array:
+        """An array with one element for each block: what `work` makes of it, fused with the read."""
+        rows = self._rows(chosen)
         # As a node of its own, the work and its model travel to each worker once, not with every task.
-        shared = delayed(work, name=f"work-{name}", traverse=False)
-        sizes = da.from_array(self.sizes[chosen], chunks=1, name=f"sizes-{name}")
-        mapped: da.Array = da.blockwise(
-            _apply, "i", shared, None, rows, "i", sizes, "i",
-            align_arrays=False, adjust_chunks={"i": 1}, meta=meta, name=f"summary-{name}",
-        )  # fmt: skip
-        return mapped
+        shared = f"work-{uuid4().hex}"
+        inputs: dict[Any, Any] = {shared: DataNode(shared, work)}
+        if self._upstream:
+            inputs |= cull(self._upstream, [self.source.blocks[number].key for number in chosen])[0]
+        chunks = zip(rows.dask.layers[rows.name].values(), rows.chunks[0], strict=True)
+        calls = [(_apply, TaskRef(shared), block, size) for block, size in chunks]
+        return _array("summary", calls, HighLevelGraph({shared: inputs}, {shared: set()}), shared)
 
 
-def _apply(work: Callable[[Block, int], object], block: Block, size: Any) -> Any:
-    return _boxed(work(block, int(size[0])))
+def _reduce(summaries: da.Array) -> da.Array:
+    """An array of one element: the sum, taken over a tree whose shape depends only on the length."""
+    while len(summaries) > 1:
+        parts = [TaskRef((summaries.name, n)) for n in range(len(summaries))]
+        calls = [(_combine, *parts[start : start + FAN_IN]) for start in range(0, len(parts), FAN_IN)]
+        summaries = _array("sum", calls, summaries.dask, summaries.name)
+    return summaries
 
 
-def _combine(parts: Any, **_: object) -> Any:
-    return _boxed(reduce(add, (part[0] for part in parts))) if isinstance(parts, list) else parts
+def _array(label: str, calls: Sequence[tuple[Any, ...]], graph: HighLevelGraph, after: str) -> da.Array:
+    """An array with one element for each call, as a layer on top of the graph's layer `after`."""
+    name = f"{label}-{uuid4().hex}"
+    layer: dict[Any, Any] = {(name, n): Task((name, n), *call) for n, call in enumerate(calls)}
+    graph = HighLevelGraph({**graph.layers, name: layer}, {**graph.dependencies, name: {after}})
+    return da.Array(graph, name, ((1,) * len(calls),), meta=_META)
+
+
+def _apply(work: Callable[[Block, int], object], block: Block, size: int) -> Any:
+    return _boxed(run_task(work, block, size))
+
+
+def _combine(*parts: Any) -> Any:
+    return _boxed(reduce(add, (part[0] for part in parts)))
 
 
 def _boxed(value: object) -> Any:

@@ -1,16 +1,25 @@
 """Where a graph runs, and the threads that share out work on rows in memory."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 import dask.array as da
 import dask.threaded
 from dask.system import CPU_COUNT
-from threadpoolctl import threadpool_limits
+from dask.task_spec import DataNode
+from threadpoolctl import ThreadpoolController
+
+from subfit_io.errors import JobError, SubfitError
+from subfit_io.source import Block
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -18,6 +27,7 @@ class Scheduler:
     """Dask's threaded scheduler, on this pool."""
 
     pool: ThreadPoolExecutor
+    """Always local threads, even when passes run on a cluster."""
 
     def compute(self, array: da.Array, watched: str, report: Callable[[int], None]) -> Any:
         """The array's only chunk. `report` hears how many tasks of the layer `watched` are done."""
@@ -29,11 +39,104 @@ class Scheduler:
 
         report(0)
         callbacks = [(None, None, None, finished, None)]
-        return dask.threaded.get(dict(array.dask), (array.name, 0), pool=self.pool, callbacks=callbacks)
+        return dask.threaded.get(graph_of(array), (array.name, 0), pool=self.pool, callbacks=callbacks)
+
+    def place(self, blocks: Sequence[Block]) -> Sequence[Any]:
+        """For each block, a node that gives it to a task."""
+        return [DataNode(None, block) for block in blocks]
+
+
+def graph_of(array: da.Array) -> dict[Any, Any]:
+    """The array's tasks as they were built. Optimizing them would cost more than it saves."""
+    return {key: task for layer in array.dask.layers.values() for key, task in layer.items()}
 
 
 @contextmanager
 def open_scheduler(address: str | None, workers: int | None) -> Iterator[Scheduler]:
-    # The tasks already fill the cores; BLAS threads on top of them would only fight for them.
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(workers or CPU_COUNT) as pool:
-        yield Scheduler(pool)
+    """The cluster at `address`, or else that of an active `distributed.Client`, or else local threads."""
+    if address and not find_spec("distributed"):
+        raise JobError("compute.scheduler needs dask.distributed. Run: pip install 'subfit[cluster]'")
+    with _ONE_BLAS_THREAD, _threads(workers or CPU_COUNT) as pool:
+        # No client can be active unless the user has imported distributed, which is slow to import.
+        if address or sys.modules.get("distributed"):
+            from subfit.cluster import open_cluster
+
+            with open_cluster(address, pool) as cluster:
+                yield cluster or Scheduler(pool)
+        else:
+            yield Scheduler(pool)
+
+
+def run_task(work: Callable[..., T], *args: object) -> T:
+    """Do one block's work, on a local thread or on a cluster's worker."""
+    if _thread.abandoned:
+        return work(*args)
+    try:
+        with _ONE_BLAS_THREAD:
+            return work(*args)
+    except SubfitError as error:
+        # Dask replaces an error whose cause it cannot pickle, and a store's own error may quote credentials.
+        error.__cause__ = error.__context__ = None
+        raise
+
+
+def stop_if_abandoned() -> None:
+    """Called between batches, so that Ctrl-C or a failure does not wait for the end of a long block."""
+    if _thread.abandoned and _thread.abandoned.is_set():
+        raise CancelledError
+
+
+class _Thread(threading.local):
+    abandoned: threading.Event | None = None
+    """Only the threads of our own pools have one."""
+
+
+_thread = _Thread()
+
+
+@contextmanager
+def _threads(number: int) -> Iterator[ThreadPoolExecutor]:
+    abandoned = threading.Event()
+
+    def start() -> None:
+        _thread.abandoned = abandoned
+        _ONE_BLAS_THREAD.apply()  # a BLAS built on OpenMP has a limit for each thread
+
+    pool = ThreadPoolExecutor(number, "subfit", start)
+    try:
+        yield pool
+    finally:
+        abandoned.set()
+        pool.shutdown(cancel_futures=True)
+
+
+class _BlasLimit:
+    """Holds BLAS to one thread, since the tasks already fill the cores.
+
+    The limit is the whole process's, so the first to enter sets it and the last to leave restores it.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = self._modules = 0
+
+    def apply(self) -> Any:
+        return self._libraries.limit(limits=1)
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._holders:
+                if self._modules != len(sys.modules):  # the search is slow, and only an import adds a library
+                    self._modules = len(sys.modules)
+                    self._libraries: Any = ThreadpoolController().select(user_api="blas")
+                self._limit = self.apply()
+            self._holders += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._limit.restore_original_limits()
+
+
+_ONE_BLAS_THREAD = _BlasLimit()
