@@ -104,10 +104,11 @@ class Rows(Piece):
         slab = max(rows, _SLAB_VALUES // len(columns))
         with reporting(self.store.location):
             streams = [self._slabs(names, slab) for names in self._sharing_chunks(columns)]
-            # The first slab of each stream is often all of it, and a store answers best to many requests.
-            with ThreadPoolExecutor(_PARALLEL_READS) as pool:
-                started = list(pool.map(_started, streams))
-            yield from aligned(started, self.rows, rows)
+            if is_url(self.store.location):
+                # A stream's first slab is often all of it, and a store answers best to many requests.
+                with ThreadPoolExecutor(_PARALLEL_READS) as pool:
+                    streams = list(pool.map(_started, streams))
+            yield from aligned(streams, self.rows, rows)
 
     def _array(self, name: str) -> tuple[Any, Encoding]:
         return _open(self.store.location, name, self.store.opened)

@@ -114,7 +114,10 @@ def _type(array: Any, axis: int, rows: int) -> tuple[pa.DataType, str | None]:
         return UNREADABLE, "holds encoded times. Store what you need, such as the hour, as plain numbers"
     if array.dtype.kind not in "biufSTUM" or "_Unsigned" in array.attrs:
         return UNREADABLE, "has a type that cannot be read. Store it as plain numbers or text"
-    type_ = type_of(Encoding.of(array).decode(np.zeros(0, array.dtype)))
+    try:
+        type_ = type_of(Encoding.of(array).decode(np.zeros(0, array.dtype)))
+    except (TypeError, ValueError, pa.ArrowException):
+        return UNREADABLE, "has an encoding that cannot be read. Store it as plain numbers or text"
     if array.shape[axis] != rows:
         return type_, f"has {array.shape[axis]:,} rows where the others have {rows:,}. Leave it out"
     return type_, None

@@ -110,6 +110,9 @@ def test_faults_name_the_store(tmp_path):
         open_source(path)
     for name, data in {"a": Y, "b": Y, "c": Y, "short": Y[:5]}.items():
         group.create_array(name, data=data, chunks=(50,))
+    group.create_array("odd", data=Y, attributes={"missing_value": "none"})
+    with pytest.raises(DataError, match=r"'odd'.*encoding that cannot be read"):
+        open_source(path).require(["odd"])
     with pytest.raises(DataError, match="not a Zarr group"):
         open_source(path / "a")
     (path / "b/c/0").write_bytes(b"damaged")
