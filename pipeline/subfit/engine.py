@@ -69,7 +69,7 @@ def execute(job: Job, data: object, progress: Progress) -> Document:
         if job.estimator.save_sample:
             from subfit.saved_sample import save_sample
 
-            save_sample(job.estimator.save_sample, passes, fit)
+            fit = replace(fit, notices=fit.notices + save_sample(job.estimator.save_sample, passes, fit))
         return write_up(job, problem, fit, watch)
 
 

@@ -20,6 +20,7 @@ SAMPLE_VALUES = 16_000_000
 """Numbers in the subsample: 128 MB."""
 PILOT_ROWS = 30_000
 STARTS = 40
+SKETCH_ROWS, SKETCH_ROWS_PER_PARAMETER = 5000, 50
 
 
 def build_model(job: Job, design: Design) -> Model:
@@ -64,4 +65,5 @@ def choose_settings(job: Job, model: Model, rows: int) -> Settings:
         tolerance=given.tolerance or 0.0,
         uniform_share=0.2 if given.uniform_share is None else given.uniform_share,
         starts=given.starts or STARTS,
+        sketch_rows=given.sketch_rows or max(SKETCH_ROWS, SKETCH_ROWS_PER_PARAMETER * size),
     )

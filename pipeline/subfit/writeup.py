@@ -55,7 +55,9 @@ def write_up(job: Job, problem: Problem, fit: Fit, watch: Stopwatch) -> Document
             weight_sum=tally.weight_sum,
             crossing=fit.crossed if job.model.family == "cumulative" else None,
         ),
-        sample=SampleSizes(pilot=fit.pilot_size, size=len(fit.sample or ())),
+        sample=SampleSizes(
+            pilot=fit.pilot_size, size=len(fit.sample or ()) if fit.sample_size is None else fit.sample_size
+        ),
         passes=round(problem.passes.count, 4),
         log_likelihood=fit.log_likelihood,
         log_likelihood_error=fit.log_likelihood_error,
@@ -135,6 +137,7 @@ def _written_out(job: Job, problem: Problem, fit: Fit) -> Job:
         pilot_size=settings.pilot_size,
         sample_size=settings.sample_size if sized else None,
         starts=settings.starts if job.model.family == "mixture" else None,
+        sketch_rows=settings.sketch_rows if settings.method == "two_step" else None,
     )
 
 

@@ -37,6 +37,7 @@ class Settings:
     tolerance: float
     uniform_share: float
     starts: int
+    sketch_rows: int
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,8 @@ class Fit:
     """The code and message of each warning that the estimator adds."""
     details: dict[str, Any] = field(default_factory=dict)
     """Fields of the result that only some estimators fill in."""
+    sample_size: int | None = None
+    """Rows in the subsample, when `sample` holds the pilot's too."""
 
     @property
     def bic(self) -> float:
