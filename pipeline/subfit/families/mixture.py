@@ -40,18 +40,21 @@ class Mixture(Family):
     def posterior(
         self, means: Floats, sigma: Floats, proportion: Floats, response: Floats
     ) -> tuple[Floats, Floats, Floats]:
-        """Membership probabilities and standardized residuals, both (K, n), and the log density."""
+        """Membership probabilities and standardized residuals, both (K, n), and the log density.
+
+        Several mixtures may be stacked on leading axes.
+        """
         residual = response / self.unit - means
-        residual *= 1 / sigma[:, None]
+        residual *= 1 / sigma[..., None]
         joint = np.square(residual)
         joint *= -0.5
-        joint += np.log(proportion / (sigma * self.unit * np.sqrt(2 * np.pi)))[:, None]
-        largest = joint.max(axis=0)
-        joint -= largest
+        joint += np.log(proportion / (sigma * self.unit * np.sqrt(2 * np.pi)))[..., None]
+        largest = joint.max(axis=-2)
+        joint -= largest[..., None, :]
         # The floor keeps products of memberships out of the slow, subnormal range.
         np.exp(np.maximum(joint, -SAFE_EXPONENT, out=joint), out=joint)
-        total = joint.sum(axis=0)
-        joint *= 1 / total
+        total = joint.sum(axis=-2)
+        joint *= 1 / total[..., None, :]
         return joint, residual, largest + np.log(total)
 
     def derivatives(self, eta: Floats, response: Floats) -> Derivatives:
