@@ -1,0 +1,115 @@
+"""`corrected` against `exact`: on random models, in its own error estimate, and on any number of workers."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import subfit
+from subfit.families import LINKS
+from subfit.simulate import Simulation
+from tests.support import assert_same, column
+from tests.tables import classes_for, clean, fit, saved
+
+
+def random_model(seed):
+    """A table and job keys, with an aliased column or a separated level now and then."""
+    random = np.random.default_rng([seed, 7])
+    rows, classes, family = (
+        int(random.integers(30_000, 80_000)),
+        int(random.integers(2, 6)),
+        list(LINKS)[seed % 4],
+    )
+    shares = random.dirichlet(np.full(random.integers(2, 12), 1.0))
+    data = {
+        "a": random.standard_t(random.choice([2, 30]), rows),
+        "b": random.lognormal(0, random.uniform(0.1, 1.5), rows),
+        "flag": random.random(rows) < 10 ** random.uniform(-2.5, -0.3),
+        "g": random.choice(len(shares), rows, p=shares).astype(str),
+        "w": random.poisson(2, rows),
+    }
+    cuts = np.linspace(-1.5, 1.5, classes + 1)[1:-1] * (1 if family == "cumulative" else 0.5)
+    index = random.normal(0, 0.4, 3) @ [data["a"], np.log(data["b"]), data["flag"]]
+    data["y"] = classes_for(index, family, cuts, seed)
+    terms = [
+        "a",
+        random.choice(["b", "np.log(b)"]),
+        "flag",
+        "g",
+        *(["a:flag"] if random.random() < 0.3 else []),
+    ]
+    if random.random() < 0.3:
+        data["c"] = 2 * data["a"] - data["flag"]
+        terms.append("c")
+    if random.random() < 0.3:
+        some = random.choice(rows, random.choice([5, 3000]))
+        data["g"][some], data["y"][some] = "z", random.choice([0, classes - 1])
+    shared = [str(term) for term in terms if random.random() < (0.8 if family == "cumulative" else 0.4)]
+    data["a"][random.random(rows) < random.choice([0, 0.05])] = np.nan
+    data["a"] = data["a"] * 10 ** random.uniform(-4, 4)
+    keys = {"family": family, "formula": "y ~ " + " + ".join(terms), "shared": shared or "none"}
+    keys |= {"frequency_weights": "w"} if random.random() < 0.3 else {}
+    keys |= {"errors": "robust"} if random.random() < 0.3 else {}
+    table = pa.table(data)
+    return (table.sort_by(str(random.choice(["y", "g"]))) if random.random() < 0.3 else table), keys
+
+
+def test_random_models():
+    methods, statuses = [], set()
+    for seed in range(60):
+        table, keys = random_model(seed)
+        try:
+            truth = fit(table, **keys)
+        except subfit.FitError:
+            with pytest.raises(subfit.FitError):
+                fit(table, method="corrected", sample_size=10_000, seed=seed, **keys)
+            continue
+        result = fit(table, method="corrected", sample_size=10_000, seed=seed, **keys)
+        assert_same(result, truth, within=0.2, errors=0.03)
+        methods.append(result.to_dict()["method_used"])
+        statuses |= {c["status"] for c in result.to_dict()["coefficients"]}
+    assert methods.count("corrected") >= 50
+    assert statuses == {"ok", "aliased", "separated"}
+
+
+@pytest.fixture(scope="module")
+def many_blocks(tmp_path_factory):
+    return saved(clean(2_000_000), tmp_path_factory.mktemp("blocks") / "data.parquet")
+
+
+@pytest.mark.parametrize("waves", [False, True])
+def test_subsampling_error_is_the_real_spread(waves, many_blocks):
+    data, runs = (many_blocks, 25) if waves else (pa.table(clean()), 100)
+    truth = fit(data)
+    fits = [fit(data, method="corrected", tolerance=1, pilot_size=3000, seed=seed) for seed in range(runs)]
+    assert all(each.to_dict()["passes"] < 1.9 for each in fits)
+    z = [
+        (column(each, "estimate") - column(truth, "estimate")) / column(each, "subsampling_error")
+        for each in fits
+    ]
+    assert np.sqrt(np.mean(np.square(z))) == pytest.approx(1, abs=0.2)
+    documents = [each.to_dict() for each in fits]
+    gaps = [
+        (d["log_likelihood"] - truth.to_dict()["log_likelihood"]) / d["log_likelihood_error"]
+        for d in documents
+    ]
+    assert np.sqrt(np.mean(np.square(gaps))) == pytest.approx(1, abs=0.35)
+
+
+@pytest.mark.parametrize("method", ["corrected", "exact", "two_step"])
+def test_workers_do_not_change_the_answer(method, many_blocks):
+    one, two = (fit(many_blocks, method=method, seed=4, workers=workers).to_dict() for workers in (1, 2))
+    assert one["coefficients"] == two["coefficients"]
+
+
+@pytest.mark.parametrize("keys", [{}, {"method": "exact"}, {"sample_size": 30_000}])
+def test_the_written_job_repeats_the_answer(keys, many_blocks):
+    first = subfit.fit(many_blocks, "y ~ .", family="baseline", **keys).to_dict()
+    assert subfit.run(first["job"]).to_dict()["coefficients"] == first["coefficients"]
+
+
+def test_the_default_takes_about_one_pass():
+    simulation = Simulation("baseline", rows=5_000_000, covariates=10, float32=True)
+    document = subfit.fit(pa.concat_tables(simulation.tables()), **simulation.model()).to_dict()
+    assert document["method_used"] == "corrected"
+    assert document["passes"] < 1.3
+    assert all(c["subsampling_error"] <= 0.05 * c["std_error"] for c in document["coefficients"])
