@@ -122,7 +122,7 @@ class Cluster(Scheduler):
                 ) from error
             if isinstance(error, CancelledError):
                 raise NetworkError(
-                    "The Dask cluster cancelled the work: it was restarted, or lacks data that the work needs. "
+                    "The Dask cluster cancelled the work: it was restarted, or lacks the data. "
                     "Persist any collection on this cluster, and try again."
                 ) from error
             raise
@@ -169,7 +169,7 @@ def _require_version(who: str, version: object) -> None:
 
 def _settles(future: distributed.Future[Any]) -> bool:
     with suppress(TimeoutError, CancelledError):
-        distributed.wait([future], POLL_SECONDS)
+        future.exception(POLL_SECONDS)
     return bool(future.done())
 
 
