@@ -57,7 +57,7 @@ def write_parquet(location: str | Path, schema: pa.Schema, tables: Iterable[pa.T
     repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
     with _draft(target) as draft:
         with reporting(target, "write"):
-            writer = ParquetWriter(draft, schema, use_dictionary=repeating, write_page_checksum=True)
+            writer = ParquetWriter(draft, schema, use_dictionary=repeating)
         try:
             for table in tables:
                 with reporting(target, "write"):
