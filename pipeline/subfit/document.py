@@ -104,6 +104,77 @@ class LeftOut(Part):
     rows: list[InfluentialRow]
 
 
+class Effect(Part):
+    """The average change in a category's probability, or in a mixture's mean, as one data column changes.
+
+    It is a derivative when `level` is null, and otherwise the change from `base` to `level`.
+    """
+
+    column: str
+    level: Label | None = None
+    base: Label | None = None
+    category: Label | None = None
+    estimate: Number = None
+    std_error: Number = None
+    z: Number = None
+    p_value: Number = None
+    ci_low: Number = None
+    ci_high: Number = None
+    status: Literal["ok", "aliased", "separated", "undefined"] = "ok"
+
+
+class WaldTest(Part):
+    """A chi-squared test. Its numbers are null when nothing could be tested."""
+
+    statistic: Number = None
+    df: int = 0
+    p_value: Number = None
+
+
+class SlopeTest(WaldTest):
+    """Whether one term's slopes are equal, with the widest gap between them and the column that has it."""
+
+    term: str
+    shared: bool
+    widest: str | None = None
+    difference: Number = None
+    difference_error: Number = None
+
+
+class Slope(Part):
+    """A category's own slope, in the model that shares none."""
+
+    term: str
+    category: Label
+    estimate: Number = None
+    std_error: Number = None
+
+
+class EqualSlopes(WaldTest):
+    """Whether every slope is the same for all categories: overall, and term by term."""
+
+    terms: list[SlopeTest]
+    slopes: list[Slope]
+
+
+class RowInfluence(InfluentialRow):
+    """Leaving the row out moves this coefficient most: by `change`, which is `influence` standard errors."""
+
+    term: str
+    category: Label | None = None
+    component: int | None = None
+    change: Number
+
+
+class CalibrationBin(Part):
+    """Rows of similar predicted probability for a category; for a mixture, all rows at one quantile."""
+
+    category: Label | None = None
+    weight: float
+    predicted: Number
+    observed: Number
+
+
 class Notice(Part):
     """A warning. Its code is stable; its message may change."""
 
@@ -131,6 +202,10 @@ class Document(Part):
     bic: Number
     mixture: MixtureSearch | None = None
     left_out: LeftOut | None = None
+    effects: list[Effect] | None = None
+    equal_slopes: EqualSlopes | None = None
+    influence: list[RowInfluence] | None = None
+    calibration: list[CalibrationBin] | None = None
     design: DesignRecord
     job: Job
     timings: dict[str, float]

@@ -116,6 +116,10 @@ def _fit(job: Job, passes: Passes, variables: Variables) -> tuple[Problem, Fit]:
 
 def _estimate(job: Job, passes: Passes, design: Design, counts: LevelCounts) -> tuple[Problem, Fit]:
     model = build_model(job, design)
+    if "equal_slopes" in job.inference.extras:
+        from subfit.extras.equal_slopes import require_testable
+
+        require_testable(model)
     problem = prepare(passes, model, counts, choose_settings(job, model, counts.rows))
     if job.model.components is None:
         fit = _from_start(job, problem, fit_pilot(problem))

@@ -23,6 +23,9 @@ class Inference:
     """Turns a change in the gradient, on the working scale, into the change in the estimate."""
     aliased: Mask
     separated: Mask
+    inverse: Floats
+    """Of the information. This and `meat` stay on the working scale, where they keep all their digits."""
+    meat: Floats | None
 
     @property
     def ok(self) -> Mask:
@@ -46,4 +49,5 @@ def infer(
     aliased[: model.slopes] = ~geometry.free[: model.slopes]
     variance = by_model.diagonal()
     separated = ~aliased & (np.square(jacobian @ curvature.flat).sum(axis=1) > variance)
-    return Inference(estimate, (covariance + covariance.T) / 2, variance, bread, aliased, separated)
+    covariance = (covariance + covariance.T) / 2
+    return Inference(estimate, covariance, variance, bread, aliased, separated, curvature.inverse, meat)

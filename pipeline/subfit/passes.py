@@ -8,9 +8,10 @@ The layers are written out, one task a block, because `da.blockwise` and `da.red
 and Dask's threaded scheduler takes quadratic time over data that have keys of their own.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Generic, TypeVar, cast
 from uuid import uuid4
 
@@ -21,7 +22,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
-from subfit.progress import Progress
+from subfit.progress import Progress, silent
 from subfit.schedulers import Scheduler, run_task, stop_if_abandoned
 from subfit_io.errors import FitError
 from subfit_io.source import Batch, Block, Source
@@ -93,7 +94,7 @@ class Passes:
         """Add up `summarize` over these blocks, or over the first `head` share of each."""
         columns = self.columns if columns is None else columns
         chosen = range(len(self.sizes)) if blocks is None else sorted(blocks)
-        per_row = len(columns) / len(self.columns) / int(self.sizes.sum())
+        per_row = len(columns) / max(len(self.columns), 1) / int(self.sizes.sum())
         if self.count + head * per_row * self.sizes[chosen].sum() > self.limit + 1e-9:
             raise FitError(f"No fit within {self.limit:g} passes over the data. Raise estimator.max_passes.")
         summaries = self._map(_Work(columns, batch_rows, summarize, head), chosen)
@@ -109,6 +110,42 @@ class Passes:
         name = f"rows-{uuid4().hex}"
         layer = {(name, n): self._nodes[number] for n, number in enumerate(chosen)}
         return da.Array(layer, name, (tuple(self.sizes[chosen].tolist()),), meta=_META)
+
+    def stream(
+        self, stage: str, transform: Callable[[Batch], S], *, batch_rows: int, window_rows: int
+    ) -> Iterator[S]:
+        """What `transform` makes of each batch, in order. The next window is computed as one is consumed."""
+        total = int(self.sizes.sum())
+        self.progress(stage, 0, total)
+        with ThreadPoolExecutor(1) as ahead:
+            windows = self._windows(transform, batch_rows, window_rows)
+            coming = ahead.submit(next, windows, None)
+            while window := coming.result():
+                coming = ahead.submit(next, windows, None)
+                yield from window[0]
+                self.progress(stage, window[1], total)
+
+    def _windows(
+        self, transform: Callable[[Batch], S], batch_rows: int, window_rows: int
+    ) -> Iterator[tuple[list[S], int]]:
+        """The outputs for about `window_rows` rows at a time, each with the rows done so far."""
+        quiet = Passes(self.source, self.columns, self.scheduler, silent)
+        starts, first = np.append(0, np.cumsum(self.sizes)), 0
+        while first < len(self.sizes):
+            stop = int(np.searchsorted(starts, starts[first] + window_rows, "right")) - 1
+            block = self.source.blocks[first]
+            if stop == first and not isinstance(block, Delayed):
+                # A task hands over its output whole, so a block that outgrows the window is read here.
+                done = int(starts[first])
+                for batch in block.batches(self.columns, batch_rows):
+                    done += batch.scanned
+                    yield [transform(batch)], done
+                first += 1
+            else:
+                chosen = range(first, max(stop, first + 1))
+                outputs = quiet.fold("", partial(_listed, transform), batch_rows=batch_rows, blocks=chosen)
+                first = chosen.stop
+                yield outputs, int(starts[first])
 
     def _map(self, work: Callable[[Block, int], object], chosen: Sequence[int]) -> da.Array:
         """An array with one element for each block: what `work` makes of it, fused with the read."""
@@ -138,6 +175,10 @@ def _array(label: str, calls: Sequence[tuple[Any, ...]], graph: HighLevelGraph, 
     layer: dict[Any, Any] = {(name, n): Task((name, n), *call) for n, call in enumerate(calls)}
     graph = HighLevelGraph({**graph.layers, name: layer}, {**graph.dependencies, name: {after}})
     return da.Array(graph, name, ((1,) * len(calls),), meta=_META)
+
+
+def _listed(transform: Callable[[Batch], S], batch: Batch) -> list[S]:
+    return [transform(batch)]
 
 
 def _apply(work: Callable[[Block, int], object], block: Block, size: int) -> Any:

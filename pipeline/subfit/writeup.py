@@ -103,19 +103,23 @@ def name_coefficients(fit: Fit) -> list[dict[str, Any]]:
 def _coefficient(
     name: dict[str, Any], estimate: float, variance: float, noise: float, level: float
 ) -> Coefficient:
+    fields = name | z_test(estimate, variance, level)
+    return Coefficient(**fields, subsampling_error=math.sqrt(max(noise, 0)))
+
+
+def z_test(estimate: float, variance: float, level: float) -> dict[str, Any]:
+    """An estimate's fields in the result: its standard error, its test of zero and its interval."""
     error = math.sqrt(max(variance, 0))
     z = estimate / error if error else math.nan
     reach = NormalDist().inv_cdf((1 + level) / 2) * error
-    return Coefficient(
-        **name,
-        estimate=estimate,
-        std_error=error,
-        subsampling_error=math.sqrt(max(noise, 0)),
-        z=z,
-        p_value=math.erfc(abs(z) / math.sqrt(2)),
-        ci_low=estimate - reach,
-        ci_high=estimate + reach,
-    )
+    return {
+        "estimate": estimate,
+        "std_error": error,
+        "z": z,
+        "p_value": math.erfc(abs(z) / math.sqrt(2)),
+        "ci_low": estimate - reach,
+        "ci_high": estimate + reach,
+    }
 
 
 def _listed(matrix: Floats, ok: Mask, order: list[int]) -> list[list[float | None]]:

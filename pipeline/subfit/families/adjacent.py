@@ -26,6 +26,10 @@ class Adjacent(Categorical):
     def probabilities(self, eta: Floats) -> Floats:
         return Baseline(self.classes).probabilities(np.tri(self.regressions).T @ eta)
 
+    def sensitivities(self, eta: Floats, probabilities: Floats) -> Floats:
+        at_or_below = np.tri(self.regressions, self.classes)
+        return probabilities[:, None] * (at_or_below.T[..., None] - at_or_below @ probabilities)
+
     def logits(self, shares: Floats) -> Floats:
         return np.log(shares[:-1] / shares[1:])
 

@@ -95,6 +95,10 @@ class Categorical(Family):
         """Class probabilities, (classes, n)."""
 
     @abstractmethod
+    def sensitivities(self, eta: Floats, probabilities: Floats) -> Floats:
+        """The derivative of each class's probability in each predictor, (classes, q, n)."""
+
+    @abstractmethod
     def logits(self, shares: Floats) -> Floats:
         """The eta at which the classes have these probabilities."""
 

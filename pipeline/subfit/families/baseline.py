@@ -24,6 +24,10 @@ class Baseline(Categorical):
         shares, normalizer = softmax(eta)
         return np.insert(shares, self.reference % self.classes, np.exp(-normalizer), axis=0)
 
+    def sensitivities(self, eta: Floats, probabilities: Floats) -> Floats:
+        own = np.eye(self.classes)[:, self.targets, None]
+        return probabilities[:, None] * (own - probabilities[self.targets])
+
     def logits(self, shares: Floats) -> Floats:
         return np.log(shares[self.targets] / shares[self.reference])
 

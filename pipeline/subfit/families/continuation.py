@@ -28,6 +28,10 @@ class Continuation(Categorical):
         reached = np.cumprod(np.vstack([ones, logistic(-eta)]), axis=0)
         return reached * np.vstack([logistic(eta), ones])
 
+    def sensitivities(self, eta: Floats, probabilities: Floats) -> Floats:
+        stops, reaches = np.eye(self.classes, self.regressions), np.tri(self.classes, self.regressions)
+        return probabilities[:, None] * (stops[..., None] - reaches[..., None] * logistic(eta))
+
     def logits(self, shares: Floats) -> Floats:
         return np.log(shares[:-1] / (shares.sum() - np.cumsum(shares)[:-1]))
 

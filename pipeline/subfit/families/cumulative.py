@@ -68,6 +68,10 @@ class Cumulative(Categorical):
     def invalid_limit(self, eta: Floats) -> bool:
         return bool((np.maximum.accumulate(eta > SATURATED) & (eta < -SATURATED)).any())
 
+    def sensitivities(self, eta: Floats, probabilities: Floats) -> Floats:
+        sides = np.eye(self.classes, self.regressions) - np.eye(self.classes, self.regressions, -1)
+        return sides[..., None] * (logistic(eta) * logistic(-eta))
+
     def logits(self, shares: Floats) -> Floats:
         below = np.cumsum(shares)[:-1]
         return np.log(below / (shares.sum() - below))
