@@ -14,8 +14,8 @@ import dask.array as da
 import dask.threaded
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
-from threadpoolctl import ThreadpoolController
 
+from subfit import blas
 from subfit_io.errors import JobError, SubfitError
 from subfit_io.source import Block
 
@@ -56,7 +56,7 @@ def open_scheduler(address: str | None, workers: int | None) -> Iterator[Schedul
     """The cluster at `address`, or else that of an active `distributed.Client`, or else local threads."""
     if address and not find_spec("distributed"):
         raise JobError("compute.scheduler needs dask.distributed. Run: pip install 'subfit[cluster]'")
-    with _ONE_BLAS_THREAD, _threads(workers or CPU_COUNT) as pool:
+    with blas.one_thread(), _threads(workers or CPU_COUNT) as pool:
         # No client can be active unless the user has imported distributed, which is slow to import.
         if address or sys.modules.get("distributed"):
             from subfit.cluster import open_cluster
@@ -72,7 +72,7 @@ def run_task(work: Callable[..., T], *args: object) -> T:
     if _thread.abandoned:
         return work(*args)
     try:
-        with _ONE_BLAS_THREAD:
+        with blas.one_thread():
             return work(*args)
     except SubfitError as error:
         # Dask replaces an error whose cause it cannot pickle, and a store's own error may quote credentials.
@@ -100,7 +100,7 @@ def _threads(number: int) -> Iterator[ThreadPoolExecutor]:
 
     def start() -> None:
         _thread.abandoned = abandoned
-        _ONE_BLAS_THREAD.apply()  # a BLAS built on OpenMP has a limit for each thread
+        blas.limit_this_thread()
 
     pool = ThreadPoolExecutor(number, "subfit", start)
     try:
@@ -108,35 +108,3 @@ def _threads(number: int) -> Iterator[ThreadPoolExecutor]:
     finally:
         abandoned.set()
         pool.shutdown(cancel_futures=True)
-
-
-class _BlasLimit:
-    """Holds BLAS to one thread, since the tasks already fill the cores.
-
-    The limit is the whole process's, so the first to enter sets it and the last to leave restores it.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = self._modules = 0
-
-    def apply(self) -> Any:
-        return self._libraries.limit(limits=1)
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._holders:
-                if self._modules != len(sys.modules):  # the search is slow, and only an import adds a library
-                    self._modules = len(sys.modules)
-                    self._libraries: Any = ThreadpoolController().select(user_api="blas")
-                self._limit = self.apply()
-            self._holders += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._holders -= 1
-            if not self._holders:
-                self._limit.restore_original_limits()
-
-
-_ONE_BLAS_THREAD = _BlasLimit()
