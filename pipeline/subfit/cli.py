@@ -86,6 +86,52 @@ def check(job: str) -> None:
 
 
 @cli.command()
+@click.argument("result")
+@click.argument("data", nargs=-1, required=True)
+@click.option("-o", "--output", required=True, metavar="OUT", help="Parquet path or URL to write.")
+@click.option("--keep", multiple=True, metavar="COLUMN", help="Copy this column to the output. Repeatable.")
+@click.option(
+    "--unseen",
+    type=click.Choice(["error", "null"]),
+    default="error",
+    help="What a factor level that the fit never saw gives.",
+)
+@click.option("--scheduler", metavar="ADDRESS", help="A Dask scheduler.  [default: local threads]")
+@click.option("--workers", type=int, help="Local threads.  [default: the cores available]")
+def predict(result: str, data: tuple[str, ...], output: str, **options: Any) -> None:
+    """Predict each row of DATA from the JSON file RESULT."""
+    _spare(result, output)
+    with progress_bars() as progress:
+        counts = subfit.load(result).predict(data, output=output, progress=progress, **options)
+    click.echo(f"Wrote {counts.rows:,} rows to {printable(redact(output))}", err=True)
+    for count, cause in (
+        (counts.incomplete, "a missing value, an unseen level or a term that is not finite"),
+        (counts.separated, "a separated coefficient"),
+        (counts.crossing, "cumulative curves that cross"),
+    ):
+        if count:
+            click.echo(f"Null predictions for {count:,} of them, because of {cause}", err=True)
+
+
+@cli.command()
+@click.argument("result")
+@click.option("-o", "--output", default="report.html", metavar="OUT", help="Path or URL to write.")
+def report(result: str, output: str) -> None:
+    """Write the JSON file RESULT as one self-contained HTML page."""
+    _spare(result, output)
+    subfit.load(result).report(output)
+    click.echo(f"Wrote {printable(redact(output))}", err=True)
+
+
+def _spare(result: str, output: str) -> None:
+    from subfit.validation import is_among
+    from subfit_io.storage import address
+
+    if is_among(address(output), [address(result)]):
+        raise subfit.JobError("The output would overwrite the result. Choose another path.")
+
+
+@cli.command()
 @click.option("--rows", type=_count, metavar="N", default="3000000", help="Rows to simulate.")
 def demo(rows: int) -> None:
     """Fit simulated data, and print the estimates beside the truth."""

@@ -5,7 +5,7 @@ from html import escape
 from textwrap import fill
 from typing import Any
 
-from subfit.document import Coefficient, Document
+from subfit.document import Coefficient, Document, RowInfluence
 from subfit.text import Table, align, number, printable
 
 PAGE_WIDTH = 100
@@ -25,26 +25,26 @@ def comparison_text(document: Document, truth: Mapping[tuple[str, Any], float]) 
 
 
 def summary_html(document: Document) -> str:
-    heading, notes = (
-        f"<p>{'<br>'.join(map(escape, lines))}</p>" for lines in (_heading(document), _notes(document))
+    heading, footing = (
+        f"<p>{'<br>'.join(map(escape, lines))}</p>" for lines in (_heading(document), notes(document))
     )
     tables = "".join(_html_table(table, text_columns) for table, text_columns in _tables(document))
     # Jupyter would otherwise typeset whatever lies between two dollar signs in labels.
-    return f'<div class="tex2jax_ignore mathjax_ignore">{heading}{tables}{notes}</div>'
+    return f'<div class="tex2jax_ignore mathjax_ignore">{heading}{tables}{footing}</div>'
 
 
-def group(coefficient: Coefficient) -> str:
+def group(coefficient: Coefficient | RowInfluence) -> str:
     """The component or category that a coefficient belongs to."""
     owner = coefficient.component or coefficient.category
     return "(all)" if owner is None else str(owner)
 
 
 def _page(document: Document, tables: list[tuple[Table, int]]) -> str:
-    heading, notes = (
+    heading, footing = (
         "\n".join(fill(printable(line), PAGE_WIDTH, subsequent_indent="  ") for line in lines)
-        for lines in (_heading(document), _notes(document))
+        for lines in (_heading(document), notes(document))
     )
-    return "\n\n".join([heading, *(align(*table) for table in tables), notes])
+    return "\n\n".join([heading, *(align(*table) for table in tables), footing])
 
 
 def _html_table(table: Table, text_columns: int) -> str:
@@ -92,7 +92,7 @@ def _cells(c: Coefficient) -> list[str]:
     return [c.term, group(c), estimate, *spread]
 
 
-def _notes(document: Document) -> list[str]:
+def notes(document: Document) -> list[str]:
     rows, used = document.rows, document.method_used
     dropped = {"filtered out": rows.filtered, "with missing values": rows.missing}
     causes = "".join(f"; {count:,} {cause}" for cause, count in dropped.items() if count)

@@ -8,7 +8,7 @@ The layers are written out, one task a block, because `da.blockwise` and `da.red
 and Dask's threaded scheduler takes quadratic time over data that have keys of their own.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -113,7 +113,7 @@ class Passes:
 
     def stream(
         self, stage: str, transform: Callable[[Batch], S], *, batch_rows: int, window_rows: int
-    ) -> Iterator[S]:
+    ) -> Generator[S]:
         """What `transform` makes of each batch, in order. The next window is computed as one is consumed."""
         total = int(self.sizes.sum())
         self.progress(stage, 0, total)

@@ -1,19 +1,24 @@
 """The answer to a job."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic_core import from_json
 
 from subfit.display import summary_html, summary_text
-from subfit.document import Coefficient, Document
+from subfit.document import Document
+from subfit.progress import Progress, silent
 from subfit_io.location import resolve
 from subfit_io.output import check_writable, write_bytes
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
+
+    from subfit.predict import Counts
 
 
 class _Text(str):
@@ -33,15 +38,57 @@ class Result:
         """The equation, the coefficient table, the row counts and any warnings, as text."""
         return _Text(summary_text(self.document))
 
-    def tidy(self) -> "pd.DataFrame":
-        """One row for each coefficient, with the fields of the JSON as columns."""
-        import pandas as pd
+    def tidy(self, table: str = "coefficients") -> "pd.DataFrame":
+        """A table as a DataFrame, with its fields as columns.
 
-        # Built as objects, or the null category of a shared slope would turn the label 1 into 1.0.
-        table = pd.DataFrame([c.model_dump() for c in self.document.coefficients], dtype=object)
-        types = dict.fromkeys(Coefficient.model_fields, "float64")
-        types.update(term="str", kind="str", status="str", category="object", component="Int64")
-        return table.astype(types)
+        `coefficients`, `odds_ratios` and `term_tests` need only the fit. `effects`, `equal_slopes`,
+        `influence` and `calibration` must have been among the job's extras.
+        """
+        from subfit.tidy import tidy
+
+        return tidy(self.document, table)
+
+    def predict(
+        self,
+        data: object,
+        *,
+        output: str | os.PathLike[str] | None = None,
+        keep: Sequence[str] = (),
+        unseen: Literal["error", "null"] = "error",
+        scheduler: str | None = None,
+        workers: int | None = None,
+        progress: Progress = silent,
+    ) -> "pa.Table | Counts":
+        """One row of predictions for each row of `data`, in order. A row that cannot be scored gets nulls.
+
+        Parameters
+        ----------
+        data : anything that `subfit.fit` takes. The job's filter is not applied.
+        output : a Parquet path or URL to stream to; the counts of rows and of nulls are then returned.
+            Without it the answer is an Arrow table, with the counts in its schema's metadata.
+        keep : columns of the data to copy beside the predictions.
+        unseen : whether a factor level that the fit never saw is an error, or gives nulls.
+        scheduler, workers : as in a job's `compute` section. The fit's own are not used.
+        progress : called with (stage, done, total) as the rows go by.
+        """
+        from subfit.predict import predict
+
+        return predict(
+            self.document,
+            data,
+            output=None if output is None else os.fspath(output),
+            keep=keep,
+            unseen=unseen,
+            scheduler=scheduler,
+            workers=workers,
+            progress=progress,
+        )
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page to a path or URL."""
+        from subfit.report import render
+
+        _write(path, render(self.document))
 
     def to_json(self) -> str:
         """The text that `save` writes."""
@@ -54,9 +101,7 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the JSON to a path or URL. An earlier file there is replaced whole or not at all."""
-        location = resolve(os.fspath(path), Path.cwd())
-        check_writable(location)
-        write_bytes(location, self.to_json().encode())
+        _write(path, self.to_json())
 
     def __repr__(self) -> str:
         document = self.document
@@ -67,3 +112,9 @@ class Result:
 
     def _repr_html_(self) -> str:
         return summary_html(self.document)
+
+
+def _write(path: str | os.PathLike[str], text: str) -> None:
+    location = resolve(os.fspath(path), Path.cwd())
+    check_writable(location)
+    write_bytes(location, text.encode())

@@ -186,9 +186,15 @@ def _protect_inputs(job: Job, file: Path | None) -> None:
         if str(target) in taken:
             raise _bad(key, f"would overwrite {taken[str(target)]}. Choose another path.")
         harmless = key == "output" and target.suffix == ".json" and target.name != "zarr.json"
-        if not harmless and any(_within(target, source) for source in sources):
+        if not harmless and is_among(location, sources):
             raise _bad(key, "is among the files of data.path. Choose a path outside the data.")
         taken[str(target)] = "the output"
+
+
+def is_among(location: str, sources: Iterable[str]) -> bool:
+    """Whether writing there would replace or join one of these files, folders or globs."""
+    target = Path(os.path.realpath(location))
+    return any(_within(target, os.path.realpath(source)) for source in sources)
 
 
 def _within(target: Path, source: str) -> bool:

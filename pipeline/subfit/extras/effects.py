@@ -80,7 +80,7 @@ class _Effects:
     def __call__(self, rows: Rows, batch: Batch) -> tuple[Sum, ...]:
         """The sum for each key."""
         if len(rows) < batch.length:
-            batch = replace(batch, kept=rows.position - batch.start)
+            batch = replace(batch, kept=rows.position.astype(np.intp) - batch.start)
         matrix, outcomes = self.model.matrix, Outcomes(self.model, self.theta, rows)
         sums: dict[Key, Sum] = {}
         if self._linear:
@@ -162,7 +162,8 @@ def _working_covariance(fit: Fit) -> Floats:
         return covariance
     # Past the first `size` coefficients there is only a mixture's last proportion, which the others fix.
     back = np.linalg.inv(fit.model.natural(fit.theta)[1][:size])
-    return covariance + back @ fit.subsampling_covariance[:size, :size] @ back.T
+    noise: Floats = back @ fit.subsampling_covariance[:size, :size] @ back.T
+    return covariance + noise
 
 
 def _write_up(effects: _Effects, fit: Fit, confidence: float, sums: tuple[Sum, ...]) -> list[Effect]:
