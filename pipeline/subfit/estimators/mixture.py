@@ -12,52 +12,57 @@ from subfit.design.rows import Rows
 from subfit.estimators.problem import Fit, Problem
 from subfit.estimators.race import Race, Standing
 from subfit.estimators.regularity import Flaw
-from subfit.estimators.search import SEARCH_DRAW, Ground, Search, log_densities, same, search
+from subfit.estimators.search import SEARCH_DRAW, Ground, Search, deepen, log_densities, same, search
+from subfit.estimators.visits import Guide
 from subfit.importance import MAX_RATE, Leverage
-from subfit.sampling import Reservoir, calibrate, draw_rows, generator
+from subfit.sampling import Reservoir, calibrate, draw_rows
 from subfit.solver import Solution
 from subfit_io.errors import FitError
 
 FromStart = Callable[[Problem, Solution], Fit]
 
-FINALISTS = 3
-"""Of each size, in a race."""
-THIN = 100
+THIN = 50
 """A pilot is drawn again if some direction of the design rests on fewer rows than this."""
+WORTH_DEEPENING = 3
+"""A larger pilot must have this many times the first one's rows, and the data this many times its."""
 
 
 def fit_mixture(problem: Problem, sizes: Sequence[int], from_start: FromStart) -> Fit:
     """The best regular maximum of the size with the lowest BIC. `from_start` runs the job's method."""
-    two_step = problem.settings.method == "two_step"
-    if not (two_step or problem.resident):
-        problem = _with_rare_rows(problem)
+    method = problem.settings.method
+    two_step = method == "two_step"
+    may_redraw = not (two_step or problem.resident)
+    if may_redraw and _thin(problem):
+        problem = _redrawn(problem, len(problem.pilot))
     ground = Ground.of(problem)
     searches = [search(ground, size) for size in sizes]
-    finalists = 1 if two_step and len(sizes) == 1 else FINALISTS
-    peaks = [peak for each in searches for peak in each.peaks[:finalists]]
-    if problem.resident or len(peaks) < 2:
-        standings = [
-            Standing(peak, peak.solution.theta, peak.solution.totals.value, 0.0, problem.resident)
-            for peak in peaks
-        ]
-        race = None
-    else:
-        race = Race(ground, peaks, every_size=problem.settings.method == "exact" and len(sizes) > 1)
-        standings = race.standings
+    if may_redraw:
+        searches = _deepened(ground, searches)
+    peaks = [peak for each in searches for peak in each.peaks]
+    if two_step and len(sizes) == 1:
+        peaks = peaks[:1]
 
-    while (number := race.winner() if race else _lowest(standings)) is not None:
-        winner = standings[number]
+    race = Race(ground, peaks, every_size=method == "exact" and len(sizes) > 1)
+    while (number := race.winner()) is not None:
+        winner = race.standings[number]
         afresh = partial(from_start, winner.peak.problem, winner.peak.solution)
         fit = _finished(ground, winner, afresh if two_step else winner.finish or afresh)
         if isinstance(fit, Fit):
-            return _reported(fit, winner, standings, searches)
-        standings[number] = replace(winner, flaw=fit)
-    raise FitError(_failure(searches, standings))
+            return _reported(fit, winner, race.standings, searches)
+        race.disqualify(number, fit)
+    raise FitError(_failure(searches, race.standings))
 
 
-def _lowest(standings: Sequence[Standing]) -> int | None:
-    regular = [number for number, each in enumerate(standings) if not each.flaw]
-    return min(regular, key=lambda number: standings[number].bic, default=None)
+def _deepened(ground: Ground, searches: list[Search]) -> list[Search]:
+    """The searches, with those that the pilot left vague or empty carried on in a larger one."""
+    problem = ground.problem
+    rows = min(problem.settings.sample_size, problem.rows // WORTH_DEEPENING)
+    vague = [each.peaks[0].vague if each.peaks else Flaw.POINT_MASS not in each.flaws for each in searches]
+    if not any(vague) or rows < WORTH_DEEPENING * len(problem.pilot):
+        return searches
+    larger = replace(problem, pilot=_redrawn(problem, rows).pilot)
+    ground = replace(ground, problem=larger)
+    return [deepen(ground, each) if again else each for each, again in zip(searches, vague, strict=True)]
 
 
 def _finished(ground: Ground, winner: Standing, finish: Callable[[], Fit]) -> Fit | Flaw:
@@ -71,19 +76,20 @@ def _finished(ground: Ground, winner: Standing, finish: Callable[[], Fit]) -> Fi
     return ground.flaw(problem, fit.theta, on_pilot=False) or fit
 
 
-def _with_rare_rows(problem: Problem) -> Problem:
-    """The problem, with a pilot that holds enough rows of each rare level to place every component there."""
-    pilot, matrix, seed = problem.pilot, problem.model.matrix, problem.settings.seed
-    leverage = Leverage.learn(matrix, pilot, generator(seed, SEARCH_DRAW))
-    reach = leverage(pilot.rows)
-    if problem.geometry.free.all() and THIN * reach.max() / reach.mean() * matrix.width < len(pilot):
-        return problem
-    half = len(pilot) / 2
-    rates = (
-        half / float(pilot.weight.sum()),
-        calibrate(reach * pilot.rows.weight, 1 / pilot.probability, half),
-    )
-    reservoir, _ = problem.fold("pilot", partial(_draw, leverage, *rates, seed, 2 * len(pilot)))
+def _thin(problem: Problem) -> bool:
+    """Whether the pilot may have too few rows of some level to place every component there."""
+    reach = Guide.of(problem, problem.pilot).leverage(problem.pilot.rows)
+    share = reach.max() / reach.sum() * problem.model.matrix.width
+    return bool(THIN * share > 1 or not problem.geometry.free.all())
+
+
+def _redrawn(problem: Problem, size: int) -> Problem:
+    """The problem with a new pilot, half of which is drawn by leverage."""
+    pilot, seed = problem.pilot, problem.settings.seed
+    leverage = Guide.of(problem, pilot).leverage
+    floor = size / 2 / float(pilot.weight.sum())
+    slope = calibrate(leverage(pilot.rows) * pilot.rows.weight, 1 / pilot.probability, size / 2)
+    reservoir, _ = problem.fold("pilot", partial(_draw, leverage, floor, slope, seed, 2 * size))
     pilot = reservoir.sample()[0]
     return replace(problem.resurveyed(pilot), pilot=pilot)
 

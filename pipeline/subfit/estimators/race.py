@@ -64,10 +64,17 @@ class Race:
 
     def __init__(self, ground: Ground, peaks: Sequence[Peak], *, every_size: bool) -> None:
         self.problem, self.every_size = ground.problem, every_size
-        guide = Guide.of(self.problem, self.problem.pilot)
-        rows = max(self.problem.settings.sample_size // len(peaks), LEAST_SAMPLE)
-        self.runners = [_run(ground, guide, peak, rows) for peak in peaks]
-        self.standings = [next(runner) for runner in self.runners]
+        self.runners: list[Runner] = []
+        self.standings = [
+            Standing(peak, peak.solution.theta, peak.solution.totals.value, 0.0, self.problem.resident)
+            for peak in peaks
+        ]
+        two_step = self.problem.settings.method == "two_step"
+        if not self.problem.resident and (len(peaks) > 1 or (peaks and peaks[0].vague and not two_step)):
+            guide = Guide.of(self.problem, self.problem.pilot)
+            rows = max(self.problem.settings.sample_size // len(peaks), LEAST_SAMPLE)
+            self.runners = [_run(ground, guide, peak, rows) for peak in peaks]
+            self.standings = [next(runner) for runner in self.runners]
 
     def winner(self) -> int | None:
         """Run until the lowest BIC is known, and say whose it is. None if every runner has failed."""
@@ -77,6 +84,9 @@ class Race:
             for number, summary in zip(active, summaries, strict=True):
                 self.standings[number] = self.runners[number].send((summary, tally))
         return min(self._contenders(), key=lambda number: self.standings[number].bic, default=None)
+
+    def disqualify(self, number: int, flaw: Flaw) -> None:
+        self.standings[number] = replace(self.standings[number], flaw=flaw)
 
     def _contenders(self, size: int | None = None) -> list[int]:
         field = {
@@ -95,11 +105,14 @@ class Race:
 
 
 def _run(ground: Ground, guide: Guide, peak: Peak, rows: int) -> Runner:
-    """Rounds of `corrected` for as long as they are sound and useful, and then exact steps."""
+    """Rounds of `corrected` for as long as they are sound and useful, and then exact steps.
+
+    A subsample's information is mostly noise along the ridge of a vague peak, so that gets no rounds.
+    """
     problem, solution, blocks = peak.problem, peak.solution, list(range(len(peak.problem.passes.sizes)))
     standing, hint = Standing(peak, solution.theta), None
     method: Callable[[Round], Fit] = exact if problem.settings.method == "exact" else corrected
-    for draw in range(1, SCORING_ROUNDS + 1):
+    for draw in range(1, 1 if peak.vague else SCORING_ROUNDS + 1):
         anchor = solution.theta
         summary, tally = yield replace(standing, wants=scorer(problem, guide, anchor, blocks, rows, draw))
         state = refit(problem, guide, (record(problem, anchor, blocks, summary, tally),), solution, draw)
@@ -149,7 +162,11 @@ def _newton(ground: Ground, problem: Problem, standing: Standing, hint: Curvatur
         seen.append(totals)
         if totals.value > best:
             flaw = ground.flaw(problem, theta, on_pilot=False)
-            standing = Standing(standing.peak, theta, totals.value, totals.value - best, tally, flaw=flaw)
+            error = totals.value - best
+            if totals.squares is not None:
+                inverse = Curvature.of(totals.squares[0], problem.geometry).inverse
+                error += float(totals.gradient @ inverse @ totals.gradient) / 2
+            standing = Standing(standing.peak, theta, totals.value, error, tally, flaw=flaw)
             best = totals.value
     settled = solution.converged and solution.curvature.regular
     yield Standing(

@@ -9,7 +9,7 @@ from enum import Enum
 
 import numpy as np
 
-from subfit.arrays import Floats
+from subfit.arrays import Floats, Mask
 
 SPARE_ROWS = 2
 """A component needs this many more rows than it has coefficients."""
@@ -34,9 +34,23 @@ class Yardstick:
 
     def degenerate(self, sigma: Floats, rows: Floats) -> Flaw | None:
         """What is wrong with components that have these sigmas and hold this many rows each."""
-        narrow = sigma < NARROW * np.exp(np.log(sigma) @ rows / rows.sum())
         few = 2 * self.coefficients + NARROW_ROWS
         if (rows[sigma < self.least_sigma] >= few).any():
             return Flaw.POINT_MASS
-        needed = np.where(narrow, few, self.coefficients + SPARE_ROWS)
+        needed = np.where(_narrow(sigma, rows), few, self.coefficients + SPARE_ROWS)
         return None if (rows >= needed).all() and (sigma >= self.least_sigma).all() else Flaw.FEW_ROWS
+
+    def spurious(self, sigma: Floats, proportion: Floats, member: Floats) -> bool:
+        """Whether a narrow component adds no more likelihood than luck would.
+
+        Among n rows there are about n^p lines to choose from, and n widths, so the luckiest adds
+        up to (p + 1) log n.
+        """
+        rows = member.shape[1]
+        rest = np.maximum(1 - member, np.finfo(float).eps)
+        gain = rows * np.log(np.maximum(1 - proportion, 1 / rows)) - np.log(rest).sum(axis=1)
+        return bool((_narrow(sigma, proportion) & (gain < (self.coefficients + 1) * np.log(rows))).any())
+
+
+def _narrow(sigma: Floats, share: Floats) -> Mask:
+    return np.asarray(sigma < NARROW * np.exp(np.log(sigma) @ share / share.sum()))

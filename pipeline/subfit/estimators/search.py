@@ -28,12 +28,15 @@ LEAST_ROWS, ROWS_PER_PARAMETER, GROWTH = 2000, 25, 4
 """The rows that every start sees; and how many times as many the better ones see next."""
 FIRST_CYCLES, LATER_CYCLES = 12, 6
 NEWTON_STEPS = 60
+FINALISTS = 3
 PILOT_PRECISION = 0.05
 """In the pilot's own standard errors."""
 SURE = 3.0
 """A gap of this many standard errors settles which of two maxima is higher."""
 SPREAD_NOISE, SIZE_NOISE = 1e-8, 1e-13
 """A sigma is rounding below these shares of the response's spread and size."""
+VAGUE = 0.2
+"""With a standard error above this in a log sigma or logit, a likelihood is far from quadratic."""
 TWINS = 0.01
 """Components are identical if their lines and sigmas differ by less than this many sigmas."""
 
@@ -49,6 +52,13 @@ class Peak:
     @cached_property
     def log_density(self) -> Floats:
         return log_densities(self.problem, self.solution.theta)
+
+    @property
+    def vague(self) -> bool:
+        """Whether the components overlap too much for a sample of the pilot's size to pin them down."""
+        problem = self.problem
+        variance = self.solution.curvature.inverse.diagonal()[problem.model.slopes :]
+        return bool(variance.max() * problem.pilot.weight.mean() > VAGUE**2)
 
 
 @dataclass(frozen=True)
@@ -90,8 +100,8 @@ class Ground:
         if not unit > least:
             cause = "is fitted exactly by the terms" if distances.any() else "is constant"
             raise FitError(
-                f"The response {model.matrix.design.variables.formula.response} {cause} on {len(rows):,} rows, "
-                "so no component can have a positive sigma. Check the response, and remove any term derived from it."
+                f"The response {model.matrix.design.variables.formula.response} {cause} on {len(rows):,} "
+                "rows, so no sigma can be positive. Check the response, and remove any term derived from it."
             )
         return cls(problem, columns, line, unit, Yardstick(len(columns), float(least / unit)))
 
@@ -103,7 +113,7 @@ class Ground:
         )
 
     def board(self, count: int) -> Board:
-        """About `count` of the pilot's rows, favouring rare levels and the tails, where small components lie."""
+        """About `count` pilot rows, favouring rare levels and the tails, where small components lie."""
         pilot, matrix = self.problem.pilot, self.problem.model.matrix
         residual = (pilot.rows.response - matrix.times(self.line[None], pilot.rows)[0]) / self.unit
         chance, chosen = np.ones(len(pilot)), np.arange(len(pilot))
@@ -132,13 +142,17 @@ class Ground:
         assert isinstance(family, Mixture)
         sigma, proportion = family.unpack(theta[model.slopes :])
         means, rows = model.eta(theta, pilot.rows)[: len(sigma)], proportion * problem.rows
+        lucky = False
         if on_pilot or problem.resident:
-            rows = family.posterior(means, sigma, proportion, pilot.rows.response)[0].sum(axis=1)
+            member = family.posterior(means, sigma, proportion, pilot.rows.response)[0]
+            rows, lucky = member.sum(axis=1), self.yardstick.spurious(sigma, proportion, member)
         twins = any(
             max(np.abs(means[a] - means[b]).max(), abs(sigma[a] - sigma[b])) < TWINS * sigma[a]
             for a, b in combinations(range(len(sigma)), 2)
         )
-        return self.yardstick.degenerate(sigma, rows) or (Flaw.UNSETTLED if twins else None)
+        return self.yardstick.degenerate(sigma, rows) or (
+            Flaw.FEW_ROWS if lucky else Flaw.UNSETTLED if twins else None
+        )
 
 
 def search(ground: Ground, size: int) -> Search:
@@ -148,15 +162,29 @@ def search(ground: Ground, size: int) -> Search:
     crowd = _first_climb(board, size, starts, generator(problem.settings.seed, SEARCH_DRAW + size))
     if len(board.rows) < len(pilot):
         board = ground.board(GROWTH * len(board.rows))
-        crowd = climb(board, crowd.best(max(4, starts // 3)), LATER_CYCLES)
+        crowd = climb(board, crowd.best(max(4, starts // 2)), LATER_CYCLES)
 
-    peaks: list[Peak] = []
-    flaws = list(crowd.flaws)
-    # What Newton's method may gain, from a point that was fitted to fewer rows.
-    slack = problem.model.size * len(pilot) / len(board.rows)
     crowd = crowd.best(max(3, starts // 6))
-    for point, count in zip(crowd.points, crowd.starts.tolist(), strict=True):
-        start = ground.theta(problem, point)
+    leads = [
+        (ground.theta(problem, point), int(n)) for point, n in zip(crowd.points, crowd.starts, strict=True)
+    ]
+    return _summit(ground, Search(problem, starts, [], crowd.flaws), leads, len(board.rows))
+
+
+def deepen(ground: Ground, earlier: Search) -> Search:
+    """An earlier search's peaks, followed onto this ground's larger pilot."""
+    size = earlier.problem.model.family.regressions
+    leads = [(peak.solution.theta, peak.starts) for peak in earlier.peaks]
+    later = _summit(ground, replace(earlier, problem=ground.sized(size)), leads, len(earlier.problem.pilot))
+    return later if later.peaks else search(ground, size)
+
+
+def _summit(ground: Ground, sofar: Search, leads: list[tuple[Floats, int]], fitted_rows: int) -> Search:
+    """Newton's method on the pilot from each lead that could yet be best. A lead is a theta and its starts."""
+    problem, flaws = sofar.problem, list(sofar.flaws)
+    peaks: list[Peak] = []
+    slack = problem.model.size * len(problem.pilot) / fitted_rows  # what a fit to fewer rows may still gain
+    for start, count in leads:
         if peaks and _behind(problem, log_densities(problem, start), peaks[0].log_density, slack):
             continue
         found = _polish(ground, problem, start)
@@ -169,7 +197,7 @@ def search(ground: Ground, size: int) -> Search:
         for peak in peaks[1:]
         if not (problem.resident or _behind(problem, peak.log_density, peaks[0].log_density, SURE))
     ]
-    return Search(problem, starts, peaks[:1] + close, tuple(flaws))
+    return replace(sofar, peaks=(peaks[:1] + close)[:FINALISTS], flaws=tuple(flaws))
 
 
 def log_densities(problem: Problem, theta: Floats) -> Floats:
