@@ -29,6 +29,8 @@ class Geometry:
     """The usual change in a linear predictor per unit of each parameter."""
     unit: float
     """The usual weight of a row."""
+    information_cost: float = 2.0
+    """In gradients."""
 
 
 def straighten(model: Model, rows: Rows) -> Matrix:
@@ -65,7 +67,7 @@ def survey(model: Model, rows: Rows, unit: float) -> Geometry:
     matrix = model.matrix
     noise = np.broadcast_to(matrix.noise, matrix.width)[model.columns]
     free = independent(model.lift(mean_gram(matrix, rows)), noise, DEPENDENT)
-    return Geometry(free, usual_size(matrix, rows)[model.columns], unit)
+    return Geometry(free, usual_size(matrix, rows)[model.columns], unit, model.information_cost)
 
 
 def mean_gram(matrix: Matrix, rows: Rows) -> Floats:

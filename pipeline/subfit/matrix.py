@@ -106,6 +106,10 @@ class Matrix:
 def weighted_product(left: Part, right: Part, rows: Rows, weight: Floats) -> Floats:
     """X_left diag(weight) X_right'. Dense parts come before coded ones."""
     a, b = left.of(rows), right.of(rows)
+    if b.ndim == 2 and left is right and (weight.min(initial=0) >= 0 or weight.max() <= 0):
+        root = a * np.sqrt(np.abs(weight))
+        square: Floats = root @ root.T  # NumPy sees the symmetry, and does half the work
+        return square if weight.min(initial=0) >= 0 else -square
     if b.ndim == 2:
         product: Floats = (a * weight) @ b.T if len(a) <= len(b) else a @ (b * weight).T
         return product

@@ -212,10 +212,22 @@ class Model:
         """How many d x d sums the standard errors need."""
         return 1 if self.errors == "model" else 2
 
-    def lift(self, gram: Floats) -> Floats:
-        """The sum of Z_i' Z_i, from the sum of x_i x_i'."""
-        lifted: Floats = gram[np.ix_(self.columns, self.columns)] * (self.membership @ self.membership.T)
+    def lift(self, gram: Floats, inner: Floats | None = None) -> Floats:
+        """The sum of Z_i' W Z_i from the sum of x_i x_i', for one W: `inner`, or else the identity."""
+        left = self.membership if inner is None else self.membership @ inner
+        lifted: Floats = gram[np.ix_(self.columns, self.columns)] * (left @ self.membership.T)
         return lifted
+
+    @cached_property
+    def information_cost(self) -> float:
+        """Roughly how many gradients the information costs."""
+        width, predictors = len(self.matrix.design.dense), self.family.predictors
+        products = sum(
+            len(group.part.columns) ** 2 * len(group.predictor_sets) ** 2 / 2
+            for group in self._groups
+            if not isinstance(group.part.stored, int)
+        )
+        return 2 + products / (8 * predictors * width + 1500)
 
     def natural(self, theta: Floats) -> tuple[Floats, Floats]:
         """The reported coefficients, then the family's reported constants; and their Jacobian."""

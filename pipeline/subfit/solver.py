@@ -22,8 +22,8 @@ FLAT_ROWS, FLAT_ROUNDING = 1e-7, 1e-12
 """A direction is flat below this many rows' worth of information, plus this share of the diagonal."""
 PULL = 100.0
 """A flat direction is at rest while a unit move along it gains under this many times the flat level."""
-SLOW = 0.05
-"""Reused information is replaced when a step's predicted gain is above this share of the last one's."""
+SLOW, SLOWEST = 0.025, 0.4
+"""Reused information is replaced when a step's gain is this share of the last one's, times its cost."""
 FIRST_RADIUS = 4.0
 
 
@@ -106,6 +106,7 @@ def maximize(
     hint = hint if hint and hint.regular else None
     theta, point = _possible_start(objective, start, refuge, hint is None)
     radius, last_gain = FIRST_RADIUS, np.inf
+    slow = min(SLOW * geometry.information_cost, SLOWEST)
     curvature = hint or _curvature(point, geometry)
     for _ in range(0 if point.impossible else steps):
         fresh = point.squares is not None
@@ -120,7 +121,7 @@ def maximize(
         share = radius / size if size > radius else 1.0
         rate = gain / last_gain
         nearly_done = final and gain * (rate or SLOW**2) <= enough
-        trial = objective(theta + share * step, rate > SLOW or nearly_done or not curvature.regular)
+        trial = objective(theta + share * step, rate > slow or nearly_done or not curvature.regular)
         if trial.impossible or not trial.value >= point.value + 1e-4 * share * gain - rounding:
             radius = share * size / 4
             if not fresh:
