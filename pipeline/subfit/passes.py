@@ -10,6 +10,7 @@ and Dask's threaded scheduler takes quadratic time over data that have keys of t
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, Generic, TypeVar, cast
@@ -129,7 +130,8 @@ class Passes:
         self, transform: Callable[[Batch], S], batch_rows: int, window_rows: int
     ) -> Iterator[tuple[list[S], int]]:
         """The outputs for about `window_rows` rows at a time, each with the rows done so far."""
-        quiet = Passes(self.source, self.columns, self.scheduler, silent)
+        quiet = copy(self)  # a new one would send a table in memory to the cluster again
+        quiet.progress = silent
         starts, first = np.append(0, np.cumsum(self.sizes)), 0
         while first < len(self.sizes):
             stop = int(np.searchsorted(starts, starts[first] + window_rows, "right")) - 1
