@@ -96,7 +96,8 @@ def measure(blocks: int, address: str | None, pids: Sequence[int], received: lis
 
 @click.command()
 @click.argument("blocks", type=int, nargs=-1)
-def main(blocks: Sequence[int]) -> None:
+@click.option("--only", type=click.Choice(["threads", "cluster"]))
+def main(blocks: Sequence[int], only: str | None) -> None:
     """Time one pass over each number of BLOCKS (1000 10000 100000), on threads and on a cluster."""
 
     def show(cells: Sequence[str]) -> None:
@@ -107,11 +108,14 @@ def main(blocks: Sequence[int]) -> None:
     heads += ["Worker CPU s", "Scheduler MB", "MB to driver"]
     show(heads)
     show(["---"] * len(heads))
-    for number in blocks:
+    for number in () if only == "cluster" else blocks:
         show(measure(number, None, [], received))
+    if only == "threads":
+        return
     dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"})
     with tempfile.TemporaryDirectory() as folder, Servers(folder) as servers:
-        pids = [servers.scheduler.pid, servers.start_worker(threads=2).pid]
+        worker = servers.start_worker(threads=2, OPENBLAS_NUM_THREADS="1")  # as under a nanny
+        pids = [servers.scheduler.pid, worker.pid]
         with distributed.Client(servers.address, set_as_default=False) as client:
             client.wait_for_workers(1, timeout=60)
         measure(SAMPLE_ROWS // BLOCK_ROWS, servers.address, pids, received)  # so that imports are not timed

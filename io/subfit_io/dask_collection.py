@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import delayed
+from dask.delayed import Delayed, delayed
 
 from subfit_io.columns import common_type, type_of
 from subfit_io.errors import DataError
@@ -37,7 +38,11 @@ def open_dask(collection: Any, filter_text: str | None) -> Source:
 def _of_frame(frame: Any) -> tuple[Sequence[Any], Sequence[int], Any]:
     """The chunks, their lengths, and a few made-up rows of the right types."""
     chunks = frame.to_delayed()
-    return chunks, delayed(list(map(delayed(len), chunks))).compute(), frame._meta_nonempty
+    # The chunks share one graph. Combining them as Delayed objects would copy it once for each.
+    name = f"lengths-{uuid4().hex}"
+    lengths = {(name, n): (len, chunk.key) for n, chunk in enumerate(chunks)}
+    graph = {**chunks[0].dask, **lengths, name: list(lengths)}
+    return chunks, Delayed(name, graph).compute(), frame._meta_nonempty
 
 
 def _of_array(array: Any) -> tuple[Sequence[Any], Sequence[int], Any]:

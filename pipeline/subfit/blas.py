@@ -24,7 +24,8 @@ _restore = ExitStack()
 def one_thread() -> Iterator[None]:
     global _holders
     with _lock:
-        if not _holders:
+        # A Dask nanny starts its worker with one BLAS thread, which spares each task a keeper.
+        if not _holders and any(each["num_threads"] != 1 for each in _libraries(len(sys.modules)).info()):
             keeper = _restore.enter_context(ThreadPoolExecutor(1, "subfit-blas"))
             limit = ExitStack()
             _restore.callback(keeper.submit, limit.close)
