@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import dask.array as da
 import dask.threaded
+import numpy as np
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
 
@@ -20,6 +21,8 @@ from subfit_io.errors import JobError, SubfitError
 from subfit_io.source import Block
 
 T = TypeVar("T")
+
+REUSED_BYTES = 31 << 20
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,8 @@ def open_scheduler(address: str | None, workers: int | None) -> Iterator[Schedul
 
 def run_task(work: Callable[..., T], *args: object) -> T:
     """Do one block's work, on a local thread or on a cluster's worker."""
+    # Once glibc has freed a buffer this large it keeps smaller ones, and batches stop faulting in pages.
+    np.empty(REUSED_BYTES, np.uint8)
     if _thread.abandoned:
         return work(*args)
     try:

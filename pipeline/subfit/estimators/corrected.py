@@ -3,7 +3,7 @@
 Every doubt has the same way out, which is to finish as `exact` from the best point known.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -12,11 +12,9 @@ from subfit.arrays import Floats
 from subfit.estimators.exact import RETRIES, finish, streamed
 from subfit.estimators.noise import Noise, assess
 from subfit.estimators.problem import Fit, require_valid
-from subfit.estimators.rounds import PRECISION, Round, next_round
-from subfit.estimators.visits import surrogate
+from subfit.estimators.rounds import Round, next_round, refit
 from subfit.inference import Inference, infer
 from subfit.passes import add
-from subfit.solver import maximize
 
 STD_ERROR_NOISE = 0.01
 """Above this relative noise in a standard error, the information is summed over all rows."""
@@ -83,12 +81,8 @@ def judge(state: Round) -> tuple[Round, Verdict | None]:
     if solution.totals.squares is None:
         if not _near(state) and (rough := _verdict(state)).error > 3 * problem.settings.tolerance:
             return state, rough
-        objective = surrogate(problem, state.visits)
-        solution = maximize(objective, solution.theta, problem.geometry, tolerance=10 * PRECISION, steps=25)
-        if not (solution.converged and solution.curvature.regular):
-            return replace(state, sound=False), None
-        state = replace(state, solution=solution)
-    return state, _verdict(state)
+        state = refit(problem, state.guide, state.visits, solution, state.draws, final=True)
+    return state, _verdict(state) if state.sound else None
 
 
 def _near(state: Round) -> bool:

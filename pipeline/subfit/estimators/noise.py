@@ -7,7 +7,6 @@ ones run on the rows that contribute most and a weighted few of the rest.
 
 from dataclasses import dataclass
 from functools import partial
-from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from subfit.arrays import Floats
 from subfit.design.rows import Rows
 from subfit.estimators.problem import Problem
 from subfit.estimators.visits import Visit
-from subfit.families import Derivatives
 from subfit.importance import Leverage, curvature_diagonal
 from subfit.inference import Inference
 from subfit.model import Model
@@ -82,10 +80,10 @@ def _by_coefficient(
     model: Model, visit: Visit, theta: Floats, inference: Inference, rows: Rows, spread: Floats
 ) -> tuple[Floats, Floats]:
     now, then = model.derivatives(theta, rows), model.derivatives(visit.anchor, rows)
-    change, curvature = now.score - then.score, _matrices(now)
+    change, curvature = now.score - then.score, now.matrices()
     second_order = visit.gap.squares is not None
     if second_order:
-        known = _matrices(then)
+        known = then.matrices()
         change += np.einsum("njk,kn->jn", known, model.eta(theta - visit.anchor, rows))
         curvature -= known
 
@@ -105,13 +103,3 @@ def _by_coefficient(
             relative = 2 * relative - meat / (inference.covariance.diagonal()[some, None] + tiny)
         std_error[some] = np.square(relative * spread / 2).sum(axis=1)
     return influence @ influence.T, std_error
-
-
-def _matrices(terms: Derivatives) -> Floats:
-    """Every row's curvature, (n, q, q)."""
-    size, rows = terms.score.shape
-    matrices = np.zeros((rows, size, size))
-    for j, k in combinations_with_replacement(range(size), 2):
-        if (entry := terms.curvature(j, k)) is not None:
-            matrices[:, j, k] = matrices[:, k, j] = entry
-    return matrices

@@ -17,7 +17,7 @@ from subfit.families import Categorical
 from subfit.model import Model
 from subfit.passes import Passes
 from subfit.sampling import Reservoir, Sample, draw_rows, generator
-from subfit.solver import Solution, maximize
+from subfit.solver import Curvature, Solution, maximize
 from subfit_io.source import Batch
 
 PILOT_DRAW = 0
@@ -76,7 +76,24 @@ def fit_pilot(problem: Problem) -> Solution:
     start, expansion = problem.refuge, float(1 / problem.pilot.probability.max())
     assert start is not None
     objective = damped(problem.likelihood([problem.pilot]), start, problem.geometry, RIDGE * expansion)
-    return maximize(objective, start, problem.geometry, tolerance=0.1 * expansion**0.5, steps=40, final=False)
+    return maximize(
+        objective,
+        start,
+        problem.geometry,
+        tolerance=0.3 * expansion**0.5,
+        steps=60,
+        hint=_null_curvature(problem),
+    )
+
+
+def _null_curvature(problem: Problem) -> Curvature:
+    """The information at the null start, where all rows have much the same W, for the price of one product."""
+    model, pilot, start = problem.model, problem.pilot, problem.refuge
+    assert start is not None
+    few = pilot[:: max(1, len(pilot) // 1000)]
+    inner = np.average(model.derivatives(start, few.rows).matrices(), axis=0, weights=few.weight)
+    gram = problem.over([pilot], lambda tile: model.matrix.gram(tile.rows, tile.weight))
+    return Curvature.of(model.lift(gram, inner), problem.geometry)
 
 
 def _from_all(
@@ -107,7 +124,7 @@ def _from_heads(passes: Passes, model: Model, counts: LevelCounts, settings: Set
         )
         rows = reservoir.close()[0].rows
         found = np.bincount(rows.response, minlength=len(design.classes))
-        if len(rows) >= size / 2 and found.min() >= CLASS_ROWS and _alike(seen, counts, model.size):
+        if len(rows) >= size / 2 and found.min() >= CLASS_ROWS and _alike(seen, counts, model.size / size):
             expected = counts.rows * (tally.used - tally.zero_weight) / seen.rows
             return Sample(rows, np.full(len(rows), len(rows) / expected))
     return None
@@ -119,12 +136,12 @@ def _head_choices(blocks: int, seed: int) -> Iterator[Sequence[int]]:
     yield list(range(blocks))
 
 
-def _alike(part: LevelCounts, whole: LevelCounts, parameters: int) -> bool:
-    """Whether the labels' shares differ by no more than would add to a pilot's own noise."""
+def _alike(part: LevelCounts, whole: LevelCounts, noise: float) -> bool:
+    """Whether the labels' shares differ by no more than a pilot's own noise: its parameters per row."""
     for name, totals in whole.columns.items():
         expected = np.array(list(totals.values())) * part.rows / whole.rows
         observed = np.array([part.columns[name].get(label, 0) for label in totals])
-        if np.sum((observed - expected) ** 2 / (expected + 1)) > 3 * len(totals) + 2 * parameters + 20:
+        if np.sum((observed - expected) ** 2 / (expected + 1)) > 3 * len(totals) + 2 * noise * part.rows + 20:
             return False
     return True
 

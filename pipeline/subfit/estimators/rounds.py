@@ -89,17 +89,29 @@ def next_round(last: Round, chosen: Sequence[int] | None = None, squares: int = 
     return refit(problem, guide, (*kept, fresh), last.solution, draw)
 
 
-def refit(before: Problem, guide: Guide, visits: tuple[Visit, ...], start: Solution, draws: int) -> Round:
-    """Maximize the corrected objective. `start` has a theta, and information for all the data."""
-    problem, hint = before, start.curvature
-    if not before.geometry.free.all():
+def refit(
+    before: Problem,
+    guide: Guide,
+    visits: tuple[Visit, ...],
+    start: Solution,
+    draws: int,
+    *,
+    final: bool = False,
+) -> Round:
+    """Maximize the corrected objective. `start` has a theta, and information for all the data.
+
+    That information is reused if it serves; with `final` it is computed afresh at the solution.
+    """
+    problem = before
+    if not (before.geometry.free.all() or final):
         problem = before.resurveyed(Sample.join([each.sample for each in visits]))
     objective, geometry = surrogate(problem, visits), problem.geometry
+    tolerance = 10 * PRECISION if final else PRECISION
     climb = partial(
-        maximize, start=start.theta, geometry=geometry, tolerance=PRECISION, steps=25, refuge=problem.refuge
+        maximize, start=start.theta, geometry=geometry, tolerance=tolerance, steps=30, refuge=problem.refuge
     )
-    same = (geometry.free == before.geometry.free).all()
-    solution = climb(objective, hint=hint if same else None, final=False)
+    reuse = not final and (geometry.free == before.geometry.free).all()
+    solution = climb(objective, hint=start.curvature if reuse else None, final=final)
     sound = solution.converged
     if problem.model.family.concave and not (sound and _firm(solution.curvature, problem)):
         solution, sound = _past_separation(problem, visits, solution, start.theta)

@@ -8,6 +8,7 @@ Yu and Ai, models (2.1) to (2.4); classes are numbered from 0.
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 from typing import Any, ClassVar
 
 import numpy as np
@@ -32,6 +33,15 @@ class Derivatives:
     """Minus the second derivative of the log density in eta."""
     impossible: Mask | None = None
     """Rows whose response has no positive probability. Their other terms are placeholders."""
+
+    def matrices(self) -> Floats:
+        """Every row's curvature, (n, q, q)."""
+        size, rows = self.score.shape
+        matrices = np.zeros((rows, size, size))
+        for j, k in combinations_with_replacement(range(size), 2):
+            if (entry := self.curvature(j, k)) is not None:
+                matrices[:, j, k] = matrices[:, k, j] = entry
+        return matrices
 
 
 class Family(ABC):
