@@ -6,7 +6,7 @@ import pytest
 
 import subfit
 from subfit.simulate import Simulation
-from subfit_io.errors import FitError
+from subfit_io.errors import FitError, JobError
 from tests.support import assert_same, column
 from tests.test_reference import CASES, compare
 
@@ -121,7 +121,7 @@ def test_a_point_mass_is_never_a_component(keys):
 
 
 def test_too_many_components_for_the_rows_is_an_error():
-    with pytest.raises(FitError, match="few rows.*fewer components"):
+    with pytest.raises(FitError, match=r"few rows.*fewer components"):
         fit(two_lines(20), 6)
 
 
@@ -135,6 +135,11 @@ def test_a_response_without_noise_is_an_error(slope, cause):
 def test_running_out_of_passes_is_not_blamed_on_the_model():
     with pytest.raises(FitError, match="max_passes"):
         fit(two_lines(40_000), max_passes=2, **SUBSAMPLED)
+
+
+def test_too_many_starts_are_refused():
+    with pytest.raises(JobError, match="starts"):
+        fit(two_lines(100), starts=10**9)
 
 
 def test_frequency_weights_count_as_repeated_rows():
@@ -168,6 +173,14 @@ def test_a_rare_level_and_an_aliased_column(seed):
     rows = result.to_dict()["coefficients"]
     assert [row["term"] for row in rows if row["status"] != "ok"] == ["twice", "twice"]
     assert all(abs(row["estimate"] - 5) < 4 * row["std_error"] for row in rows if "z" in row["term"])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_wild_values_that_the_pilot_misses_do_not_hide_the_best_maximum(seed):
+    data = two_lines(60_000, seed)
+    data["x"][:5] = 9999
+    result = fit(data, seed=seed, pilot_size=2000, sample_size=10_000)
+    assert_same(result, fit(data, method="exact"), within=0.2, errors=0.03)
 
 
 def test_a_factor_with_many_levels_and_no_intercept():

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from subfit.arrays import Floats
 from subfit.design.rows import Rows
 from subfit.estimators.problem import Fit, Problem
 from subfit.estimators.race import Race, Standing
@@ -17,40 +18,59 @@ from subfit.estimators.visits import Guide
 from subfit.importance import MAX_RATE, Leverage
 from subfit.sampling import Reservoir, calibrate, draw_rows
 from subfit.solver import Solution
-from subfit_io.errors import FitError
+from subfit_io.errors import FitError, JobError
 
 FromStart = Callable[[Problem, Solution], Fit]
 
+MAX_STARTS = 1000
 THIN = 50
 """A pilot is drawn again if some direction of the design rests on fewer rows than this."""
+SHARES = 0.6, 0.3, 0.1
+"""Of such a pilot: drawn evenly, by leverage, and by the least-squares residual."""
 WORTH_DEEPENING = 3
 """A larger pilot must have this many times the first one's rows, and the data this many times its."""
 
 
 def fit_mixture(problem: Problem, sizes: Sequence[int], from_start: FromStart) -> Fit:
     """The best regular maximum of the size with the lowest BIC. `from_start` runs the job's method."""
-    method = problem.settings.method
-    two_step = method == "two_step"
-    may_redraw = not (two_step or problem.resident)
-    if may_redraw and _thin(problem):
-        problem = _redrawn(problem, len(problem.pilot))
+    if (starts := problem.settings.starts) > MAX_STARTS:
+        raise JobError(f"estimator.starts is {starts:,}, and the limit is {MAX_STARTS:,}. Lower it.")
+    may_redraw = not (problem.settings.method == "two_step" or problem.resident)
     ground = Ground.of(problem)
+    if may_redraw and _thin(problem):
+        ground = Ground.of(_redrawn(ground, len(problem.pilot)))
+    outcome, misled = _attempt(ground, sizes, from_start, may_redraw=may_redraw)
+    if misled and may_redraw:
+        # Rows that the pilot missed, such as a few wild values, have moved the maxima.
+        ground = Ground.of(_redrawn(ground, len(problem.pilot)))
+        second, _ = _attempt(ground, sizes, from_start, may_redraw=False)
+        outcome = min(second, outcome, key=lambda each: each.bic if isinstance(each, Fit) else np.inf)
+    if isinstance(outcome, FitError):
+        raise outcome
+    return outcome
+
+
+def _attempt(
+    ground: Ground, sizes: Sequence[int], from_start: FromStart, *, may_redraw: bool
+) -> tuple[Fit | FitError, bool]:
+    """The outcome from one pilot, and whether all the rows then contradicted that pilot."""
+    method = ground.problem.settings.method
     searches = [search(ground, size) for size in sizes]
     if may_redraw:
         searches = _deepened(ground, searches)
     peaks = [peak for each in searches for peak in each.peaks]
-    if two_step and len(sizes) == 1:
+    if method == "two_step" and len(sizes) == 1:
         peaks = peaks[:1]
 
     race = Race(ground, peaks, every_size=method == "exact" and len(sizes) > 1)
     while (number := race.winner()) is not None:
         winner = race.standings[number]
         afresh = partial(from_start, winner.peak.problem, winner.peak.solution)
-        fit = _finished(ground, winner, afresh if two_step else winner.finish or afresh)
+        fit = _finished(ground, winner, afresh if method == "two_step" else winner.finish or afresh)
         if isinstance(fit, Fit):
-            return _reported(fit, winner, race.standings, searches)
+            return _reported(fit, winner, race.standings, searches), winner.peak.rules_out(fit.theta)
         race.disqualify(number, fit)
-    raise FitError(_failure(searches, race.standings))
+    return FitError(_failure(searches, race.standings)), any(not peak.vague for peak in peaks)
 
 
 def _deepened(ground: Ground, searches: list[Search]) -> list[Search]:
@@ -60,7 +80,7 @@ def _deepened(ground: Ground, searches: list[Search]) -> list[Search]:
     vague = [each.peaks[0].vague if each.peaks else Flaw.POINT_MASS not in each.flaws for each in searches]
     if not any(vague) or rows < WORTH_DEEPENING * len(problem.pilot):
         return searches
-    larger = replace(problem, pilot=_redrawn(problem, rows).pilot)
+    larger = replace(problem, pilot=_redrawn(ground, rows).pilot)
     ground = replace(ground, problem=larger)
     return [deepen(ground, each) if again else each for each, again in zip(searches, vague, strict=True)]
 
@@ -83,20 +103,29 @@ def _thin(problem: Problem) -> bool:
     return bool(THIN * share > 1 or not problem.geometry.free.all())
 
 
-def _redrawn(problem: Problem, size: int) -> Problem:
-    """The problem with a new pilot, half of which is drawn by leverage."""
-    pilot, seed = problem.pilot, problem.settings.seed
-    leverage = Guide.of(problem, pilot).leverage
-    floor = size / 2 / float(pilot.weight.sum())
-    slope = calibrate(leverage(pilot.rows) * pilot.rows.weight, 1 / pilot.probability, size / 2)
-    reservoir, _ = problem.fold("pilot", partial(_draw, leverage, floor, slope, seed, 2 * size))
-    pilot = reservoir.sample()[0]
+def _redrawn(ground: Ground, size: int) -> Problem:
+    """The problem with a new pilot, which is certain to hold rare levels and wild values."""
+    problem = ground.problem
+    pilot, leverage = problem.pilot, Guide.of(problem, problem.pilot).leverage
+    features = partial(_features, leverage, ground.line)
+    multipliers = [
+        calibrate(feature, 1 / pilot.probability, share * size)
+        for share, feature in zip(SHARES, features(pilot.rows), strict=True)
+    ]
+    draw = partial(_draw, features, np.array(multipliers), problem.settings.seed, 2 * size)
+    pilot = problem.fold("pilot", draw)[0].sample()[0]
     return replace(problem.resurveyed(pilot), pilot=pilot)
 
 
-def _draw(leverage: Leverage, floor: float, slope: float, seed: int, limit: int, rows: Rows) -> Reservoir:
-    rate = np.minimum((floor + slope * leverage(rows)) * rows.weight, MAX_RATE)
-    return draw_rows(rows, rate, seed, SEARCH_DRAW - 1, limit)
+def _features(leverage: Leverage, line: Floats, rows: Rows) -> Floats:
+    residual = rows.response - leverage.matrix.times(line[None], rows)[0]
+    return np.stack([np.ones(len(rows)), leverage(rows), residual**2]) * rows.weight
+
+
+def _draw(
+    features: Callable[[Rows], Floats], multipliers: Floats, seed: int, limit: int, rows: Rows
+) -> Reservoir:
+    return draw_rows(rows, np.minimum(multipliers @ features(rows), MAX_RATE), seed, SEARCH_DRAW - 1, limit)
 
 
 def _reported(fit: Fit, winner: Standing, standings: Sequence[Standing], searches: Sequence[Search]) -> Fit:
@@ -117,8 +146,8 @@ def _reported(fit: Fit, winner: Standing, standings: Sequence[Standing], searche
     notices = fit.notices
     if flaws[Flaw.POINT_MASS]:
         message = (
-            f"In {flaws[Flaw.POINT_MASS]} of {chosen.starts} starts {Flaw.POINT_MASS.value}. The fit is the best "
-            "of the others, but normal components describe such rows poorly; consider modelling them apart."
+            f"In {flaws[Flaw.POINT_MASS]} of {chosen.starts} starts {Flaw.POINT_MASS.value}. The fit is the "
+            "best of the others, but normal components describe such rows poorly. Consider leaving them out."
         )
         notices += (("point_mass", message),)
     return replace(fit, notices=notices, details=fit.details | {"mixture": found | {"selection": selection}})

@@ -21,7 +21,7 @@ NARROW_ROWS = 10
 
 class Flaw(Enum):
     POINT_MASS = "a component collapsed onto rows that share one response, or lie exactly on one line"
-    FEW_ROWS = "a component emptied, or shrank onto a few rows"
+    FEW_ROWS = "a component emptied, or shrank onto a few rows such as outliers"
     UNSETTLED = "the components could not be told apart, so the likelihood had no clear peak"
 
 

@@ -26,7 +26,7 @@ SEARCH_DRAW = 1 << 20
 """Beyond the number of any draw of rows."""
 LEAST_ROWS, ROWS_PER_PARAMETER, GROWTH = 2000, 25, 4
 """The rows that every start sees; and how many times as many the better ones see next."""
-FIRST_CYCLES, LATER_CYCLES = 12, 6
+FIRST_CYCLES, LATER_CYCLES = 12, 10
 NEWTON_STEPS = 60
 FINALISTS = 3
 PILOT_PRECISION = 0.05
@@ -59,6 +59,11 @@ class Peak:
         problem = self.problem
         variance = self.solution.curvature.inverse.diagonal()[problem.model.slopes :]
         return bool(variance.max() * problem.pilot.weight.mean() > VAGUE**2)
+
+    def rules_out(self, theta: Floats) -> bool:
+        """Whether theta is further from this peak than the pilot's noise can explain."""
+        problem = self.problem
+        return _behind(problem, log_densities(problem, theta), self.log_density, problem.model.size + SURE**2)
 
 
 @dataclass(frozen=True)
@@ -180,7 +185,7 @@ def deepen(ground: Ground, earlier: Search) -> Search:
 
 
 def _summit(ground: Ground, sofar: Search, leads: list[tuple[Floats, int]], fitted_rows: int) -> Search:
-    """Newton's method on the pilot from each lead that could yet be best. A lead is a theta and its starts."""
+    """Newton's method on the pilot from each lead, a theta with its starts, that could yet be best."""
     problem, flaws = sofar.problem, list(sofar.flaws)
     peaks: list[Peak] = []
     slack = problem.model.size * len(problem.pilot) / fitted_rows  # what a fit to fewer rows may still gain
@@ -247,4 +252,4 @@ def _behind(problem: Problem, ours: Floats, theirs: Floats, slack: float) -> boo
 
 def _counts(problem: Problem) -> Floats:
     weight = problem.pilot.weight
-    return weight / weight.mean()
+    return weight / float(weight.mean())

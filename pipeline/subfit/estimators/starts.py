@@ -1,5 +1,6 @@
 """Starting points for EM. Each kind suits one way in which components can differ."""
 
+from collections.abc import Callable
 from itertools import cycle, islice
 
 import numpy as np
@@ -8,8 +9,8 @@ from subfit.arrays import Floats, Ints
 from subfit.estimators.em import Board
 
 K_MEANS_STEPS = 20
-SIGMA_RANGE = 0.03, 1.0
-"""Of a random line's component, as shares of the residual's spread."""
+LEAST_SIGMA = 0.03
+"""Of a random line's component, as a share of the residual's spread."""
 
 
 def draw_starts(
@@ -48,17 +49,17 @@ def draw_starts(
         member = np.zeros((1, size, len(residual)))
         np.put_along_axis(member, random.integers(len(residual), size=(1, size, few)), 1, axis=-1)
         point = board.fit(member)
-        point[..., -2], point[..., -1] = random.uniform(*np.log(SIGMA_RANGE), size), -np.log(size)
+        point[..., -2], point[..., -1] = random.uniform(np.log(LEAST_SIGMA), 0, size), -np.log(size)
         return point
 
     def parted(labels: Ints) -> Floats:
         return board.fit((labels == np.arange(size)[:, None])[None].astype(float))
 
-    first = [
+    first: list[Callable[[], Floats]] = [
         lambda: parted(_k_means(board.response, board.rows.weight, size)),
         lambda: parted(_bands(residual, board.rows.weight, np.ones(size))),
     ]
-    varied = [
+    varied: list[Callable[[], Floats]] = [
         split,
         lambda: parted(cut(residual)),
         lines,

@@ -35,7 +35,8 @@ class Mixture(Family):
         return sigma, odds / odds.sum()
 
     def pack(self, sigma: Floats, proportion: Floats) -> Floats:
-        return np.log(np.concatenate([sigma, proportion[:-1] / proportion[-1]]))
+        constants: Floats = np.log(np.concatenate([sigma, proportion[:-1] / proportion[-1]]))
+        return constants
 
     def posterior(
         self, means: Floats, sigma: Floats, proportion: Floats, response: Floats
@@ -69,7 +70,6 @@ class Mixture(Family):
 
         def curvature(j: int, k: int) -> Floats:
             (first, a), (second, b) = divmod(j, size), divmod(k, size)  # 0 mean, 1 log sigma, 2 logit
-            entry: Floats
             if first == 2:
                 entry = proportion[a] * ((a == b) - proportion[b]) - member[a] * ((a == b) - member[b])
             elif second == 2:
@@ -82,7 +82,7 @@ class Mixture(Family):
                 entry = score[j] * (score[k] - squared[a] + 3)
             else:
                 entry = score[j] * (score[j] - squared[a] + 3) + 2 * member[a]
-            return entry
+            return np.asarray(entry)
 
         return Derivatives(log_density, score, curvature)
 
