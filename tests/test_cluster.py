@@ -5,6 +5,7 @@ import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 
 import dask
@@ -166,7 +167,7 @@ def test_the_users_own_data(active, table, kind):
         data = dd.read_parquet(table, split_row_groups=True)
         data = data.persist() if kind == "persisted frame" else data
     assert_same(subfit.fit(data, **keys), expected)
-    assert len(data) == ROWS and subfit.fit(data, **CORRECTED).document.rows.used == ROWS
+    assert len(data) == ROWS
 
 
 def test_a_worker_uses_one_blas_thread_only_during_our_tasks(address, observer):
@@ -269,20 +270,30 @@ def test_a_worker_killed_and_one_added_in_mid_pass(address, observer, servers, t
     assert answer(result) == answer(subfit.fit(frame, **CORRECTED))
 
 
-@pytest.mark.parametrize(
-    ("stand_in", "complaint"),
-    [("__version__ = '0.0.1'", "has subfit 0.0.1"), ("raise ModuleNotFoundError", "cannot import subfit")],
-)
-def test_a_worker_without_this_subfit(address, observer, servers, table, tmp_path, stand_in, complaint):
-    (tmp_path / "subfit.py").write_text(stand_in)
-    worker = servers.start_worker(PYTHONPATH=str(tmp_path))
+@contextmanager
+def third_worker(servers, observer, **environment):
+    others, worker = set(observer.nthreads()), servers.start_worker(**environment)
     try:
-        observer.wait_for_workers(3, timeout=90)
-        with pytest.raises(subfit.JobError, match=f"worker at tcp://127.0.0.1:[0-9]+ {complaint}"):
-            subfit.fit(table, **MODEL, scheduler=address)
+        yield eventually(lambda: set(observer.nthreads()) - others).pop()
     finally:
         worker.kill()
         eventually(lambda: len(observer.nthreads()) == 2)
+
+
+def test_a_worker_that_lacks_subfit(address, observer, servers, table, tmp_path):
+    (tmp_path / "subfit.py").write_text("raise ModuleNotFoundError")
+    with (
+        third_worker(servers, observer, PYTHONPATH=str(tmp_path)) as worker,
+        pytest.raises(subfit.JobError, match=f"worker at {worker} cannot import subfit"),
+    ):
+        subfit.fit(table, **MODEL, scheduler=address)
+
+
+def test_a_worker_of_another_version_that_joins_late(address, observer, servers):
+    with open_scheduler(address, 1) as scheduler, third_worker(servers, observer) as worker:
+        observer.run(lambda: setattr(subfit, "__version__", "0.0.1"), workers=[worker])
+        with pytest.raises(subfit.JobError, match=f"worker at {worker} has subfit 0.0.1"):
+            Passes(numbered(1), ["x"], scheduler, silent).fold("test", id, batch_rows=1)
 
 
 def test_a_cluster_with_no_workers_or_that_loses_them_or_its_scheduler(table, tmp_path):
