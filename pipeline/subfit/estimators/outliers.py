@@ -1,4 +1,4 @@
-"""`max_influence`: leaving out the rows that move the estimate too far.
+"""Single rows that move the estimate: those that `max_influence` leaves out, and those far out.
 
 By Lemma 1 of Ye, Yu and Ai, leaving out row i moves the estimate by about -(N M_N)^-1 w_i u_i. A
 row's influence is the largest such move in any coefficient, in full-data standard errors.
@@ -16,12 +16,13 @@ from subfit.estimators.criteria import Information, along
 from subfit.estimators.pilot import fit_pilot
 from subfit.estimators.problem import Problem
 from subfit.model import Model
+from subfit.sampling import Piece, Reservoir
 from subfit_io.source import Source
 
 LISTED = 1000
 """The result lists this many of the rows left out, the most influential first."""
 WILD = 10.0
-"""A value this many times its column's usual size could bend the pilot's fit, and so hide itself."""
+"""A value is far out at this many times its column's usual size."""
 
 
 @dataclass(frozen=True)
@@ -82,10 +83,33 @@ class Screen:
         )
 
 
+@dataclass(frozen=True)
+class FarOut:
+    """Finds the rows with a wild predictor. Their scores can be nil at one estimate and huge at the next."""
+
+    usual: Floats
+    limit: int
+
+    @classmethod
+    def of(cls, problem: Problem) -> "FarOut":
+        model = problem.model
+        usual = usual_size(model.matrix, problem.pilot.rows)
+        return cls(usual[model.matrix.design.dense, None], problem.settings.sample_size)
+
+    def size(self, rows: Rows) -> Floats:
+        scaled = rows.dense / self.usual
+        largest: Floats = np.abs(scaled, out=scaled).max(axis=0)
+        return largest
+
+    def collect(self, rows: Rows) -> Reservoir:
+        """The farthest `limit` of them."""
+        size = self.size(rows)
+        return Reservoir.of(Piece(rows, -size, size), self.limit, -WILD)
+
+
 def resistant_anchor(problem: Problem, anchor: Floats) -> Floats:
-    """A categorical model's pilot estimate without the rows whose predictors are far out."""
-    matrix, rows = problem.model.matrix, problem.pilot.rows
-    tame = (np.abs(rows.dense) <= WILD * usual_size(matrix, rows)[matrix.design.dense, None]).all(axis=0)
+    """A categorical model's pilot estimate without far-out rows, which could bend it and so hide."""
+    tame = FarOut.of(problem).size(problem.pilot.rows) <= WILD
     if not problem.model.family.concave or tame.all() or tame.mean() < 0.5:
         return anchor
-    return fit_pilot(replace(problem, pilot=problem.pilot[np.flatnonzero(tame)])).theta
+    return fit_pilot(replace(problem, pilot=problem.pilot[tame])).theta

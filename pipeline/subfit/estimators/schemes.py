@@ -24,6 +24,12 @@ class Drawn:
     correction: Floats
     """Each entry's finite-population factor in the variance."""
 
+    def with_certain(self, rows: Rows) -> "Drawn":
+        """These rows stand for themselves alone, whether or not they were drawn."""
+        others = ~np.isin(self.sample.rows.position, rows.position)
+        sample = Sample.join([self.sample[others], Sample(rows, np.ones(len(rows)))])
+        return Drawn(sample, self.size, np.append(self.correction[others], np.zeros(len(rows))))
+
 
 @dataclass(frozen=True)
 class Largest:

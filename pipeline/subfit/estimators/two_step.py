@@ -15,14 +15,16 @@ from subfit.arrays import Floats
 from subfit.conditioning import DEPENDENT, independent
 from subfit.design.rows import Rows
 from subfit.estimators.criteria import Information, along, criterion_matrix, scores
-from subfit.estimators.outliers import LeftOut, Screen, resistant_anchor
+from subfit.estimators.outliers import FarOut, LeftOut, Screen, resistant_anchor
 from subfit.estimators.problem import Fit, Problem, require_valid
 from subfit.estimators.schemes import Drawn, Poisson, Replacement
 from subfit.families.cumulative import Cumulative
+from subfit.importance import curvature_diagonal
 from subfit.inference import Inference, infer
 from subfit.job import Criterion
 from subfit.matrix import Matrix
 from subfit.model import Model, Totals
+from subfit.sampling import Reservoir
 from subfit.solver import PULL, Solution, maximize
 from subfit_io.errors import FitError, JobError
 
@@ -30,6 +32,8 @@ SPARE_DRAWS = 1_000_000
 """Draws with replacement may outnumber the rows only up to this."""
 FEW_ROWS = 4.0
 """A subsampling error that rests on fewer rows than this, in effect, cannot be trusted."""
+BEYOND = 2.0
+"""Subsampling errors by which the far-out rows may move the estimate."""
 ADVICE = "Raise estimator.sample_size, or use method: corrected."
 
 
@@ -61,8 +65,8 @@ def two_step(problem: Problem, start: Solution, options: Options) -> Fit:
 
     kind = Poisson if options.sampling == "poisson" else Replacement
     scheme = kind(settings.sample_size, problem.rows, settings.uniform_share, settings.seed)
-    work = partial(_score, model, anchor, matrix, screen, scheme)
-    (collected, at_anchor, left_out), tally = problem.fold("scoring", work)
+    work = partial(_score, model, anchor, matrix, screen, scheme, FarOut.of(problem))
+    (collected, far_out, at_anchor, left_out), tally = problem.fold("scoring", work)
     pilot = problem.pilot
     if screen:
         pilot = pilot[np.isin(pilot.rows.position, screen(pilot.rows)[0].position)]
@@ -72,7 +76,7 @@ def two_step(problem: Problem, start: Solution, options: Options) -> Fit:
     if not len(drawn.sample):
         raise FitError("estimator.max_influence leaves out every row. Raise it.")
 
-    found = estimate(problem, drawn, anchor)
+    drawn, found = _with_far_rows(problem, drawn, far_out.close()[0].rows, anchor)
     theta, notices = found.solution.theta, _thin_terms(model, drawn, found)
     if found.solution.curvature.flat.size or _can_cross(model):
         totals, error = _confirm(problem, found.solution, screen), 0.0
@@ -131,11 +135,29 @@ def _score(
     matrix: Floats | None,
     screen: Screen | None,
     scheme: Poisson | Replacement,
+    far_out: FarOut,
     rows: Rows,
-) -> tuple[Any, Totals, LeftOut | None]:
+) -> tuple[Any, Reservoir, Totals, LeftOut | None]:
     rows, left_out = screen(rows) if screen else (rows, None)
     totals, terms = model.evaluate(anchor, rows)
-    return scheme.collect(rows, scores(model, matrix, terms.score, rows)), totals, left_out
+    return (
+        scheme.collect(rows, scores(model, matrix, terms.score, rows)),
+        far_out.collect(rows),
+        totals,
+        left_out,
+    )
+
+
+def _with_far_rows(problem: Problem, drawn: Drawn, far: Rows, anchor: Floats) -> tuple[Drawn, Estimate]:
+    """The papers' estimate, unless counting each far-out row exactly once belies its subsampling error."""
+    found = estimate(problem, drawn, anchor)
+    if not len(far):
+        return drawn, found
+    wider = drawn.with_certain(far)
+    safer = estimate(problem, wider, anchor)
+    moved = np.square(safer.inference.estimate - found.inference.estimate)
+    belied = moved > BEYOND**2 * found.subsampling_covariance.diagonal()
+    return (wider, safer) if belied[safer.inference.ok].any() else (drawn, found)
 
 
 def _with_true_rank(problem: Problem) -> Problem:
@@ -196,15 +218,16 @@ def _log_likelihood(
 
 
 def _thin_terms(model: Model, drawn: Drawn, found: Estimate) -> list[tuple[str, str]]:
-    """A warning that names the terms whose subsampling errors matter and rest on a handful of rows."""
-    sample, inference, slopes = drawn.sample, found.inference, model.slopes
-    noise = found.subsampling_covariance.diagonal()[:slopes]
-    doubtful = np.flatnonzero(inference.ok[:slopes] & (noise > inference.covariance.diagonal()[:slopes]))
-    standardized = inference.bread[doubtful] / np.sqrt(noise[doubtful, None])
-    score = model.derivatives(found.solution.theta, sample.rows).score * sample.weight * drawn.correction**0.5
-    parts = along(model, standardized, score, sample.rows)
-    concentration = [value for part in parts for value in np.square(np.square(part)).sum(axis=1)]
-    thin = doubtful[np.array(concentration) > 1 / FEW_ROWS]
+    """A warning that names the terms whose information comes from a handful of rows that were not certain.
+
+    The fit passes close to such rows, so their scores understate the subsampling error.
+    """
+    sample, inference = drawn.sample, found.inference
+    known = np.flatnonzero(inference.ok[: model.slopes])
+    root = np.sqrt(curvature_diagonal(model.derivatives(found.solution.theta, sample.rows)) * sample.weight)
+    shares = map(np.square, along(model, inference.bread[known], root, sample.rows))
+    few = [FEW_ROWS * np.square(each) @ drawn.correction > each.sum(axis=1) ** 2 for each in shares]
+    thin = known[np.concatenate([np.zeros(0, bool), *few])]
     terms = list(dict.fromkeys(model.matrix.design.columns[column].name for column in model.columns[thin]))
     if not terms:
         return []

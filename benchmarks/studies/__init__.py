@@ -1,0 +1,1 @@
+"""The papers' simulation studies, rerun: `python -m benchmarks.studies`."""

@@ -1,0 +1,99 @@
+"""One replication: a data set, its pilot and its scores, shared by every subsample drawn from it.
+
+These are the steps of `subfit.fit`, less its checks on far-out rows and on crossing curves, which are
+not the papers'. Sharing them saves most of the time.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from subfit.arrays import Floats
+from subfit.design.encoding import build_design
+from subfit.design.rows import Rows
+from subfit.engine import SCAN_ROWS, _open
+from subfit.estimators.corrected import judge
+from subfit.estimators.criteria import Information, criterion_matrix, scores
+from subfit.estimators.pilot import fit_pilot, prepare
+from subfit.estimators.rounds import first_round, next_round
+from subfit.estimators.schemes import Poisson, Replacement
+from subfit.estimators.search import Ground, search
+from subfit.estimators.two_step import estimate
+from subfit.job import Criterion
+from subfit.passes import Passes
+from subfit.planning import build_model, choose_settings
+from subfit.progress import silent
+from subfit.schedulers import Scheduler
+from subfit.validation import nest, parse_job
+from subfit_io.errors import FitError
+
+PROJECTION_DIM = 10
+
+
+@dataclass(frozen=True)
+class Outcome:
+    estimate: Floats
+    variance: Floats
+
+
+class Trial:
+    """Each method returns None for a fit that failed."""
+
+    def __init__(self, table: pa.Table, keys: dict[str, Any], scheduler: Scheduler) -> None:
+        job = parse_job(nest({**keys, "method": "two_step", "sample_size": 1}), in_memory=True)
+        source, variables = _open(job, table)
+        passes = Passes(source, variables.columns, scheduler, silent)
+        count = partial(variables.count, complete=False)
+        counts = passes.fold("levels", count, columns=variables.scan_columns, batch_rows=SCAN_ROWS)
+        model = build_model(job, build_design(variables, counts, levels=None, ordinal=False))
+        problem = prepare(passes, model, counts, choose_settings(job, model, counts.rows))
+        if model.family.concave:
+            self.problem, self.start = problem, fit_pilot(problem)
+        else:
+            peak = search(Ground.of(problem), model.family.regressions).peaks[0]
+            self.problem, self.start = peak.problem, peak.solution
+        self._information = Information(self.problem, self.start.theta)
+        self._scores: dict[Criterion, Floats] = {}
+
+    @cached_property
+    def _rows(self) -> tuple[Rows, Floats]:
+        rows = Rows.join(self.problem.fold("loading", lambda rows: [rows])[0])
+        return rows, self.problem.model.derivatives(self.start.theta, rows).score
+
+    def two_step(
+        self, criterion: Criterion, size: int, uniform_share: float = 0.2, *, replacement: bool = False
+    ) -> Outcome | None:
+        problem, (rows, score) = self.problem, self._rows
+        if criterion not in self._scores:
+            matrix = criterion_matrix(criterion, self._information, PROJECTION_DIM)
+            tiles = (slice(start, start + 4096) for start in range(0, len(rows), 4096))
+            self._scores[criterion] = np.concatenate(
+                [scores(problem.model, matrix, score[:, tile], rows[tile]) for tile in tiles]
+            )
+        scored = self._scores[criterion]
+        scheme: Any = (Replacement if replacement else Poisson)(
+            size, len(rows), uniform_share, problem.settings.seed
+        )
+        drawn = scheme.close(scheme.collect(rows, scored), problem.pilot, scored[problem.pilot.rows.position])
+        try:
+            found = estimate(problem, drawn, self.start.theta)
+        except FitError:
+            return None
+        variance = (found.inference.covariance + found.subsampling_covariance).diagonal()
+        return Outcome(found.inference.estimate, variance) if found.solution.curvature.regular else None
+
+    def corrected(self, size: int) -> Outcome | None:
+        """Stopped after the three passes that `mv` takes: the same pilot, then two rounds."""
+        problem = replace(
+            self.problem, settings=replace(self.problem.settings, sample_size=size, tolerance=np.inf)
+        )
+        state = next_round(first_round(problem, self.start))
+        verdict = judge(state)[1] if state.sound else None
+        if verdict is None:
+            return None
+        return Outcome(
+            verdict.inference.estimate, (verdict.inference.covariance + verdict.noise.estimate).diagonal()
+        )
