@@ -58,9 +58,11 @@ class Cumulative(Categorical):
 
     def probabilities(self, eta: Floats) -> Floats:
         """Where curves cross, the class between them has a negative value."""
-        cuts = _with_ends(eta)
-        lower, upper = cuts[:-1], cuts[1:]
-        return logistic(upper) * logistic(-lower) * -np.expm1(np.minimum(lower - upper, SAFE_EXPONENT))
+        odds = np.exp(np.minimum(-eta, SAFE_EXPONENT))
+        below = 1 / (1 + odds)
+        above = odds * below
+        gap = -np.expm1(np.minimum(eta[:-1] - eta[1:], SAFE_EXPONENT))
+        return np.vstack([below[0], below[1:] * above[:-1] * gap, above[-1]])
 
     def crossed(self, eta: Floats) -> int:
         return int(np.count_nonzero((eta[1:] < eta[:-1]).any(axis=0)))
