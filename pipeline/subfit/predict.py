@@ -74,7 +74,7 @@ def predict(
     width, counts = len(scorer.schema), Counter[str]()
 
     def batches(passes: Passes) -> Generator[pa.RecordBatch]:
-        rows = batch_rows(restored.model)
+        rows = 2 * batch_rows(restored.model)  # a row costs less than in a fit, so Python's share is larger
         scored = passes.stream("predict", scorer, batch_rows=rows, window_rows=WINDOW_VALUES // width)
         with closing(scored):
             for batch, counted in scored:

@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 MARGIN = 0.04
 """The share of an axis's range that is added at each end."""
+USUAL = 0.9
+"""The axis stops at twice this quantile of the intervals' ends, or a few wide ones would dwarf the rest."""
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,13 @@ class Axis:
         return cls(min(known) - margin, max(known) + margin)
 
     def __call__(self, value: float) -> float:
-        return round(100 * (value - self.low) / (self.high - self.low), 2)
+        """A value beyond an end is put at that end."""
+        return round(min(max(100 * (value - self.low) / (self.high - self.low), 0), 100), 2)
 
     @property
     def ticks(self) -> list[float]:
-        """At most five round values."""
-        least = (self.high - self.low) / 4.5
+        """At most six round values."""
+        least = (self.high - self.low) / 5.5
         power = 10.0 ** math.floor(math.log10(least))
         step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
         return [n * step for n in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
@@ -47,7 +50,9 @@ def sections(rows: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 
 def forest(slopes: Sequence[Coefficient]) -> tuple[Axis, list[list[Coefficient]]]:
     """An axis for the intervals, and each term's coefficients."""
-    axis = Axis.spanning([0.0, *(end for c in slopes for end in (c.ci_low, c.ci_high))])
+    ends = sorted((end for c in slopes for end in (c.ci_low, c.ci_high) if end is not None), key=abs)
+    reach = 2 * abs(ends[int(USUAL * len(ends))]) if ends else 0
+    axis = Axis.spanning([0.0, *(end for end in ends if abs(end) <= reach)])
     return axis, sections(slopes, lambda c: c.term)
 
 
