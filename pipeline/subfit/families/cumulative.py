@@ -62,7 +62,8 @@ class Cumulative(Categorical):
         below = 1 / (1 + odds)
         above = odds * below
         gap = -np.expm1(np.minimum(eta[:-1] - eta[1:], SAFE_EXPONENT))
-        return np.vstack([below[0], below[1:] * above[:-1] * gap, above[-1]])
+        shares: Floats = np.vstack([below[0], below[1:] * above[:-1] * gap, above[-1]])
+        return shares
 
     def crossed(self, eta: Floats) -> int:
         return int(np.count_nonzero((eta[1:] < eta[:-1]).any(axis=0)))
