@@ -74,15 +74,21 @@ def _attempt(
 
 
 def _deepened(ground: Ground, searches: list[Search]) -> list[Search]:
-    """The searches, with those that the pilot left vague or empty carried on in a larger one."""
-    problem = ground.problem
+    """The searches, with the likeliest size carried on in a larger pilot if this one left it vague.
+
+    Sizes that are too large are always vague, with many peaks of no interest, so the others keep one.
+    """
+    problem, likeliest = ground.problem, min(searches, key=lambda each: each.pilot_bic)
     rows = min(problem.settings.sample_size, problem.rows // WORTH_DEEPENING)
-    vague = [each.peaks[0].vague if each.peaks else Flaw.POINT_MASS not in each.flaws for each in searches]
-    if not any(vague) or rows < WORTH_DEEPENING * len(problem.pilot):
-        return searches
-    larger = replace(problem, pilot=_redrawn(ground, rows).pilot)
-    ground = replace(ground, problem=larger)
-    return [deepen(ground, each) if again else each for each, again in zip(searches, vague, strict=True)]
+    others = [
+        replace(each, peaks=each.peaks[:1]) if each.vague else each
+        for each in searches
+        if each is not likeliest
+    ]
+    if likeliest.vague and rows >= WORTH_DEEPENING * len(problem.pilot):
+        larger = replace(problem, pilot=_redrawn(ground, rows).pilot)
+        likeliest = deepen(replace(ground, problem=larger), likeliest)
+    return sorted([likeliest, *others], key=lambda each: each.size)
 
 
 def _finished(ground: Ground, winner: Standing, finish: Callable[[], Fit]) -> Fit | Flaw:
@@ -157,7 +163,7 @@ def _candidate(tried: Search, standings: Sequence[Standing], fit: Fit | None) ->
     """One row of the table of sizes. The chosen size has the `fit`."""
     ours = [each for each in standings if each.peak.problem is tried.problem and not each.flaw]
     row = {
-        "components": tried.problem.model.family.regressions,
+        "components": tried.size,
         "status": "ok" if ours else "no_regular_maximum",
         "parameters": int(tried.problem.geometry.free.sum()),
         "chosen": fit is not None,
@@ -183,7 +189,7 @@ def _flaws(tried: Search, standings: Sequence[Standing]) -> Counter[Flaw]:
 
 def _failure(searches: Sequence[Search], standings: Sequence[Standing]) -> str:
     problem, flaws = searches[0].problem, _flaws(searches[0], standings)
-    sizes = ", ".join(str(each.problem.model.family.regressions) for each in searches)
+    sizes = ", ".join(str(each.size) for each in searches)
     reasons = "; ".join(f"in {count}, {flaw.value}" for flaw, count in flaws.most_common())
     advice = "Try fewer components or terms, or raise estimator.starts"
     if flaws[Flaw.POINT_MASS]:

@@ -99,8 +99,12 @@ class Race:
         if self.every_size:
             sizes = sorted({each.size for each in self.standings})
             numbers = [number for size in sizes for number in self._contenders(size)]
-        elif len(numbers := self._contenders()) == 1 and self.standings[numbers[0]].finish:
-            return []
+        else:
+            numbers = self._contenders()
+            enough = np.inf if len(numbers) == 1 else CLOSE
+            numbers = [
+                n for n in numbers if not (self.standings[n].finish and self.standings[n].error < enough)
+            ]
         return [number for number in numbers if self.standings[number].wants]
 
 

@@ -35,7 +35,7 @@ SURE = 3.0
 """A gap of this many standard errors settles which of two maxima is higher."""
 SPREAD_NOISE, SIZE_NOISE = 1e-8, 1e-13
 """A sigma is rounding below these shares of the response's spread and size."""
-VAGUE = 0.2
+VAGUE = 0.35
 """With a standard error above this in a log sigma or logit, a likelihood is far from quadratic."""
 TWINS = 0.01
 """Components are identical if their lines and sigmas differ by less than this many sigmas."""
@@ -74,6 +74,22 @@ class Search:
     starts: int
     peaks: list[Peak]
     flaws: tuple[Flaw, ...]
+
+    @property
+    def size(self) -> int:
+        return self.problem.model.family.regressions
+
+    @property
+    def vague(self) -> bool:
+        """Whether more rows might change the outcome much."""
+        return self.peaks[0].vague if self.peaks else Flaw.POINT_MASS not in self.flaws
+
+    @property
+    def pilot_bic(self) -> float:
+        if not self.peaks:
+            return np.inf
+        penalty = self.problem.geometry.free.sum() * np.log(len(self.problem.pilot))
+        return float(penalty - 2 * self.peaks[0].log_density @ _counts(self.problem))
 
 
 @dataclass(frozen=True)
@@ -178,7 +194,7 @@ def search(ground: Ground, size: int) -> Search:
 
 def deepen(ground: Ground, earlier: Search) -> Search:
     """An earlier search's peaks, followed onto this ground's larger pilot."""
-    size = earlier.problem.model.family.regressions
+    size = earlier.size
     leads = [(peak.solution.theta, peak.starts) for peak in earlier.peaks]
     later = _summit(ground, replace(earlier, problem=ground.sized(size)), leads, len(earlier.problem.pilot))
     return later if later.peaks else search(ground, size)
@@ -190,6 +206,8 @@ def _summit(ground: Ground, sofar: Search, leads: list[tuple[Floats, int]], fitt
     peaks: list[Peak] = []
     slack = problem.model.size * len(problem.pilot) / fitted_rows  # what a fit to fewer rows may still gain
     for start, count in leads:
+        if len(peaks) >= FINALISTS and peaks[0].vague and not problem.resident:
+            break  # the order of vague peaks on a pilot is mostly noise
         if peaks and _behind(problem, log_densities(problem, start), peaks[0].log_density, slack):
             continue
         found = _polish(ground, problem, start)
