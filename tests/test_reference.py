@@ -22,7 +22,7 @@ FLIGHTS = [name for name in CATEGORICAL if name.startswith("flights")]
 
 
 def compare(name, errors="model", **estimator):
-    """The result, its largest distance from R's in standard errors, and the standard errors' largest relative gap."""
+    """The result; its largest distance from R's, in standard errors; and their largest relative gap."""
     case = CASES[name]
     job = {"data": {"path": case["data"]}, "model": case["model"], "estimator": estimator}
     result = subfit.run({**job, "inference": {"errors": errors}}).to_dict()

@@ -46,8 +46,8 @@ def plan(job: Job) -> Plan:
     formula = variables.formula
     roles = {name: "factor" if name in formula.factor_columns else "numeric" for name in formula.columns}
     method = {
-        "corrected": "corrected: subsample, and correct to the full-data answer (exact if the data are small)",
-        "two_step": f"two_step: a pilot, then a {job.estimator.sampling} subsample by {job.estimator.criterion}",
+        "corrected": "corrected: subsample, and correct to the full-data answer (exact on small data)",
+        "two_step": f"two_step: a {job.estimator.sampling} subsample, chosen by {job.estimator.criterion}",
         "exact": "exact: Newton's method on all rows",
     }[job.estimator.method]
     return Plan(source.rows, len(source.sizes), formula.text, formula.response, roles, method)

@@ -80,7 +80,7 @@ class Importance:
         reach = leverage(rows) * rows.weight
         multipliers = tuple(
             calibrate(reach * feature, expansion, part * (1 - uniform) * size)
-            for part, feature in zip(SHARES, (1.0, *raw.features(terms)), strict=True)
+            for part, feature in zip(SHARES, (np.ones(len(rows)), *raw.features(terms)), strict=True)
         )
         floor = uniform * size / float(sample.weight.sum())
         return cls(model, leverage, raw.balance, floor, multipliers)

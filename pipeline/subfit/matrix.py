@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from subfit.arrays import Floats, Ints
 from subfit.design.encoding import Design
@@ -19,7 +21,7 @@ class Part:
     columns: Ints
     stored: slice | Ints | int
 
-    def of(self, rows: Rows) -> Floats | Ints:
+    def of(self, rows: Rows) -> NDArray[Any]:
         return rows.codes[self.stored] if isinstance(self.stored, int) else rows.dense[self.stored]
 
 

@@ -72,7 +72,7 @@ class Model:
         design, family = self.matrix.design, self.family
         regressions = range(family.regressions)
         targets = family.targets if isinstance(family, Categorical) else regressions
-        sets = [
+        sets: list[tuple[tuple[int, ...], ...]] = [
             (tuple(regressions),)
             if column.shared
             else tuple(
@@ -114,7 +114,8 @@ class Model:
     @cached_property
     def membership(self) -> Floats:
         """(d, q): 1 where the parameter enters the predictor."""
-        return (self.index[:, self.columns] == np.arange(self.size)).T.astype(float)
+        member: Floats = (self.index[:, self.columns] == np.arange(self.size)).T.astype(float)
+        return member
 
     @cached_property
     def _groups(self) -> list[_Group]:

@@ -20,6 +20,8 @@ FULL_PRECISION = 3e-5
 """The last step, in standard errors. It is taken too, so far less than this remains."""
 FLAT_ROWS, FLAT_ROUNDING = 1e-7, 1e-12
 """A direction is flat below this many rows' worth of information, plus this share of the diagonal."""
+NEARLY_FLAT_ROWS = 1e-4
+"""Beside a flat direction, others that run off with it can come to rest just short of flat."""
 PULL = 100.0
 """A flat direction is at rest while a unit move along it gains under this many times the flat level."""
 SLOW, SLOWEST = 0.025, 0.4
@@ -115,6 +117,8 @@ def maximize(
         rounding = 1e-12 * abs(point.value) + 1e-12 * geometry.unit
         enough = max(tolerance**2 * min(geometry.unit, 1), 1e-8 * rounding)
         if gain <= enough and (fresh or not final):
+            if curvature.flat.size:
+                curvature = _curvature(point, geometry, NEARLY_FLAT_ROWS)
             return Solution(theta + step, point, curvature, converged=not curvature.indefinite)
 
         size = float(np.abs(step * geometry.scale).max(initial=0))
@@ -149,6 +153,6 @@ def _possible_start(
     return theta, point
 
 
-def _curvature(point: Totals, geometry: Geometry) -> Curvature:
+def _curvature(point: Totals, geometry: Geometry, rows: float = FLAT_ROWS) -> Curvature:
     assert point.squares is not None
-    return Curvature.of(point.squares[0], geometry)
+    return Curvature.of(point.squares[0], geometry, rows)

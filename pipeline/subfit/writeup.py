@@ -32,7 +32,7 @@ def write_up(job: Job, problem: Problem, fit: Fit, watch: Stopwatch) -> Document
     covariance = inference.covariance + noise
     statuses = np.select([inference.aliased, inference.separated], ["aliased", "separated"], "ok")
     coefficients = [
-        Coefficient(**names[n], status=str(statuses[n]))
+        Coefficient(**names[n], status=statuses[n].item())
         if statuses[n] != "ok"
         else _coefficient(names[n], inference.estimate[n], covariance[n, n], noise[n, n], job.inference.level)
         for n in order
@@ -155,15 +155,16 @@ def _equation(model: Model) -> str:
         )
     logit = family.equation(response, str(design.classes[family.reference]))
     labels = ", ".join(str(design.classes[j]) for j in family.targets)
+    ranking = " < ".join(map(str, design.classes))
     favours = "higher" if model.unit < 0 else "lower"
     meaning = (
-        f"The levels are {' < '.join(map(str, design.classes))}, and a positive coefficient favours {favours} ones."
+        f"The levels are {ranking}, and a positive coefficient favours {favours} ones."
         if family.ordered
         else "A positive coefficient favours j over the reference."
     )
     return (
-        f"{logit} = {'-' * (model.unit < 0)}x'b_j, for j = {labels}, where b_j is the coefficients of category j, "
-        f"its intercept included, with the shared ones. {meaning}"
+        f"{logit} = {'-' * (model.unit < 0)}x'b_j, for j = {labels}, where b_j is the coefficients of "
+        f"category j, its intercept included, with the shared ones. {meaning}"
     )
 
 
@@ -181,8 +182,8 @@ def _warnings(fit: Fit, coefficients: list[Coefficient]) -> list[Notice]:
             notices.append(Notice(code=status, message=f"These terms {meaning}: {shown}.", terms=terms))
     if fit.crossed:
         message = (
-            f"The cumulative curves cross on {fit.crossed:,} rows, where some category has a negative probability "
-            "and predictions are null. Use shared slopes (model.shared) or another link, such as adjacent."
+            f"The cumulative curves cross on {fit.crossed:,} rows, where some category has a negative "
+            "probability and predictions are null. Use shared slopes (model.shared) or another link."
         )
         notices.append(Notice(code="crossing", message=message))
     return notices

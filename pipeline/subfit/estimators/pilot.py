@@ -60,7 +60,7 @@ def _null_start(problem: Problem) -> Floats:
     model, rows, free = problem.model, problem.pilot.rows, problem.geometry.free
     assert isinstance(model.family, Categorical)
     weights = np.bincount(rows.response, problem.pilot.weight, model.family.classes)
-    eta = model.family.logits(weights + problem.geometry.unit / 2)
+    eta = model.family.logits(weights.astype(float) + problem.geometry.unit / 2)
     theta = np.zeros(model.size)
     if model.matrix.design.variables.formula.intercept:
         theta[model.index[:, 0]] = eta
@@ -87,7 +87,7 @@ def fit_pilot(problem: Problem) -> Solution:
 
 
 def _null_curvature(problem: Problem) -> Curvature:
-    """The information at the null start, where all rows have much the same W, for the price of one product."""
+    """The information at the null start, for the price of one product: all rows have much the same W."""
     model, pilot, start = problem.model, problem.pilot, problem.refuge
     assert start is not None
     few = pilot[:: max(1, len(pilot) // 1000)]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -179,4 +180,4 @@ def _encoded(matrix: Matrix, summarize: Callable[[Rows], S], batch: Batch) -> tu
 
 def _tiles(sample: Sample, rows: int) -> list[Sample]:
     edges = np.linspace(0, len(sample), -(-len(sample) // rows) + 1 + (not len(sample))).astype(int)
-    return [sample[start:stop] for start, stop in zip(edges, edges[1:], strict=False)]
+    return [sample[start:stop] for start, stop in pairwise(edges)]

@@ -134,4 +134,5 @@ def softmax(logits: Floats) -> tuple[Floats, Floats]:
 
 
 def logistic(eta: Floats) -> Floats:
-    return 1 / (1 + np.exp(np.minimum(-eta, SAFE_EXPONENT)))
+    share: Floats = 1 / (1 + np.exp(np.minimum(-eta, SAFE_EXPONENT)))
+    return share

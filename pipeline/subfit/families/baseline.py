@@ -29,7 +29,8 @@ class Baseline(Categorical):
         return probabilities[:, None] * (own - probabilities[self.targets])
 
     def logits(self, shares: Floats) -> Floats:
-        return np.log(shares[self.targets] / shares[self.reference])
+        eta: Floats = np.log(shares[self.targets] / shares[self.reference])
+        return eta
 
     def equation(self, response: str, reference: str) -> str:
         return f"log(P({response} = j) / P({response} = {reference}))"

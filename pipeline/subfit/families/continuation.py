@@ -26,14 +26,16 @@ class Continuation(Categorical):
     def probabilities(self, eta: Floats) -> Floats:
         ones = np.ones((1, eta.shape[1]))
         reached = np.cumprod(np.vstack([ones, logistic(-eta)]), axis=0)
-        return reached * np.vstack([logistic(eta), ones])
+        shares: Floats = reached * np.vstack([logistic(eta), ones])
+        return shares
 
     def sensitivities(self, eta: Floats, probabilities: Floats) -> Floats:
         stops, reaches = np.eye(self.classes, self.regressions), np.tri(self.classes, self.regressions)
         return probabilities[:, None] * (stops[..., None] - reaches[..., None] * logistic(eta))
 
     def logits(self, shares: Floats) -> Floats:
-        return np.log(shares[:-1] / (shares.sum() - np.cumsum(shares)[:-1]))
+        eta: Floats = np.log(shares[:-1] / (shares.sum() - np.cumsum(shares)[:-1]))
+        return eta
 
     def equation(self, response: str, reference: str) -> str:
         return f"log(P({response} = j) / P({response} > j))"

@@ -77,7 +77,8 @@ class Cumulative(Categorical):
 
     def logits(self, shares: Floats) -> Floats:
         below = np.cumsum(shares)[:-1]
-        return np.log(below / (shares.sum() - below))
+        eta: Floats = np.log(below / (shares.sum() - below))
+        return eta
 
     def equation(self, response: str, reference: str) -> str:
         return f"log(P({response} <= j) / P({response} > j))"
