@@ -35,8 +35,9 @@ SURE = 3.0
 """A gap of this many standard errors settles which of two maxima is higher."""
 SPREAD_NOISE, SIZE_NOISE = 1e-8, 1e-13
 """A sigma is rounding below these shares of the response's spread and size."""
-VAGUE = 0.35
-"""With a standard error above this in a log sigma or logit, a likelihood is far from quadratic."""
+VAGUE_LOG, VAGUE_SHARE = 0.35, 0.01
+"""A likelihood is far from quadratic when standard errors pass both: one for a log sigma or logit,
+and one for a proportion. A small but distinct component passes only the first."""
 TWINS = 0.01
 """Components are identical if their lines and sigmas differ by less than this many sigmas."""
 
@@ -56,9 +57,13 @@ class Peak:
     @property
     def vague(self) -> bool:
         """Whether the components overlap too much for a sample of the pilot's size to pin them down."""
-        problem = self.problem
-        variance = self.solution.curvature.inverse.diagonal()[problem.model.slopes :]
-        return bool(variance.max() * problem.pilot.weight.mean() > VAGUE**2)
+        model, slopes = self.problem.model, self.problem.model.slopes
+        covariance = self.solution.curvature.inverse[slopes:, slopes:] * self.problem.pilot.weight.mean()
+        shares = model.family.natural(self.solution.theta[slopes:])[1][model.family.regressions :]
+        return bool(
+            covariance.diagonal().max() > VAGUE_LOG**2
+            and (shares @ covariance @ shares.T).diagonal().max() > VAGUE_SHARE**2
+        )
 
     def rules_out(self, theta: Floats) -> bool:
         """Whether theta is further from this peak than the pilot's noise can explain."""
