@@ -4,6 +4,7 @@ A row's uniform number depends only on the seed, the draw and the row's position
 a sample does not depend on chunks, workers or retried tasks.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from subfit.arrays import Floats, Ints, Mask
 from subfit.design.rows import Rows
 
-SMALL_PIECE, MANY_PIECES = 2048, 64
+SMALL_PIECE, MANY_PIECES = 4096, 32
 """A reservoir joins its small pieces once it has this many, so merging stays linear."""
 
 
@@ -47,7 +48,7 @@ class Sample:
         return self.rows.weight / self.probability
 
     @staticmethod
-    def join(samples: "list[Sample]") -> "Sample":
+    def join(samples: "Sequence[Sample]") -> "Sample":
         if len(samples) == 1:
             return samples[0]
         rows = Rows.join([sample.rows for sample in samples])
@@ -67,6 +68,9 @@ class Piece:
         return (
             self if len(keep) == len(self.key) else Piece(self.rows[keep], self.key[keep], self.score[keep])
         )
+
+    def sample(self, threshold: float) -> Sample:
+        return Sample(self.rows, np.minimum(threshold * self.score, 1))
 
     @staticmethod
     def join(pieces: "tuple[Piece, ...]") -> "Piece":
@@ -96,11 +100,13 @@ class Reservoir:
         merged = Reservoir(self.pieces + other.pieces, self.limit, min(self.threshold, other.threshold))
         if sum(len(piece.key) for piece in merged.pieces) > 1.5 * self.limit:
             merged = merged._trimmed()
-        small = tuple(piece for piece in merged.pieces if len(piece.key) < SMALL_PIECE)
-        if len(small) < MANY_PIECES:
-            return merged
-        large = tuple(piece for piece in merged.pieces if len(piece.key) >= SMALL_PIECE)
-        return replace(merged, pieces=(*large, Piece.join(small)))
+        few = sum(len(piece.key) < SMALL_PIECE for piece in merged.pieces) < MANY_PIECES
+        return merged if few else merged._compacted()
+
+    def _compacted(self) -> "Reservoir":
+        small = tuple(piece for piece in self.pieces if len(piece.key) < SMALL_PIECE)
+        large = tuple(piece for piece in self.pieces if len(piece.key) >= SMALL_PIECE)
+        return replace(self, pieces=(*large, Piece.join(small))) if small else self
 
     def _trimmed(self) -> "Reservoir":
         keys, threshold = np.concatenate([piece.key for piece in self.pieces]), self.threshold
@@ -117,10 +123,15 @@ class Reservoir:
             kept = Piece(kept.rows[order], kept.key[order], kept.score[order])
         return kept, trimmed.threshold
 
-    def sample(self) -> tuple[Sample, float]:
-        """The priority sample, and the final threshold."""
+    def sample(self) -> Sample:
+        """The priority sample, in the order of the data."""
         kept, threshold = self.close()
-        return Sample(kept.rows, np.minimum(threshold * kept.score, 1)), threshold
+        return kept.sample(threshold)
+
+    def samples(self) -> tuple[list[Sample], float]:
+        """The priority sample in a few parts, which spares a copy of it; and the final threshold."""
+        trimmed = self._trimmed()._compacted()
+        return [piece.sample(trimmed.threshold) for piece in trimmed.pieces], trimmed.threshold
 
 
 def draw_rows(rows: Rows, rate: Floats, seed: int, draw: int, limit: int) -> Reservoir:

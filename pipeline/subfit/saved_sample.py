@@ -8,6 +8,7 @@ import pyarrow as pa
 from subfit.arrays import Ints
 from subfit.estimators.problem import Fit
 from subfit.passes import Passes
+from subfit.sampling import Sample
 from subfit_io.columns import arrow
 from subfit_io.output import write_parquet
 from subfit_io.source import Batch
@@ -29,9 +30,10 @@ def save_sample(location: str, passes: Passes, fit: Fit) -> tuple[tuple[str, str
     position: Ints = np.empty(0, np.int64)
     probability = np.empty(0)
     batches: list[pa.RecordBatch] = []
-    if fit.sample is not None:
-        order = np.argsort(fit.sample.rows.position, kind="stable")
-        position, probability = fit.sample.rows.position[order], fit.sample.probability[order]
+    if fit.samples:
+        sample = Sample.join(fit.samples)
+        order = np.argsort(sample.rows.position, kind="stable")
+        position, probability = sample.rows.position[order], sample.probability[order]
         batches = passes.fold("saving", partial(_pick, columns, position), batch_rows=BATCH_ROWS)
     table = pa.Table.from_batches(batches, pa.schema([(name, source.arrow_type(name)) for name in columns]))
     for name, values in (
@@ -42,7 +44,7 @@ def save_sample(location: str, passes: Passes, fit: Fit) -> tuple[tuple[str, str
             name = f"_{name}"
         table = table.append_column(name, values)
     write_parquet(location, table.schema, [table])
-    return (NO_SAMPLE,) if fit.sample is None else ()
+    return () if fit.samples else (NO_SAMPLE,)
 
 
 def _pick(columns: list[str], position: Ints, batch: Batch) -> list[pa.RecordBatch]:

@@ -56,7 +56,8 @@ def write_up(job: Job, problem: Problem, fit: Fit, watch: Stopwatch) -> Document
             crossing=fit.crossed if job.model.family == "cumulative" else None,
         ),
         sample=SampleSizes(
-            pilot=fit.pilot_size, size=len(fit.sample or ()) if fit.sample_size is None else fit.sample_size
+            pilot=fit.pilot_size,
+            size=sum(map(len, fit.samples)) if fit.sample_size is None else fit.sample_size,
         ),
         passes=round(problem.passes.count, 4),
         log_likelihood=fit.log_likelihood,

@@ -52,7 +52,7 @@ class Verdict:
 
 def corrected(state: Round) -> Fit:
     tolerance, squares = state.problem.settings.tolerance, state.problem.model.all_squares
-    retries = RETRIES if state.problem.model.family.concave else 1
+    retries = RETRIES if state.problem.model.family.concave else 0
     earlier: tuple[Round, Floats] | None = None  # the round before a full revisit, and its variances
     may_revisit_part = True
     while True:
@@ -97,9 +97,8 @@ def _verdict(state: Round) -> Verdict:
     problem, solution = state.problem, state.solution
     model, meat = problem.model, None
     if model.all_squares > 1:
-        samples = [each.sample for each in state.visits]
         meat = problem.over(
-            samples,
+            state.samples,
             lambda tile: model.outer(
                 model.derivatives(solution.theta, tile.rows).score,
                 model.meat_weight(tile.rows) / tile.probability,
@@ -127,8 +126,8 @@ def _worst(state: Round, verdict: Verdict, aim: float) -> list[int]:
 
 
 def _certify(state: Round, verdict: Verdict) -> Fit:
-    problem, solution, sample = state.problem, state.solution, state.sample
-    require_valid(problem.model, solution.theta, verdict.inference, sample.rows)
+    problem, solution, samples = state.problem, state.solution, state.samples
+    require_valid(problem.model, solution.theta, verdict.inference, samples)
     totals, error = solution.totals, np.sqrt(verdict.noise.log_likelihood)
     if totals.crossed or any(each.gap.crossed for each in state.visits):
         # Crossing curves must be counted at the estimate itself, where no row may be impossible.
@@ -144,7 +143,7 @@ def _certify(state: Round, verdict: Verdict) -> Fit:
         totals.value,
         totals.crossed,
         len(problem.pilot),
-        sample,
+        samples,
         verdict.noise.estimate,
         float(error),
     )

@@ -1,5 +1,6 @@
 """`exact`: Newton's method on all the rows, to full precision."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from subfit.arrays import Floats
@@ -9,6 +10,7 @@ from subfit.estimators.problem import Fit, Problem, require_valid
 from subfit.estimators.rounds import Round, next_round
 from subfit.inference import infer
 from subfit.model import Model, Totals
+from subfit.sampling import Sample
 from subfit.solver import Objective, Solution, maximize
 from subfit_io.errors import FitError
 
@@ -39,7 +41,7 @@ def finish(state: Round) -> Fit:
         hint=start.curvature if state.sound else None,
         refuge=problem.refuge,
     )
-    return conclude(problem, solution, state.tally, state.sample.rows)
+    return conclude(problem, solution, state.tally, state.samples)
 
 
 def in_memory(problem: Problem, start: Floats) -> Fit:
@@ -51,7 +53,7 @@ def in_memory(problem: Problem, start: Floats) -> Fit:
         start,
         problem.geometry,
     )
-    return conclude(problem, solution, problem.resident, problem.pilot.rows)
+    return conclude(problem, solution, problem.resident, [problem.pilot])
 
 
 def streamed(problem: Problem, squares: int = 1) -> Objective:
@@ -61,14 +63,14 @@ def streamed(problem: Problem, squares: int = 1) -> Objective:
     )[0]
 
 
-def conclude(problem: Problem, solution: Solution, tally: Tally, rows: Rows) -> Fit:
+def conclude(problem: Problem, solution: Solution, tally: Tally, samples: Sequence[Sample]) -> Fit:
     model, totals = problem.model, solution.totals
     if not solution.converged or not (model.family.concave or solution.curvature.regular):
         raise FitError(f"The likelihood has no valid maximum that could be found. {model.family.advice}")
     assert totals.squares is not None
     meat = totals.squares[1] if model.all_squares > 1 else None
     inference = infer(model, problem.geometry, solution.theta, solution.curvature, meat)
-    require_valid(model, solution.theta, inference, rows)
+    require_valid(model, solution.theta, inference, samples)
     return Fit(
         model, solution.theta, inference, "exact", tally, totals.value, totals.crossed, len(problem.pilot)
     )

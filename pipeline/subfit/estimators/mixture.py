@@ -119,7 +119,7 @@ def _redrawn(ground: Ground, size: int) -> Problem:
         for share, feature in zip(SHARES, features(pilot.rows), strict=True)
     ]
     draw = partial(_draw, features, np.array(multipliers), problem.settings.seed, 2 * size)
-    pilot = problem.fold("pilot", draw)[0].sample()[0]
+    pilot = problem.fold("pilot", draw)[0].sample()
     return replace(problem.resurveyed(pilot), pilot=pilot)
 
 

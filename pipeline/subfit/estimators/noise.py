@@ -42,7 +42,7 @@ def assess(problem: Problem, leverage: Leverage, visit: Visit, theta: Floats, in
     rows = max(LEAST_ROWS, ROWS_PER_LEVEL * (matrix.width - len(matrix.design.dense)))
     share = rows / problem.settings.sample_size
     return problem.over(
-        [visit.sample], partial(_tile, problem.model, leverage, visit, theta, inference, share)
+        visit.samples, partial(_tile, problem.model, leverage, visit, theta, inference, share)
     )
 
 

@@ -107,7 +107,7 @@ def _from_all(
         rates = (1 - CLASS_SHARE) * rates + CLASS_SHARE * size / len(by_class) / by_class
     draw = partial(_draw, rates, seed, 2 * size + 100)
     reservoir, tally = fold_rows(passes, model, "pilot", draw)
-    return reservoir.sample()[0], tally
+    return reservoir.sample(), tally
 
 
 def _from_heads(passes: Passes, model: Model, counts: LevelCounts, settings: Settings) -> Sample | None:
@@ -137,11 +137,14 @@ def _head_choices(blocks: int, seed: int) -> Iterator[Sequence[int]]:
 
 
 def _alike(part: LevelCounts, whole: LevelCounts, noise: float) -> bool:
-    """Whether the labels' shares differ by no more than a pilot's own noise: its parameters per row."""
+    """Whether no level is far too scarce, and the classes' shares are within a pilot's own noise."""
     for name, totals in whole.columns.items():
         expected = np.array(list(totals.values())) * part.rows / whole.rows
         observed = np.array([part.columns[name].get(label, 0) for label in totals])
-        if np.sum((observed - expected) ** 2 / (expected + 1)) > 3 * len(totals) + 2 * noise * part.rows + 20:
+        if (observed < expected / 4 - 5).any():
+            return False
+        gap = np.sum((observed - expected) ** 2 / (expected + 1))
+        if name == whole.response and gap > 3 * len(totals) + 2 * noise * part.rows + 20:
             return False
     return True
 

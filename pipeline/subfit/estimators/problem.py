@@ -97,7 +97,7 @@ class Fit:
     log_likelihood: float
     crossed: int
     pilot_size: int
-    sample: Sample | None = None
+    samples: Sequence[Sample] = ()
     subsampling_covariance: Floats | None = None
     """Of the estimate around the full-data one."""
     log_likelihood_error: float | None = None
@@ -106,7 +106,7 @@ class Fit:
     details: dict[str, Any] = field(default_factory=dict)
     """Fields of the result that only some estimators fill in."""
     sample_size: int | None = None
-    """Rows in the subsample, when `sample` holds the pilot's too."""
+    """Rows in the subsample, when `samples` hold the pilot's too."""
 
     @property
     def bic(self) -> float:
@@ -121,14 +121,16 @@ def bic(model: Model, log_likelihood: float, parameters: int, tally: Tally) -> f
     return parameters * float(np.log(rows)) - 2 * log_likelihood
 
 
-def require_valid(model: Model, theta: Floats, inference: Inference, rows: Rows) -> None:
-    """Refuse a maximum that is no fit. `rows` include those that any separation concerns."""
+def require_valid(model: Model, theta: Floats, inference: Inference, samples: Sequence[Sample]) -> None:
+    """Refuse a maximum that is no fit. `samples` include the rows that any separation concerns."""
     if not inference.ok.any():
         raise FitError(
             "No coefficient has a finite estimate: the predictors separate the classes completely, or are "
             "all zero. Remove any predictor that is derived from the response."
         )
-    if inference.separated.any() and model.family.invalid_limit(model.eta(theta, rows)):
+    if inference.separated.any() and any(
+        model.family.invalid_limit(model.eta(theta, s.rows)) for s in samples
+    ):
         raise FitError(
             "The likelihood has no valid maximum: the cumulative curves cross ever more widely, as when a "
             "level lacks a middle class. Use shared slopes (model.shared) or another link, such as adjacent."

@@ -179,7 +179,7 @@ def _newton(ground: Ground, problem: Problem, standing: Standing, hint: Curvatur
         solution.totals.value,
         0.0,
         tally,
-        finish=partial(conclude, problem, solution, tally, problem.pilot.rows),
+        finish=partial(conclude, problem, solution, tally, [problem.pilot]),
         flaw=None if settled else Flaw.UNSETTLED,
     )
 

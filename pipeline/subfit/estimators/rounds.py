@@ -9,7 +9,7 @@ import numpy as np
 from subfit.arrays import Floats
 from subfit.design.tally import Tally
 from subfit.estimators.problem import Problem, damped, with_quadratic
-from subfit.estimators.visits import Guide, Visit, surrogate, visit
+from subfit.estimators.visits import Guide, Visit, samples_of, surrogate, visit
 from subfit.model import Totals
 from subfit.passes import add
 from subfit.sampling import Sample, generator
@@ -40,8 +40,8 @@ class Round:
     draws: int
 
     @property
-    def sample(self) -> Sample:
-        return Sample.join([each.sample for each in self.visits])
+    def samples(self) -> list[Sample]:
+        return samples_of(self.visits)
 
     @property
     def tally(self) -> Tally:
@@ -70,7 +70,7 @@ def first_round(problem: Problem, start: Solution) -> Round:
     again = [each for each, end in zip(visits, ends, strict=False) if seen[end - 1] <= REVISITED]
     draw, kept = len(visits) + 1, visits[len(again) :]
     blocks = order[done:] + [block for each in again for block in each.blocks]
-    size = max(problem.settings.sample_size - sum(len(each.sample) for each in kept), per_root / 2)
+    size = max(problem.settings.sample_size - sum(each.size for each in kept), per_root / 2)
     last = visit(problem, guide, solution.theta, blocks, size, draw)
     return refit(problem, guide, (*kept, last), replace(start, theta=solution.theta), draw)
 
@@ -83,8 +83,8 @@ def next_round(last: Round, chosen: Sequence[int] | None = None, squares: int = 
     blocks = [block for number in chosen for block in last.visits[number].blocks]
     size = problem.settings.sample_size
     if kept:
-        size = max(sum(len(last.visits[number].sample) for number in chosen), size // 10)
-    guide = last.guide if kept else Guide.of(problem, last.sample)
+        size = max(sum(last.visits[number].size for number in chosen), size // 10)
+    guide = last.guide if kept else Guide.of(problem, Sample.join(last.samples))
     fresh = visit(problem, guide, last.solution.theta, blocks, size, draw, squares)
     return refit(problem, guide, (*kept, fresh), last.solution, draw)
 
@@ -104,7 +104,7 @@ def refit(
     """
     problem = before
     if not (before.geometry.free.all() or final):
-        problem = before.resurveyed(Sample.join([each.sample for each in visits]))
+        problem = before.resurveyed(Sample.join(samples_of(visits)))
     objective, geometry = surrogate(problem, visits), problem.geometry
     tolerance = 10 * PRECISION if final else PRECISION
     climb = partial(
@@ -115,8 +115,9 @@ def refit(
     sound = solution.converged
     if problem.model.family.concave and not (sound and _firm(solution.curvature, problem)):
         solution, sound = _past_separation(problem, visits, solution, start.theta)
-    elif not solution.curvature.regular:
-        sound = False
+    elif not (sound and solution.curvature.regular):
+        # Without concavity the corrected objective may have led anywhere, so the start is the best known.
+        return Round(problem, guide, visits, start, False, draws)
     if not solution.converged:
         rows = problem.rows / problem.settings.sample_size
         solution = climb(damped(objective, start.theta, geometry, rows))
@@ -138,7 +139,7 @@ def _past_separation(
     fake a maximum. So separation is judged on the subsample alone, and the solution goes far out
     along it. At that anchor the correction vanishes if all rows agree, and any that do not are kept.
     """
-    geometry, likelihood = problem.geometry, problem.likelihood([each.sample for each in visits])
+    geometry, likelihood = problem.geometry, problem.likelihood(samples_of(visits))
     plain = maximize(likelihood, start, geometry, steps=80, refuge=problem.refuge)
     flat = plain.curvature.flat
     if not (plain.converged and flat.size):

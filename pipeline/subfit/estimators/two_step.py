@@ -82,7 +82,7 @@ def two_step(problem: Problem, start: Solution, options: Options) -> Fit:
         totals, error = _confirm(problem, found.solution, screen), 0.0
     else:
         totals, error = _log_likelihood(problem, drawn, found.solution, anchor, at_anchor)
-    require_valid(model, theta, found.inference, drawn.sample.rows)
+    require_valid(model, theta, found.inference, [drawn.sample])
     if totals.impossible:
         message = (
             f"The estimate gives {totals.impossible:,} rows outside the subsample a negative probability of "
@@ -104,7 +104,7 @@ def two_step(problem: Problem, start: Solution, options: Options) -> Fit:
         -np.inf if totals.impossible else totals.value,
         totals.crossed,
         len(problem.pilot),
-        drawn.sample,
+        [drawn.sample],
         found.subsampling_covariance,
         None if totals.impossible else error,
         tuple(notices),

@@ -30,11 +30,19 @@ class Visit:
     blocks: Sequence[int]
     anchor: Floats
     tally: Tally
-    sample: Sample
+    samples: Sequence[Sample]
     gap: Totals
     """The exact totals at the anchor less the subsample's. Its counts of rows are the exact ones."""
     complete: bool
     """Whether the subsample holds every row that points where the pilot saw none."""
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.samples))
+
+
+def samples_of(visits: Sequence[Visit]) -> list[Sample]:
+    return [sample for each in visits for sample in each.samples]
 
 
 @dataclass(frozen=True)
@@ -86,20 +94,20 @@ def record(
     problem: Problem, anchor: Floats, blocks: Sequence[int], summary: tuple[Totals, Reservoir], tally: Tally
 ) -> Visit:
     exact, reservoir = summary
-    sample, threshold = reservoir.sample()
-    sampled = problem.totals([sample], anchor, 0 if exact.squares is None else len(exact.squares))
+    samples, threshold = reservoir.samples()
+    sampled = problem.totals(samples, anchor, 0 if exact.squares is None else len(exact.squares))
     gap = replace(
         exact,
         value=exact.value - sampled.value,
         gradient=exact.gradient - sampled.gradient,
         squares=None if exact.squares is None or sampled.squares is None else exact.squares - sampled.squares,
     )
-    return Visit(blocks, anchor, tally, sample, gap, complete=threshold * MAX_RATE >= 1)
+    return Visit(blocks, anchor, tally, samples, gap, complete=threshold * MAX_RATE >= 1)
 
 
 def surrogate(problem: Problem, visits: Sequence[Visit]) -> Objective:
     """The corrected log-likelihood of the visited blocks."""
-    objective = problem.likelihood([each.sample for each in visits])
+    objective = problem.likelihood(samples_of(visits))
     for each in visits:
         objective = with_quadratic(objective, each.anchor, each.gap)
     return objective
