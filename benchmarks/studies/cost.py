@@ -1,12 +1,10 @@
 """The time and memory that `two_step` takes."""
 
-import json
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +12,7 @@ import numpy as np
 import subfit
 from benchmarks.studies.models import population
 from benchmarks.studies.simulations import CRITERIA, PILOT_SIZE, Record
+from subfit.simulate import Simulation, write
 
 REPEATS = 7
 
@@ -34,30 +33,20 @@ def seconds() -> Iterator[Record]:
 
 
 def memory() -> Iterator[Record]:
-    """The peak resident memory of `subfit run` with `mv`, on Parquet with four float32 covariates."""
+    """The peak resident memory of a process that runs `mv` on Parquet with four float32 covariates."""
     with tempfile.TemporaryDirectory() as folder:
-        data, job = Path(folder, "data.parquet"), Path(folder, "job.yaml")
+        data = Path(folder, "data.parquet")
         for rows in (10**7, 10**8):
-            _measured("simulate", str(data), "--rows", str(rows), "--covariates", "4", "--float32")
+            write(Simulation(rows=rows, covariates=4, float32=True), data)
             for sampling in ("poisson", "replacement"):
-                estimator = {
-                    "method": "two_step",
-                    "criterion": "mv",
-                    "sampling": sampling,
-                    "sample_size": 10_000,
-                }
-                model = {"family": "baseline", "formula": "y ~ ."}
-                job.write_text(
-                    json.dumps({"data": {"path": data.name}, "model": model, "estimator": estimator})
-                )
-                yield {"rows": rows, "sampling": sampling, **_measured("run", str(job))}
+                with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+                    yield {"rows": rows, "sampling": sampling, **fresh.submit(_fit, data, sampling).result()}
 
 
-def _measured(*arguments: str) -> Record:
-    command = [sys.executable, "-m", "subfit", *arguments]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
-    # Linux counts kibibytes.
-    return {"peak MiB": usage.ru_maxrss // 1024, "CPU seconds": usage.ru_utime + usage.ru_stime}
+def _fit(data: Path, sampling: str) -> Record:
+    keys = {"method": "two_step", "criterion": "mv", "sampling": sampling, "sample_size": 10_000}
+    began = time.process_time()
+    subfit.fit(data, "y ~ .", family="baseline", **keys)
+    # getrusage would not do: its peak is inherited from the parent process.
+    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    return {"peak MiB": int(peak) // 1024, "CPU seconds": time.process_time() - began}

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from benchmarks.studies.models import CASES, MODELS
 from benchmarks.studies.simulations import CRITERIA, MIXTURE_SIZES, SIZES
@@ -102,6 +103,8 @@ def _lines(axes: Axes, records: pd.DataFrame, across: str, value: str, title: st
             part.groupby(across)[value].mean(), "o-", markersize=3, color=COLOURS[str(method)], label=method
         )
     axes.set(title=title, xlabel=across, yscale="log")
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
 
 
 def _save(figure: Figure, path: Path, label: str) -> None:
@@ -114,7 +117,7 @@ def _markdown(table: pd.DataFrame) -> str:
     def cell(value: object) -> str:
         if isinstance(value, float):
             return "" if pd.isna(value) else f"{value:.3g}"
-        return f"{value:,}" if isinstance(value, int) and value > 9999 else str(value)
+        return f"{value:,}" if isinstance(value, int) and value > 5000 else str(value)
 
     lines = [table.columns, ["---"] * table.shape[1], *table.astype(object).to_numpy()]
     return "\n".join(f"| {' | '.join(map(cell, line))} |" for line in lines)

@@ -31,6 +31,7 @@ from subfit.validation import nest, parse_job
 from subfit_io.errors import FitError
 
 PROJECTION_DIM = 10
+OTHER_SEED = 10**6
 
 
 @dataclass(frozen=True)
@@ -87,9 +88,10 @@ class Trial:
 
     def corrected(self, size: int) -> Outcome | None:
         """Stopped after the three passes that `mv` takes: the same pilot, then two rounds."""
-        problem = replace(
-            self.problem, settings=replace(self.problem.settings, sample_size=size, tolerance=np.inf)
-        )
+        settings = self.problem.settings
+        # Under the replication's own seed, a round's random numbers would be those that drew the data.
+        settings = replace(settings, sample_size=size, tolerance=np.inf, seed=settings.seed + OTHER_SEED)
+        problem = replace(self.problem, settings=settings)
         state = next_round(first_round(problem, self.start))
         verdict = judge(state)[1] if state.sound else None
         if verdict is None:
