@@ -44,7 +44,7 @@ def memory() -> Iterator[Record]:
 
 
 def _fit(data: Path, sampling: str) -> Record:
-    keys = {"method": "two_step", "criterion": "mv", "sampling": sampling, "sample_size": 10_000}
+    keys: Record = {"method": "two_step", "criterion": "mv", "sampling": sampling, "sample_size": 10_000}
     began = time.process_time()
     subfit.fit(data, "y ~ .", family="baseline", **keys)
     # getrusage would not do: its peak is inherited from the parent process.

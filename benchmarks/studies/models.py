@@ -64,7 +64,7 @@ def population(model: str, case: int, rows: int = 2**16) -> Population:
     return Population(_named(x), keys, truth, below)
 
 
-MIXTURE = {"family": "mixture", "formula": "y ~ .", "components": 2}
+MIXTURE: dict[str, Any] = {"family": "mixture", "formula": "y ~ .", "components": 2}
 
 
 def mixture_table(share: float, seed: int, rows: int = 100_000) -> pa.Table:

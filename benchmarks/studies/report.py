@@ -119,5 +119,5 @@ def _markdown(table: pd.DataFrame) -> str:
             return "" if pd.isna(value) else f"{value:.3g}"
         return f"{value:,}" if isinstance(value, int) and value > 5000 else str(value)
 
-    lines = [table.columns, ["---"] * table.shape[1], *table.astype(object).to_numpy()]
+    lines = [list(table.columns), ["---"] * table.shape[1], *table.astype(object).to_numpy().tolist()]
     return "\n".join(f"| {' | '.join(map(cell, line))} |" for line in lines)

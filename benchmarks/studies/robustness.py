@@ -23,10 +23,13 @@ def misspecified(replications: int, rows: int = 2**16) -> Iterator[Record]:
     a, b = covariates(1, 2, rows, random)
     eta = np.array([a + 0.7 * a**2 - 1, np.sin(2 * b) + a * b])
     y = (random.random(rows) > categorical("baseline", 3).probabilities(eta).cumsum(axis=0)[:-1]).sum(axis=0)
-    table, keys = pa.table({"y": y, "a": a, "b": b}), {"family": "cumulative", "errors": "robust"}
+    table = pa.table({"y": y, "a": a, "b": b})
+    keys: dict[str, Any] = {"family": "cumulative", "errors": "robust"}
     full = _field(subfit.fit(table, "y ~ a + b", method="exact", **keys), "estimate")
     for name in ("uniform", "mv", "corrected"):
-        method = {"method": name} if name == "corrected" else {"method": "two_step", "criterion": name}
+        method: dict[str, Any] = (
+            {"method": name} if name == "corrected" else {"method": "two_step", "criterion": name}
+        )
         count = replications // 4 if name == "corrected" else replications
         fits = [
             subfit.fit(table, "y ~ a + b", seed=seed, **keys, **method, **SAMPLED) for seed in range(count)
