@@ -16,7 +16,7 @@ CUTS = np.array([-1.5, 1.5])
 
 def covariates(case: int, count: int, rows: int, random: np.random.Generator) -> Floats:
     """(count, rows). S has ones on its diagonal and 0.5 elsewhere."""
-    x = (random.standard_normal((count, rows)) + random.standard_normal(rows)) * 0.5**0.5
+    x: Floats = (random.standard_normal((count, rows)) + random.standard_normal(rows)) * 0.5**0.5
     match case:
         case 2:
             x += 1.5
