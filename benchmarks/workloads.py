@@ -36,9 +36,18 @@ class Workload:
         return path
 
 
-def simulated(rows: int, peers: Mapping[str, int], **settings: Any) -> Workload:
-    simulation = Simulation(**settings)
+def simulated(rows: int, peers: Mapping[str, int], kind: type[Simulation] = Simulation, **settings: Any) -> Workload:
+    simulation = kind(**settings)
     return Workload(lambda path, n: write(replace(simulation, rows=n), path), rows, simulation.model(), peers)
+
+
+class Fanned(Simulation):
+    """Neighbouring lines also differ in slope, so the gap between them varies by 0.5 sigma from row to row."""
+
+    def _coefficients(self):
+        parallel = super()._coefficients()
+        parallel[:, 1:] *= 1 + 0.5 * np.arange(self.groups)[:, None]
+        return parallel
 
 
 def sorted_nominal(path: Path, rows: int) -> None:
@@ -108,7 +117,8 @@ WORKLOADS = {
         factors, 20 * M, {"family": "cumulative", "formula": "y ~ .", "shared": PARTLY_SHARED}, {"clm": M}
     ),
     "mixture2": mixture(),
-    "mixture4": mixture(components=4, separation=2),
+    "mixture4": mixture(kind=Fanned, components=4, separation=2),
+    "parallel4": mixture(components=4, separation=2),
     "wide": simulated(2 * M, dict.fromkeys(SKLEARN[:2], 2 * M), family="baseline", covariates=200, classes=6),
     "flights": Workload(flights, 336_776, SMALL, dict.fromkeys(("statsmodels", "vgam"), 336_776)),
     "tiny": Workload(flights, 1000, SMALL, dict.fromkeys(("statsmodels", "vgam"), 1000)),

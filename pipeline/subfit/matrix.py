@@ -1,5 +1,6 @@
 """Products with the design matrix X (p columns by n rows), without expanding its indicator terms."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,9 @@ from subfit.design.encoding import Design
 from subfit.design.rows import Rows
 from subfit.design.tally import Tally
 from subfit_io.source import Batch
+
+NARROW = 150
+"""Pairs of columns that are worth multiplying out."""
 
 
 @dataclass(frozen=True)
@@ -99,14 +103,30 @@ class Matrix:
         gram = np.empty((self.width, self.width))
         for number, left in enumerate(self.parts):
             for right in self.parts[number:]:
-                block = weighted_product(left, right, rows, weight)
+                block = _weighted_product(left, right, rows, weight)
                 gram[np.ix_(left.columns, right.columns)] = block
                 gram[np.ix_(right.columns, left.columns)] = block.T
         return gram
 
 
-def weighted_product(left: Part, right: Part, rows: Rows, weight: Floats) -> Floats:
-    """X_left diag(weight) X_right'. Dense parts come before coded ones."""
+def weighted_products(left: Part, right: Part, rows: Rows, weights: Sequence[Floats]) -> Iterable[Floats]:
+    """X_left diag(w) X_right' for each w. Dense parts come before coded ones."""
+    a, b = left.of(rows), right.of(rows)
+    if len(weights) < 3 or b.ndim == 1 or len(a) * len(b) > NARROW:
+        return (_weighted_product(left, right, rows, weight) for weight in weights)
+    # With few columns, one product of all the weights with all pairs of columns is far quicker.
+    down, across = np.triu_indices(len(a)) if left is right else np.indices((len(a), len(b))).reshape(2, -1)
+    pairs = np.empty((len(down), len(rows)))
+    for j, k, out in zip(down, across, pairs, strict=True):
+        np.multiply(a[j], b[k], out=out)
+    blocks = np.empty((len(weights), len(a), len(b)))
+    blocks[:, down, across] = np.stack(weights) @ pairs.T
+    if left is right:
+        blocks[:, across, down] = blocks[:, down, across]
+    return blocks
+
+
+def _weighted_product(left: Part, right: Part, rows: Rows, weight: Floats) -> Floats:
     a, b = left.of(rows), right.of(rows)
     if b.ndim == 2 and left is right and (weight.min(initial=0) >= 0 or weight.max() <= 0):
         root = a * np.sqrt(np.abs(weight))

@@ -16,7 +16,7 @@ from subfit.arrays import Floats, Ints, Mask
 from subfit.design.rows import Rows
 from subfit.families import Categorical, Derivatives, Family
 from subfit.families.base import Entries
-from subfit.matrix import Matrix, Part, weighted_product
+from subfit.matrix import Matrix, Part, weighted_products
 
 Errors = Literal["model", "robust", "survey"]
 """Observed information; the sandwich with weights as counts; the sandwich with survey weights."""
@@ -168,10 +168,13 @@ class Model:
 
         total = np.zeros((self.size, self.size))
         for a, b in combinations_with_replacement(self._groups, 2):
-            for left, right in product(a.predictor_sets, b.predictor_sets):
-                if (a is b and left > right) or (summed := between(*sorted((left, right)))) is None:
-                    continue
-                block = weighted_product(a.part, b.part, rows, summed)
+            cells = [
+                (left, right, summed)
+                for left, right in product(a.predictor_sets, b.predictor_sets)
+                if (a is not b or left <= right) and (summed := between(*sorted((left, right)))) is not None
+            ]
+            blocks = weighted_products(a.part, b.part, rows, [summed for _, _, summed in cells])
+            for (left, right, _), block in zip(cells, blocks, strict=True):
                 down, across = self.index[left[0], a.part.columns], self.index[right[0], b.part.columns]
                 total[down[:, None], across] = block
                 total[across[:, None], down] = block.T

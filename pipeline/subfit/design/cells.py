@@ -3,6 +3,7 @@
 Incomplete rows are found on the columns as stored, so that each column is then copied only once.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -40,7 +41,7 @@ class Cells:
             for name in labelled
         }
         self.doubtful = {name for name, values in self._numbers.items() if not _finite(values)}
-        """The numeric columns with a NaN or an infinity on some row of the batch."""
+        """The numeric columns that may have a NaN or an infinity on some row of the batch."""
         gaps = {name: np.isnan(values) for name, values in self._numbers.items() if name in self.doubtful}
         gaps |= {name: codes < 0 for name, (codes, _) in self._labels.items() if codes.min(initial=0) < 0}
         dropped = np.zeros(batch.length, dtype=bool)
@@ -102,7 +103,8 @@ class Cells:
 
 
 def _finite(values: NDArray[Any]) -> bool:
-    return values.dtype.kind != "f" or bool(np.isfinite(values).all())
+    """False may be a false alarm, from values whose squares overflow. A dot product is the quickest test."""
+    return values.dtype.kind != "f" or math.isfinite(np.vdot(values, values))
 
 
 def _as_labels(value: Label | NDArray[Any], length: int) -> tuple[Ints, list[Label]]:

@@ -19,7 +19,8 @@ from subfit.inference import Inference
 from subfit.model import Model
 from subfit.sampling import Sample, calibrate, generator
 
-LEAST_ROWS, ROWS_PER_LEVEL = 4000, 60
+VALUES, ROWS, ROWS_PER_LEVEL = 1_000_000, (1500, 6000), 60
+"""The costly sums get as many rows as give this many values, within this range; or so many per level."""
 CHUNK_VALUES = 1 << 19
 
 
@@ -38,8 +39,9 @@ class Noise:
 
 def assess(problem: Problem, leverage: Leverage, visit: Visit, theta: Floats, inference: Inference) -> Noise:
     """The noise that comes from one visit."""
-    matrix = problem.model.matrix
-    rows = max(LEAST_ROWS, ROWS_PER_LEVEL * (matrix.width - len(matrix.design.dense)))
+    model, matrix = problem.model, problem.model.matrix
+    affordable = int(np.clip(VALUES // (model.size * model.family.predictors), *ROWS))
+    rows = max(affordable, ROWS_PER_LEVEL * (matrix.width - len(matrix.design.dense)))
     share = rows / problem.settings.sample_size
     return problem.over(
         visit.samples, partial(_tile, problem.model, leverage, visit, theta, inference, share)

@@ -23,8 +23,10 @@ from subfit_io.source import Batch
 
 S = TypeVar("S")
 
-BATCH_VALUES = 1 << 20
-"""Numbers in one batch: few enough to stay in cache, and enough to hide Python's cost per call."""
+BATCH_VALUES = 4_500_000
+"""Numbers worked on in one batch: few enough for the last cache, and enough to hide Python's cost per call."""
+TILE_ROWS = 12_000
+"""Rows in memory come in smaller tiles, so that even a pilot is shared among threads."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Problem:
 
     def over(self, samples: Sequence[Sample], summarize: Callable[[Sample], S]) -> S:
         """Add up `summarize` over rows in memory, in tiles, on the local threads."""
-        tiles = [tile for sample in samples for tile in _tiles(sample, batch_rows(self.model) // 2)]
+        tiles = [tile for sample in samples for tile in _tiles(sample, min(TILE_ROWS, batch_rows(self.model)))]
         return reduce(
             add,
             map(summarize, tiles) if len(tiles) == 1 else self.passes.scheduler.pool.map(summarize, tiles),
@@ -159,9 +161,9 @@ def with_quadratic(objective: Objective, centre: Floats, extra: Totals) -> Objec
 
 
 def batch_rows(model: Model) -> int:
-    return int(
-        np.clip(BATCH_VALUES // (model.matrix.stored_width + 6 * model.family.predictors), 8192, 32768)
-    )
+    predictors = model.family.predictors
+    per_row = model.matrix.stored_width + 4 * predictors + 2 * predictors**2
+    return int(np.clip(BATCH_VALUES // per_row, 1024, 1 << 16))
 
 
 def fold_rows(

@@ -84,7 +84,8 @@ def next_round(last: Round, chosen: Sequence[int] | None = None, squares: int = 
     size = problem.settings.sample_size
     if kept:
         size = max(sum(last.visits[number].size for number in chosen), size // 10)
-    guide = last.guide if kept else Guide.of(problem, Sample.join(last.samples))
+    as_planned = abs(sum(each.size for each in last.visits) / problem.settings.sample_size - 1) < 0.05
+    guide = last.guide if kept or as_planned else Guide.of(problem, Sample.join(last.samples))
     fresh = visit(problem, guide, last.solution.theta, blocks, size, draw, squares)
     return refit(problem, guide, (*kept, fresh), last.solution, draw)
 
