@@ -13,12 +13,16 @@ from subfit_io.errors import JobError
 
 EXACT_BELOW = 2e8
 """With N d^2 under this, an exact fit takes hardly longer than a subsampled one."""
+READ_COST = 10
+"""Reading a row costs about as much as the information of this many parameters."""
 ROWS_PER_COLUMN = 8000
 """One pass shrinks the error by about sqrt(columns / sample size), and waves need about this much."""
 SAMPLE_RANGE = 100_000, 500_000
 SAMPLE_VALUES = 16_000_000
 """Numbers in the subsample: 128 MB."""
 PILOT_ROWS = 30_000
+LEAST_ROWS = 30
+"""A Poisson sample that expects fewer could come out empty."""
 STARTS = 40
 SKETCH_ROWS, SKETCH_ROWS_PER_PARAMETER = 5000, 50
 
@@ -55,11 +59,15 @@ def choose_settings(job: Job, model: Model, rows: int) -> Settings:
         columns = model.matrix.width if model.family.concave else size
         wanted = int(np.clip(ROWS_PER_COLUMN * columns, *SAMPLE_RANGE))
         sample_size = max(min(wanted, SAMPLE_VALUES // model.matrix.stored_width), 10 * size)
-        if rows * size**2 < EXACT_BELOW or rows <= sample_size:
+        if rows * max(size, READ_COST) ** 2 < EXACT_BELOW or rows <= sample_size:
             method = "exact"
+    elif method == "corrected":
+        sample_size = max(sample_size, LEAST_ROWS + 2 * size)
     return Settings(
         method=method,
-        pilot_size=given.pilot_size or max(min(PILOT_ROWS, sample_size // 2), 10 * size, 200),
+        pilot_size=max(
+            given.pilot_size or max(min(PILOT_ROWS, sample_size // 2), 10 * size, 200), LEAST_ROWS
+        ),
         sample_size=sample_size,
         seed=given.seed,
         tolerance=given.tolerance or 0.0,
