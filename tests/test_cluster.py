@@ -170,6 +170,17 @@ def test_the_users_own_data(active, table, kind):
     assert len(data) == ROWS
 
 
+def test_a_frame_is_counted_on_the_jobs_scheduler(address, table):
+    def elsewhere(part, driver=os.getpid()):  # noqa: B008 (the driver's, on purpose)
+        assert os.getpid() != driver
+        return part
+
+    frame = dd.read_parquet(table)
+    frame = frame.map_partitions(elsewhere, meta=frame._meta)
+    result = subfit.fit(frame, **MODEL, scheduler=address)
+    assert result.to_dict()["rows"]["used"] == len(result.predict(frame, scheduler=address)) == ROWS
+
+
 def test_a_worker_uses_one_blas_thread_only_during_our_tasks(address, observer):
     assert set(fold(address, lambda batch: blas_threads(), 4)) == {1}
     assert {n for threads in observer.run(blas_threads).values() for n in threads} == {min(2, CPU_COUNT)}
@@ -300,6 +311,11 @@ def test_a_cluster_with_no_workers_or_that_loses_them_or_its_scheduler(table, tm
     with Servers(tmp_path) as servers, impatient():
         with pytest.raises(subfit.NetworkError, match="no workers for 1 s"):
             subfit.fit(table, **MODEL, scheduler=servers.address)
+        frame, result = dd.read_parquet(table), subfit.fit(table, **MODEL)
+        with distributed.Client(servers.address):
+            for use in (partial(subfit.fit, **MODEL), result.predict):
+                with pytest.raises(subfit.NetworkError, match="no workers for 1 s"):
+                    use(frame)
         worker = servers.start_worker()
         with distributed.Client(servers.address, set_as_default=False) as client:
             client.wait_for_workers(1, timeout=90)

@@ -138,7 +138,7 @@ def test_running_out_of_passes_is_not_blamed_on_the_model():
 
 
 def test_too_many_starts_are_refused():
-    with pytest.raises(JobError, match="starts"):
+    with pytest.raises(JobError, match=r"estimator\.starts.*1,000"):
         fit(two_lines(100), starts=10**9)
 
 

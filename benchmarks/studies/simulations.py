@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.studies.models import MIXTURE, mixture_table, population
 from benchmarks.studies.trial import Outcome, Trial
 from subfit.arrays import Floats
-from subfit.job import Criterion
+from subfit.estimators import Criterion
 from subfit.schedulers import open_scheduler
 
 Record = dict[str, Any]

@@ -15,6 +15,7 @@ from subfit.arrays import Floats
 from subfit.design.encoding import build_design
 from subfit.design.rows import Rows
 from subfit.engine import SCAN_ROWS, _open
+from subfit.estimators import Criterion
 from subfit.estimators.corrected import judge
 from subfit.estimators.criteria import Information, criterion_matrix, scores
 from subfit.estimators.pilot import fit_pilot, prepare
@@ -22,7 +23,6 @@ from subfit.estimators.rounds import first_round, next_round
 from subfit.estimators.schemes import Poisson, Replacement
 from subfit.estimators.search import Ground, search
 from subfit.estimators.two_step import estimate
-from subfit.job import Criterion
 from subfit.passes import Passes
 from subfit.planning import build_model, choose_settings
 from subfit.progress import silent

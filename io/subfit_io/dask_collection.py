@@ -1,13 +1,15 @@
 """The user's own Dask array or DataFrame. Each chunk becomes a block where it is computed."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed, delayed
+from dask.delayed import delayed
+from dask.local import get_sync
+from dask.task_spec import List, Task, TaskRef
 
 from subfit_io.columns import common_type, type_of
 from subfit_io.errors import DataError
@@ -17,9 +19,11 @@ from subfit_io.memory import Slice, convert_columns
 from subfit_io.source import Block, Columns, Source, grouped
 
 
-def open_dask(collection: Any, filter_text: str | None) -> Source:
+def open_dask(collection: Any, filter_text: str | None, get: Callable[..., Any] | None) -> Source:
     is_frame = hasattr(collection, "columns")
     chunks, sizes, example = _of_frame(collection) if is_frame else _of_array(collection)
+    if np.isnan(sizes).any():
+        sizes = _lengths(chunks, get or get_sync)
     columns, problems = convert_columns(_named(example))
     types = {name: type_of(column) for name, column in columns.items()}
     filter_ = parse_filter(filter_text, types)
@@ -35,21 +39,28 @@ def open_dask(collection: Any, filter_text: str | None) -> Source:
     return source
 
 
-def _of_frame(frame: Any) -> tuple[Sequence[Any], Sequence[int], Any]:
-    """The chunks, their lengths, and a few made-up rows of the right types."""
-    chunks = frame.to_delayed()
+def _lengths(chunks: Sequence[Any], get: Callable[..., Any]) -> Sequence[int]:
     # The chunks share one graph. Combining them as Delayed objects would copy it once for each.
     name = f"lengths-{uuid4().hex}"
-    lengths = {(name, n): (len, chunk.key) for n, chunk in enumerate(chunks)}
-    graph = {**chunks[0].dask, **lengths, name: list(lengths)}
-    return chunks, Delayed(name, graph).compute(), frame._meta_nonempty
+    lengths = {(name, n): Task((name, n), len, TaskRef(chunk.key)) for n, chunk in enumerate(chunks)}
+    return list(
+        get({**chunks[0].dask, **lengths, name: Task(name, list, List(*map(TaskRef, lengths)))}, name)
+    )
+
+
+def _of_frame(frame: Any) -> tuple[Sequence[Any], Sequence[Any], Any]:
+    """The chunks, their lengths (NaN if unknown), and a few made-up rows of the right types."""
+    chunks = frame.to_delayed()
+    return chunks, [np.nan] * len(chunks), frame._meta_nonempty
 
 
 def _of_array(array: Any) -> tuple[Sequence[Any], Sequence[int], Any]:
     if array.ndim != (1 if array.dtype.names else 2):
         raise DataError("A Dask array must be 2-D, with a row for each case, or 1-D with named fields.")
-    if np.isnan(array.shape).any():
-        array = array.copy().compute_chunk_sizes()
+    if np.isnan(array.shape[1:]).any():
+        raise DataError(
+            "The Dask array's number of columns is unknown. Call its compute_chunk_sizes() first."
+        )
     if array.ndim == 2:
         array = array.rechunk({1: -1})
     return array.to_delayed().ravel().tolist(), array.chunks[0], np.zeros((1, *array.shape[1:]), array.dtype)

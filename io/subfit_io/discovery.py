@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from os.path import commonprefix
 from urllib.parse import unquote
 
@@ -28,22 +28,33 @@ _FLOAT = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+([eE][-+]?[0-9]+)?|e[-+][0-9]+)|
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def find_files(locations: Sequence[str]) -> dict[str, Partition]:
-    """Every data file, in reading order, with the `key=value` folders between it and the common root."""
+def find_files(locations: Sequence[str]) -> tuple[dict[str, Partition], dict[str, str]]:
+    """Every data file, in reading order, with the `key=value` folders between it and the common root.
+
+    Also gives, for each key whose values are in doubt, the reason.
+    """
     found = [_expand(location) for location in locations]
     root = "/".join(commonprefix([folder.split("/") for folder, _ in found]))  # noqa: RUF071 (whole parts)
     files: dict[str, Partition] = {}
+    doubts: dict[str, str] = {}
     for folder, names in found:
         for file in (f"{folder}/{name}" for name in names):
             if file in files:
                 raise DataError(
                     f"data.path names {file} twice. Its rows would count double, so name it once."
                 )
-            pairs = (part.partition("=") for part in file[len(root) :].split("/")[:-1])
+            pairs = [part.partition("=") for part in file[len(root) :].split("/")[:-1]]
             files[file] = {
                 unquote(k): None if v == _NULL else unquote(v) for k, sign, v in pairs if k and sign
             }
-    return files
+            for (key, sign, value), (below, keyed, _) in pairwise(pairs):
+                if key and sign and not keyed:  # Dask leaves a slash in a value unescaped
+                    doubts[unquote(key)] = (
+                        f"The folders of {file} leave {unquote(key)!r} unclear: {below!r} may be a folder, "
+                        f"or go on from the value {value!r} after a slash. Put the files directly in their "
+                        "key=value folders, and write any slash in a value as %2F."
+                    )
+    return files, doubts
 
 
 def _expand(location: str) -> tuple[str, list[str]]:

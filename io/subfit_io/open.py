@@ -1,6 +1,7 @@
 """The way in: from whatever the user calls data to a Source."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 import pyarrow as pa
@@ -12,9 +13,12 @@ from subfit_io.source import Source
 from subfit_io.storage import address, is_folder, reporting
 
 
-def open_source(data: object, filter: str | None = None) -> Source:
-    """Plan the reading of a path, URL, glob or list of them, or of a table or a Dask collection."""
-    source = _open(data, filter)
+def open_source(data: object, filter: str | None = None, get: Callable[..., Any] | None = None) -> Source:
+    """Plan the reading of a path, URL, glob or list of them, or of a table or a Dask collection.
+
+    `get(graph, key)` runs the graph that counts a Dask collection's rows. By default it runs on this thread.
+    """
+    source = _open(data, filter, get)
     if not source.rows:
         raise DataError("The data have no rows. Check the path, or the step that made them.")
     if not source.blocks:
@@ -22,7 +26,7 @@ def open_source(data: object, filter: str | None = None) -> Source:
     return source
 
 
-def _open(data: Any, filter_text: str | None) -> Source:
+def _open(data: Any, filter_text: str | None, get: Callable[..., Any] | None) -> Source:
     paths = data if isinstance(data, list | tuple) else [data]
     if paths and all(isinstance(path, str | os.PathLike) for path in paths):
         locations = [address(os.fspath(path)) for path in paths]
@@ -42,7 +46,7 @@ def _open(data: Any, filter_text: str | None) -> Source:
     if classes & {"dask.Array", "dask.DataFrame", "dask_expr.DataFrame"}:
         from subfit_io.dask_collection import open_dask
 
-        return open_dask(data, filter_text)
+        return open_dask(data, filter_text, get)
     if "polars.LazyFrame" in classes:
         raise DataError(
             "A Polars LazyFrame cannot be read in blocks. Pass its Parquet path, or .collect() it."

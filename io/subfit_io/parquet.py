@@ -9,7 +9,7 @@ from itertools import accumulate, groupby
 import pyarrow as pa
 
 from subfit_io.columns import Label, common_type, kind_of, plain
-from subfit_io.discovery import constant_column, find_files, partition_type, partition_values
+from subfit_io.discovery import Partition, constant_column, find_files, partition_type, partition_values
 from subfit_io.filter import Filter
 from subfit_io.filter_syntax import parse_filter
 from subfit_io.location import is_url
@@ -41,16 +41,20 @@ class _File:
 
 
 def open_parquet(locations: Sequence[str], filter_text: str | None) -> Source:
-    files, key_types = _survey(locations)
+    partitions, doubts = find_files(locations)
+    files, key_types = _survey(locations, partitions)
     # A writer with no rows to go by often guesses the types, so an empty file has no say.
     files = [file for file in files if any(file.groups)] or files
     names = list(dict.fromkeys(name for shape in _shapes(files) for name in shape.types))
     types, problems, casts = _unify(names, files)
+    # A column that the files also hold is read from them, but its folders must not prune.
+    unclear = {key: why for key, why in doubts.items() if any(key in s.from_folders for s in _shapes(files))}
     filter_ = parse_filter(filter_text, types)
     kept = files
     if filter_:
         keys = [key for key, type_ in key_types.items() if kind_of(type_) == kind_of(types.get(key, type_))]
-        kept = _prune(files, filter_, [key for key in keys if key in filter_.columns and key not in problems])
+        trusted = set(filter_.columns) - problems.keys() - doubts.keys()
+        kept = _prune(files, filter_, [key for key in keys if key in trusted])
         types, problems, casts = _unify(names, kept or files)
         filter_ = parse_filter(filter_text, types)  # the pruned files may have hidden a column's type
     blocks = [Block(pieces, filter_, casts) for pieces in _cut(kept)]
@@ -59,7 +63,7 @@ def open_parquet(locations: Sequence[str], filter_text: str | None) -> Source:
         blocks,
         sizes=[sum(piece.rows for piece in block.pieces) for block in blocks],
         rows=files[-1].start + sum(files[-1].groups),
-        problems=problems,
+        problems=problems | unclear,
         index=frozenset().union(*(shape.index for shape in _shapes(files))),
         files=[(file.start, file.location) for file in files],
     )
@@ -67,9 +71,10 @@ def open_parquet(locations: Sequence[str], filter_text: str | None) -> Source:
     return source
 
 
-def _survey(locations: Sequence[str]) -> tuple[list[_File], dict[str, pa.DataType]]:
+def _survey(
+    locations: Sequence[str], partitions: Mapping[str, Partition]
+) -> tuple[list[_File], dict[str, pa.DataType]]:
     """Read every footer. Also gives the type of each partition key."""
-    partitions = find_files(locations)
     keys = dict.fromkeys(key for partition in partitions.values() for key in partition)
     key_types = {key: partition_type(partition.get(key) for partition in partitions.values()) for key in keys}
     files: list[_File] = []

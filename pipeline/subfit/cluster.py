@@ -56,16 +56,12 @@ class Cluster(Scheduler):
 
     def compute(self, array: da.Array, watched: str, report: Callable[[int], None]) -> Any:
         report(0)
-        graph = graph_of(array)
-        with self._reporting():
-            future = self.client.get(graph, (array.name, 0), sync=False)
-            try:
-                self._watch(future, watched, report)
-                result = future.result()
-            finally:
-                future.release()  # which also cancels whatever has not started
+        result = self._run(graph_of(array), (array.name, 0), watched, report)
         report(len(array.dask.layers.get(watched, ())))
         return result
+
+    def get(self, graph: dict[Any, Any], key: Any) -> Any:
+        return self._run(graph, key, "", lambda _: None)
 
     def place(self, blocks: Sequence[Block]) -> Sequence[Any]:
         """A table in the driver's memory is sent once for all passes. Other blocks only say what to read."""
@@ -78,6 +74,15 @@ class Cluster(Scheduler):
             for future in self.client.get(graph, list(graph), sync=False):
                 self.cleanup.callback(future.release)
         return [Alias(key) for key in graph]
+
+    def _run(self, graph: dict[Any, Any], key: Any, watched: str, report: Callable[[int], None]) -> Any:
+        with self._reporting():
+            future = self.client.get(graph, key, sync=False)
+            try:
+                self._watch(future, watched, report)
+                return future.result()
+            finally:
+                future.release()  # which also cancels whatever has not started
 
     def _watch(self, future: distributed.Future[Any], watched: str, report: Callable[[int], None]) -> None:
         """Wait for the future. The work is submitted first, since an adaptive cluster starts with none."""

@@ -18,7 +18,7 @@ from subfit.job import ORDINAL, Job
 from subfit.passes import Passes
 from subfit.planning import build_model, choose_settings
 from subfit.progress import Progress
-from subfit.schedulers import open_scheduler
+from subfit.schedulers import get_on, open_scheduler
 from subfit.solver import Solution
 from subfit.stopwatch import Stopwatch
 from subfit.writeup import write_up
@@ -75,7 +75,8 @@ def execute(job: Job, data: object, progress: Progress) -> Document:
 
 def _open(job: Job, data: object) -> tuple[Source, Variables]:
     model = job.model
-    source = open_source(job.data.path if data is None else data, job.data.filter)
+    get = partial(get_on, job.compute.scheduler, job.compute.workers)
+    source = open_source(job.data.path if data is None else data, job.data.filter, get)
     formula = parse_formula(
         model.formula,
         source.schema,

@@ -4,9 +4,18 @@ import re
 from contextlib import suppress
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    model_validator,
+)
 
-from subfit.limits import MAX_COMPONENTS
+from subfit.estimators import Criterion
+from subfit.limits import MAX_COMPONENTS, MAX_STARTS
 from subfit_io.location import redact
 
 T = TypeVar("T")
@@ -30,6 +39,12 @@ def _whole(value: object) -> object:
     return _number(value)
 
 
+def _few_starts(starts: int) -> int:
+    if starts > MAX_STARTS:
+        raise ValueError(f"should be at most {MAX_STARTS:,}, which is the limit")
+    return starts
+
+
 def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
@@ -42,7 +57,6 @@ def _label(value: object) -> object:
 
 Family = Literal["baseline", "cumulative", "adjacent", "continuation", "mixture"]
 Method = Literal["corrected", "two_step", "exact"]
-Criterion = Literal["uniform", "mv", "mvc", "mv_beta", "fmv_rs", "fmv_rp"]
 Extra = Literal["effects", "equal_slopes", "influence", "calibration"]
 Label = str | int | float | bool
 
@@ -114,7 +128,7 @@ class Estimator(Section):
     max_influence: Annotated[_Positive | None, BeforeValidator(lambda v: None if v == "off" else v)] = None
     save_sample: _Location | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole)] = 0
-    starts: _Count | None = None
+    starts: Annotated[_Count, AfterValidator(_few_starts)] | None = None
     max_passes: _Count | None = None
 
 

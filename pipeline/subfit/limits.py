@@ -4,6 +4,7 @@ MAX_PARAMETERS = 3_000
 MAX_FACTOR_LEVELS = 2_000
 MAX_CLASSES = 100
 MAX_COMPONENTS = 20
+MAX_STARTS = 1_000
 
 MAX_FORMULA_LENGTH = 200_000
 """Characters: room for the largest model with its "." written out."""

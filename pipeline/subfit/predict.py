@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -20,7 +20,7 @@ from subfit.families import Categorical, Mixture
 from subfit.passes import Passes
 from subfit.progress import Progress
 from subfit.restore import Restored, restore
-from subfit.schedulers import open_scheduler
+from subfit.schedulers import get_on, open_scheduler
 from subfit.validation import is_among
 from subfit_io.columns import kind_of
 from subfit_io.errors import DataError, JobError
@@ -66,7 +66,7 @@ def predict(
         raise JobError(f"unseen is {unseen!r}. Choose 'error' or 'null'.")
     if workers is not None and workers < 1:
         raise JobError(f"workers is {workers}. Choose 1 or more.")
-    source, restored = open_source(data), restore(document)
+    source, restored = open_source(data, get=partial(get_on, scheduler, workers)), restore(document)
     if output is not None:
         _protect(data, source, output)
         check_writable(output)

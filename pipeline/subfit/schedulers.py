@@ -44,6 +44,10 @@ class Scheduler:
         callbacks = [(None, None, None, finished, None)]
         return dask.threaded.get(graph_of(array), (array.name, 0), pool=self.pool, callbacks=callbacks)
 
+    def get(self, graph: dict[Any, Any], key: Any) -> Any:
+        """The value of one key of any graph."""
+        return dask.threaded.get(graph, key, pool=self.pool)
+
     def place(self, blocks: Sequence[Block]) -> Sequence[Any]:
         """For each block, a node that gives it to a task."""
         return [DataNode(None, block) for block in blocks]
@@ -68,6 +72,12 @@ def open_scheduler(address: str | None, workers: int | None) -> Iterator[Schedul
                 yield cluster or Scheduler(pool)
         else:
             yield Scheduler(pool)
+
+
+def get_on(address: str | None, workers: int | None, graph: dict[Any, Any], key: Any) -> Any:
+    """Run one graph where the passes will run. Few jobs need this, so it opens a scheduler of its own."""
+    with open_scheduler(address, workers) as scheduler:
+        return scheduler.get(graph, key)
 
 
 def run_task(work: Callable[..., T], *args: object) -> T:

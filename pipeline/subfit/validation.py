@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from copy import copy
-from difflib import get_close_matches
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from subfit.job import ONLY_FOR, ORDINAL, SECTION_OF, SECTIONS, Job
 from subfit.limits import MAX_JOB_DEPTH
 from subfit_io.errors import JobError
 from subfit_io.location import redact, resolve
+from subfit_io.names import nearest
 
 
 class BadKeyError(JobError):
@@ -52,7 +52,7 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
         elif key in SECTIONS:
             raise JobError(f"subfit.fit takes the keys of {key!r} one by one, as in method='exact'.")
         else:
-            raise JobError(f"Unknown key {key!r}. {_suggest(key, [*SECTION_OF, 'output'])}")
+            raise JobError(f"Unknown key {key!r}. {nearest(key, [*SECTION_OF, 'output'])}")
     return keys
 
 
@@ -76,12 +76,6 @@ def _bad(key: str, complaint: str) -> BadKeyError:
     return BadKeyError(f"{'.'.join(path)} {complaint}", path)
 
 
-def _suggest(name: str, valid: Iterable[str]) -> str:
-    valid = list(valid)
-    nearest = get_close_matches(name.lower(), valid, 1)
-    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(valid)}."
-
-
 def _explain(errors: list[ErrorDetails]) -> BadKeyError:
     # A misspelt key explains the missing one that comes with it. Of a union's members, the one that got
     # furthest into the value is the one the user meant.
@@ -96,10 +90,10 @@ def _explain(errors: list[ErrorDetails]) -> BadKeyError:
             message = f"{name} is required."
         case "model_type":
             message = f"{name} should hold keys, each on an indented line of its own, written `key: value`."
-            message += f" {_suggest('', SECTIONS[name].model_fields)}"
+            message += f" {nearest('', SECTIONS[name].model_fields)}"
         case "literal_error":
             choices = re.findall(r"'(\w+)'", error["ctx"]["expected"])
-            message = f"{name} cannot be {_shown(given)}. {_suggest(str(given), choices)}"
+            message = f"{name} cannot be {_shown(given)}. {nearest(str(given), choices)}"
         case "list_type":
             message = f"{name} should be a list in square brackets, like [a, b]; got {_shown(given)}."
         case "dict_type":
@@ -123,7 +117,7 @@ def _suggest_key(*path: str) -> str:
         return f"It belongs under {SECTION_OF[key]!r}, indented."
     if key in Job.model_fields:
         return "It belongs at the top level, not indented."
-    return _suggest(key, (SECTIONS[section[0]] if section else Job).model_fields)
+    return nearest(key, (SECTIONS[section[0]] if section else Job).model_fields)
 
 
 def _complete(job: Job) -> Job:

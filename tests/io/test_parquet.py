@@ -116,6 +116,18 @@ def test_hive_values_are_typed_over_all_files(tmp_path):
     assert "n" in open_source([root / "n=9", root / "n=10"]).schema
 
 
+def test_a_slash_in_a_partition_value_is_never_cut_off(tmp_path):
+    for folders in ("g=a/b/n=1", "g=a/c/n=2"):  # as Dask writes the values a/b and a/c
+        write(tmp_path / "folders" / folders / "part", x=[1])
+        write(tmp_path / "both" / folders / "part", g=[folders[2:5]])
+    assert numbers(open_source(tmp_path / "folders", "n == 2"), "n") == [2]
+    with pytest.raises(DataError, match=r"leave 'g' unclear.*%2F"):
+        labels(open_source(tmp_path / "folders"), "g")
+    with pytest.raises(DataError, match="leave 'g' unclear"):
+        open_source(tmp_path / "folders", "g == 'a/b'")
+    assert labels(open_source(tmp_path / "both", "g == 'a/b'"), "g") == ["a/b"]
+
+
 def test_clutter_is_skipped_and_files_come_in_natural_order(tmp_path):
     for number, name in [(10, "part-10.parquet"), (2, "part-2"), (1, "part-1.snappy.parquet")]:
         write(tmp_path / name, x=[number])

@@ -14,13 +14,13 @@ from subfit.design.coding import Coding, Run, code_terms
 from subfit.design.expressions import evaluate
 from subfit.design.labels import Label, match_label
 from subfit.design.levels import LevelCounts, order_classes, order_levels
-from subfit.design.names import listing
 from subfit.design.rows import Rows
 from subfit.design.tally import Tally
 from subfit.design.terms import Term
 from subfit.design.variables import Variables
 from subfit.limits import MAX_PARAMETERS
 from subfit_io.errors import DataError, JobError
+from subfit_io.names import listing
 from subfit_io.source import Batch
 
 __all__ = ["Column", "Design", "Variables", "build_design"]

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from subfit.design.labels import Label
-from subfit.design.names import nearest, quote
+from subfit.design.names import quote
 from subfit.design.syntax import Parser, check_size
 from subfit.design.terms import INTERCEPT, Part, Term
 from subfit_io.errors import DataError, JobError
+from subfit_io.names import nearest
 from subfit_io.source import Kind
 
 

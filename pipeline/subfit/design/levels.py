@@ -9,9 +9,9 @@ import numpy as np
 
 from subfit.design.cells import Cells
 from subfit.design.labels import Label, match_label
-from subfit.design.names import listing
 from subfit.limits import MAX_CLASSES, MAX_FACTOR_LEVELS
 from subfit_io.errors import DataError, JobError
+from subfit_io.names import listing
 
 
 @dataclass(frozen=True)

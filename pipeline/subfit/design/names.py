@@ -6,8 +6,7 @@ first swapped for an alias that spells it in hexadecimal, and swapped back in wh
 
 import keyword
 import re
-from collections.abc import Collection, Iterable
-from difflib import get_close_matches
+from collections.abc import Collection
 
 from subfit_io.errors import JobError
 from subfit_io.names import unknown_column
@@ -54,19 +53,6 @@ def quote(column: str) -> str:
     if column.isidentifier() and not keyword.iskeyword(column):
         return column
     return "`" + column.replace("`", "``") + "`"
-
-
-def nearest(name: str, names: Iterable[str]) -> str:
-    """A sentence that offers the closest of the names, or else lists some."""
-    by_folded = {other.casefold(): other for other in names}
-    if close := get_close_matches(name.casefold(), by_folded, n=1):
-        return f"Did you mean {by_folded[close[0]]!r}?"
-    return f"The choices are {listing(by_folded.values())}." if by_folded else "There is none to choose."
-
-
-def listing(values: Iterable[object], most: int = 12) -> str:
-    shown = [repr(value) for value in values]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
 
 
 def _known(name: str, columns: Collection[str]) -> str:

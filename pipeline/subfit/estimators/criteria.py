@@ -13,11 +13,11 @@ import numpy as np
 
 from subfit.arrays import Floats
 from subfit.design.rows import Rows
+from subfit.estimators import Criterion
 from subfit.estimators.hadamard import sketch
 from subfit.estimators.pilot import RIDGE
 from subfit.estimators.problem import Problem
 from subfit.estimators.schemes import draws, first_arrivals
-from subfit.job import Criterion
 from subfit.model import Model
 from subfit.sampling import Reservoir, Sample, generator
 

@@ -6,6 +6,7 @@ from functools import partial
 from subfit.arrays import Floats
 from subfit.design.rows import Rows
 from subfit.design.tally import Tally
+from subfit.estimators import NoMaximumError
 from subfit.estimators.problem import Fit, Problem, require_valid
 from subfit.estimators.rounds import Round, next_round
 from subfit.inference import infer
@@ -66,7 +67,9 @@ def streamed(problem: Problem, squares: int = 1) -> Objective:
 def conclude(problem: Problem, solution: Solution, tally: Tally, samples: Sequence[Sample]) -> Fit:
     model, totals = problem.model, solution.totals
     if not solution.converged or not (model.family.concave or solution.curvature.regular):
-        raise FitError(f"The likelihood has no valid maximum that could be found. {model.family.advice}")
+        raise NoMaximumError(
+            f"The likelihood has no valid maximum that could be found. {model.family.advice}"
+        )
     assert totals.squares is not None
     meat = totals.squares[1] if model.all_squares > 1 else None
     inference = infer(model, problem.geometry, solution.theta, solution.curvature, meat)

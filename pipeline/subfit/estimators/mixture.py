@@ -10,6 +10,7 @@ import numpy as np
 
 from subfit.arrays import Floats
 from subfit.design.rows import Rows
+from subfit.estimators import NoMaximumError
 from subfit.estimators.problem import Fit, Problem
 from subfit.estimators.race import Race, Standing
 from subfit.estimators.regularity import Flaw
@@ -18,11 +19,10 @@ from subfit.estimators.visits import Guide
 from subfit.importance import MAX_RATE, Leverage
 from subfit.sampling import Reservoir, calibrate, draw_rows
 from subfit.solver import Solution
-from subfit_io.errors import FitError, JobError
+from subfit_io.errors import FitError
 
 FromStart = Callable[[Problem, Solution], Fit]
 
-MAX_STARTS = 1000
 THIN = 50
 """A pilot is drawn again if some direction of the design rests on fewer rows than this."""
 SHARES = 0.6, 0.3, 0.1
@@ -33,8 +33,6 @@ WORTH_DEEPENING = 3
 
 def fit_mixture(problem: Problem, sizes: Sequence[int], from_start: FromStart) -> Fit:
     """The best regular maximum of the size with the lowest BIC. `from_start` runs the job's method."""
-    if (starts := problem.settings.starts) > MAX_STARTS:
-        raise JobError(f"estimator.starts is {starts:,}, and the limit is {MAX_STARTS:,}. Lower it.")
     may_redraw = not (problem.settings.method == "two_step" or problem.resident)
     ground = Ground.of(problem)
     if may_redraw and _thin(problem):
@@ -95,9 +93,7 @@ def _finished(ground: Ground, winner: Standing, finish: Callable[[], Fit]) -> Fi
     problem = winner.peak.problem
     try:
         fit = finish()
-    except FitError as error:
-        if problem.model.family.advice not in str(error):  # such as running out of passes
-            raise
+    except NoMaximumError:
         return Flaw.UNSETTLED
     return ground.flaw(problem, fit.theta, on_pilot=False) or fit
 

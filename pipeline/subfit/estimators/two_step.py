@@ -14,6 +14,7 @@ import numpy as np
 from subfit.arrays import Floats
 from subfit.conditioning import DEPENDENT, independent
 from subfit.design.rows import Rows
+from subfit.estimators import Criterion, NoMaximumError
 from subfit.estimators.criteria import Information, along, criterion_matrix, scores
 from subfit.estimators.outliers import FarOut, LeftOut, Screen, resistant_anchor
 from subfit.estimators.problem import Fit, Problem, require_valid
@@ -21,7 +22,6 @@ from subfit.estimators.schemes import Drawn, Poisson, Replacement
 from subfit.families.cumulative import Cumulative
 from subfit.importance import curvature_diagonal
 from subfit.inference import Inference, infer
-from subfit.job import Criterion
 from subfit.matrix import Matrix
 from subfit.model import Model, Totals
 from subfit.sampling import Reservoir
@@ -118,7 +118,9 @@ def estimate(problem: Problem, drawn: Drawn, anchor: Floats) -> Estimate:
     model, sample, rows = problem.model, drawn.sample, drawn.sample.rows
     solution = maximize(problem.likelihood([sample]), anchor, problem.geometry, refuge=problem.refuge)
     if not solution.converged or not (model.family.concave or solution.curvature.regular):
-        raise FitError(f"The subsample's likelihood has no valid maximum. {ADVICE} {model.family.advice}")
+        raise NoMaximumError(
+            f"The subsample's likelihood has no valid maximum. {ADVICE} {model.family.advice}"
+        )
     score, meat = model.derivatives(solution.theta, rows).score, None
     if model.all_squares > 1:
         meat = model.outer(score, model.meat_weight(rows) / sample.probability, rows)
