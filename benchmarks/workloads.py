@@ -36,13 +36,15 @@ class Workload:
         return path
 
 
-def simulated(rows: int, peers: Mapping[str, int], kind: type[Simulation] = Simulation, **settings: Any) -> Workload:
+def simulated(
+    rows: int, peers: Mapping[str, int], kind: type[Simulation] = Simulation, **settings: Any
+) -> Workload:
     simulation = kind(**settings)
     return Workload(lambda path, n: write(replace(simulation, rows=n), path), rows, simulation.model(), peers)
 
 
 class Fanned(Simulation):
-    """Neighbouring lines also differ in slope, so the gap between them varies by 0.5 sigma from row to row."""
+    """Neighbouring lines also differ in slope, so their gap varies by 0.5 sigma from row to row."""
 
     def _coefficients(self):
         parallel = super()._coefficients()

@@ -351,5 +351,5 @@ def test_a_malformed_address_is_a_bad_job(table, typed):
 def test_without_distributed_only_a_scheduler_is_refused(table, local, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     assert answer(subfit.fit(table, **CORRECTED)) == answer(local)
-    with pytest.raises(subfit.JobError, match=r"pip install 'subfit\[cluster\]'"):
+    with pytest.raises(subfit.JobError, match="pip install distributed"):
         subfit.fit(table, **MODEL, scheduler="tcp://127.0.0.1:1")

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from subfit.design.encoding import Design, Variables, build_design
-from subfit.design.formula import parse_formula
 from subfit.design.levels import LevelCounts
 from subfit.document import Document
 from subfit.estimators.corrected import corrected
@@ -16,7 +15,7 @@ from subfit.estimators.problem import Fit, Problem
 from subfit.estimators.rounds import first_round
 from subfit.job import ORDINAL, Job
 from subfit.passes import Passes
-from subfit.planning import build_model, choose_settings
+from subfit.planning import build_model, choose_settings, read_variables
 from subfit.progress import Progress
 from subfit.schedulers import get_on, open_scheduler
 from subfit.solver import Solution
@@ -74,21 +73,10 @@ def execute(job: Job, data: object, progress: Progress) -> Document:
 
 
 def _open(job: Job, data: object) -> tuple[Source, Variables]:
-    model = job.model
     get = partial(get_on, job.compute.scheduler, job.compute.workers)
     source = open_source(job.data.path if data is None else data, job.data.filter, get)
-    formula = parse_formula(
-        model.formula,
-        source.schema,
-        factors=model.factors,
-        exclude=[model.weights] if model.weights else [],
-        shared=model.shared or "none",
-        extra_terms=model.extra_terms,
-    )
-    variables = Variables(formula, model.family != "mixture", model.weights)
+    variables = read_variables(job, source.schema)
     source.require(variables.columns)
-    if not source.sizes:
-        raise DataError("No rows are left to fit: the data are empty, or data.filter leaves out every row.")
     return source, variables
 
 

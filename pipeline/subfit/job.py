@@ -168,6 +168,7 @@ SECTIONS: dict[str, type[Section]] = {
 SECTION_OF = {key: name for name, section in SECTIONS.items() for key in section.model_fields}
 """Key names are unique across sections, which is what lets `subfit.fit` take them flat."""
 
+UNIFORM_SHARE = 0.2
 ORDINAL = ("cumulative", "adjacent", "continuation")
 CATEGORICAL = ("baseline", *ORDINAL)
 
@@ -180,7 +181,7 @@ ONLY_FOR: dict[str, dict[str, object]] = {
     "components": {"mixture": None},
     "starts": {"mixture": None},
     "sample_size": {"corrected": None, "two_step": None},
-    "uniform_share": {"corrected": 0.2, "two_step": 0.2},
+    "uniform_share": {"corrected": UNIFORM_SHARE, "two_step": UNIFORM_SHARE},
     "save_sample": {"corrected": None, "two_step": None},
     "tolerance": {"corrected": 0.05},
     "criterion": {"two_step": "fmv_rs"},

@@ -176,8 +176,9 @@ class Model:
             blocks = weighted_products(a.part, b.part, rows, [summed for _, _, summed in cells])
             for (left, right, _), block in zip(cells, blocks, strict=True):
                 down, across = self.index[left[0], a.part.columns], self.index[right[0], b.part.columns]
-                total[down[:, None], across] = block
-                total[across[:, None], down] = block.T
+                total[_cells(down, across)] = block
+                if a is not b or left != right:
+                    total[_cells(across, down)] = block.T
         return total
 
     def outer(self, score: Floats, weight: Floats, rows: Rows) -> Floats:
@@ -210,6 +211,9 @@ class Model:
                 found.append(self.outer(terms.score, self.meat_weight(rows) * scale, rows))
             totals = replace(totals, squares=np.stack(found))
         return totals, terms
+
+    def totals(self, theta: Floats, squares: int, rows: Rows) -> Totals:
+        return self.evaluate(theta, rows, squares)[0]
 
     @property
     def all_squares(self) -> int:
@@ -257,3 +261,12 @@ class Model:
         table = np.array([[absorbs(theirs, ours) for theirs in distinct] for ours in distinct])
         kinds = [distinct[sets] for sets in self._sets]
         return table[np.ix_(kinds, kinds)]
+
+
+def _cells(down: Ints, across: Ints) -> tuple[slice, slice] | tuple[Ints, ...]:
+    """An index for these rows and columns: slices if they are evenly spaced, since those are far quicker."""
+    if min(len(down), len(across)) > 32 and not (np.diff(down, 2).any() or np.diff(across, 2).any()):
+        return slice(down[0], down[-1] + 1, down[1] - down[0]), slice(
+            across[0], across[-1] + 1, across[1] - across[0]
+        )
+    return down[:, None], across

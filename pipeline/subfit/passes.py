@@ -1,4 +1,4 @@
-"""Passes over the data: the one place that builds Dask graphs.
+"""Passes over the data: the one place that builds the Dask graphs of a fit.
 
 A pass maps over a Dask array whose chunks are the source's row blocks. Each task reads its block in
 batches and adds up their summaries; the blocks' summaries are then added in block order, so the

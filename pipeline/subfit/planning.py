@@ -1,15 +1,19 @@
 """From a job to its model, and to the defaults that depend on the model's size."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from subfit.design.encoding import Design
+from subfit.design.encoding import Design, Variables
+from subfit.design.formula import parse_formula
 from subfit.estimators.problem import Settings
 from subfit.families import Family, Mixture, categorical
-from subfit.job import Job
+from subfit.job import UNIFORM_SHARE, Job
 from subfit.limits import MAX_PARAMETERS
 from subfit.matrix import Matrix
 from subfit.model import Errors, Model
 from subfit_io.errors import JobError
+from subfit_io.source import Kind
 
 EXACT_BELOW = 2e8
 """With N d^2 under this, an exact fit takes hardly longer than a subsampled one."""
@@ -25,6 +29,19 @@ LEAST_ROWS = 30
 """A Poisson sample that expects fewer could come out empty."""
 STARTS = 40
 SKETCH_ROWS, SKETCH_ROWS_PER_PARAMETER = 5000, 50
+
+
+def read_variables(job: Job, schema: Mapping[str, Kind]) -> Variables:
+    spec = job.model
+    formula = parse_formula(
+        spec.formula,
+        schema,
+        factors=spec.factors,
+        exclude=[spec.weights] if spec.weights else [],
+        shared=spec.shared or "none",
+        extra_terms=spec.extra_terms,
+    )
+    return Variables(formula, spec.family != "mixture", spec.weights)
 
 
 def build_model(job: Job, design: Design) -> Model:
@@ -71,7 +88,7 @@ def choose_settings(job: Job, model: Model, rows: int) -> Settings:
         sample_size=sample_size,
         seed=given.seed,
         tolerance=given.tolerance or 0.0,
-        uniform_share=0.2 if given.uniform_share is None else given.uniform_share,
+        uniform_share=UNIFORM_SHARE if given.uniform_share is None else given.uniform_share,
         starts=given.starts or STARTS,
         sketch_rows=given.sketch_rows or max(SKETCH_ROWS, SKETCH_ROWS_PER_PARAMETER * size),
     )

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from subfit.arrays import Floats, Mask
-from subfit.design.encoding import Design, Variables
-from subfit.design.formula import parse_formula
+from subfit.design.encoding import Design
 from subfit.document import Document
 from subfit.families import Mixture
 from subfit.model import Model
-from subfit.planning import build_model
+from subfit.planning import build_model, read_variables
 from subfit_io.errors import DataError
 
 
@@ -24,19 +23,12 @@ class Restored:
 
 
 def restore_design(document: Document) -> Design:
-    spec, record = document.job.model, document.design
-    formula = parse_formula(
-        spec.formula,
-        record.kinds,
-        factors=spec.factors,
-        exclude=[spec.weights] if spec.weights else [],
-        shared=spec.shared or "none",
-        extra_terms=spec.extra_terms,
-    )
+    record = document.design
+    variables = read_variables(document.job, record.kinds)
     levels = {name: tuple(labels) for name, labels in record.factor_levels.items()}
-    if levels.keys() != set(formula.factor_columns):
+    if levels.keys() != set(variables.formula.factor_columns):
         raise _damaged()
-    return Design(Variables(formula, spec.family != "mixture", spec.weights), tuple(record.classes), levels)
+    return Design(variables, tuple(record.classes), levels)
 
 
 def restore(document: Document) -> Restored:

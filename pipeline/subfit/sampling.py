@@ -1,7 +1,7 @@
 """Poisson sampling row by row, in bounded memory.
 
 A row's uniform number depends only on the seed, the draw and the row's position in the data set, so
-a sample does not depend on chunks, workers or retried tasks.
+it does not depend on chunks, workers or retried tasks.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ import numpy as np
 from subfit.arrays import Floats, Ints, Mask
 from subfit.design.rows import Rows
 
-SMALL_PIECE, MANY_PIECES = 4096, 32
+SMALL_PIECE, MANY_PIECES = 16_384, 32
 """A reservoir joins its small pieces once it has this many, so merging stays linear."""
 
 

@@ -62,7 +62,7 @@ def graph_of(array: da.Array) -> dict[Any, Any]:
 def open_scheduler(address: str | None, workers: int | None) -> Iterator[Scheduler]:
     """The cluster at `address`, or else that of an active `distributed.Client`, or else local threads."""
     if address and not find_spec("distributed"):
-        raise JobError("compute.scheduler needs dask.distributed. Run: pip install 'subfit[cluster]'")
+        raise JobError("compute.scheduler needs dask.distributed. Run: pip install distributed")
     with blas.one_thread(), _threads(workers or CPU_COUNT) as pool:
         # No client can be active unless the user has imported distributed, which is slow to import.
         if address or sys.modules.get("distributed"):

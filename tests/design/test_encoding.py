@@ -29,7 +29,7 @@ def test_incomplete_rows_are_dropped_and_counted():
     np.testing.assert_array_equal(rows.response, kept.y)
     np.testing.assert_array_equal(rows.weight, kept.w)
     np.testing.assert_array_equal(matrix(design, rows), formulaic.model_matrix("x*z + g", kept))
-    assert (tally.read, tally.filtered, tally.used) == (400, 400 - len(selected), len(complete))
+    assert (tally.missing, tally.used) == (len(selected) - len(complete), len(complete))
     assert (tally.missing, tally.zero_weight) == (len(selected) - len(complete), len(complete) - len(kept))
     assert tally.missing_by_column == selected[used].isna().sum().to_dict()
     assert list(tally.class_counts) == list(kept.y.value_counts().sort_index())

@@ -103,8 +103,6 @@ class Design:
         if variables.weights is not None:
             cells.copy(variables.weights, weight)
         tally = Tally(
-            read=batch.scanned,
-            filtered=batch.scanned - batch.length,
             missing=cells.missing,
             missing_by_column=cells.missing_by_column,
             zero_weight=batch.length - cells.missing - cells.length,

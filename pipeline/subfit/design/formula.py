@@ -18,7 +18,6 @@ from subfit_io.source import Kind
 class Formula:
     outcome: Part
     """The left side."""
-    response_kind: Kind
     intercept: bool
     terms: tuple[Term, ...]
     """The right side, without the intercept."""
@@ -84,7 +83,6 @@ def parse_formula(
     terms = tuple(term for term in listed if term != INTERCEPT)
     formula = Formula(
         outcome=outcome,
-        response_kind=schema[outcome.columns[0]],
         intercept=INTERCEPT in listed,
         terms=terms,
         shared=_read_shared(shared, terms, parser),

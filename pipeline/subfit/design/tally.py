@@ -9,10 +9,8 @@ from subfit.arrays import Ints
 
 @dataclass(frozen=True)
 class Tally:
-    """`read` is `filtered + missing + used`."""
+    """Each row that passes the filter is either missing or used."""
 
-    read: int
-    filtered: int
     missing: int
     missing_by_column: Mapping[str, int]
     """A row counts under every column that it lacks. Complete columns are left out."""
@@ -25,8 +23,6 @@ class Tally:
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
-            read=self.read + other.read,
-            filtered=self.filtered + other.filtered,
             missing=self.missing + other.missing,
             missing_by_column=dict(Counter(self.missing_by_column) + Counter(other.missing_by_column)),
             zero_weight=self.zero_weight + other.zero_weight,

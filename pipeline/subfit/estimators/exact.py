@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 
 from subfit.arrays import Floats
-from subfit.design.rows import Rows
 from subfit.design.tally import Tally
 from subfit.estimators import NoMaximumError
 from subfit.estimators.problem import Fit, Problem, require_valid
+from subfit.estimators.rank import with_true_rank
 from subfit.estimators.rounds import Round, next_round
 from subfit.inference import infer
-from subfit.model import Model, Totals
 from subfit.sampling import Sample
 from subfit.solver import Objective, Solution, maximize
-from subfit_io.errors import FitError
 
 RETRIES = 3
 """Rounds spent on finding a sound start, since each is far cheaper than the steps that it saves."""
@@ -30,10 +28,8 @@ def exact(state: Round) -> Fit:
 
 def finish(state: Round) -> Fit:
     problem, start = state.problem, state.solution
-    if not all(each.complete for each in state.visits) and not problem.geometry.free.all():
-        raise FitError(
-            "The subsample is too small to tell which columns are aliased. Raise estimator.sample_size."
-        )
+    if not all(each.complete for each in state.visits):
+        problem = with_true_rank(problem)
     objective = streamed(problem, problem.model.all_squares)
     solution = maximize(
         objective,
@@ -60,7 +56,7 @@ def in_memory(problem: Problem, start: Floats) -> Fit:
 def streamed(problem: Problem, squares: int = 1) -> Objective:
     """The log-likelihood of all the data. Each call is a pass."""
     return lambda theta, wanted: problem.fold(
-        "exact", partial(_totals, problem.model, theta, wanted * squares)
+        "exact", partial(problem.model.totals, theta, wanted * squares)
     )[0]
 
 
@@ -77,7 +73,3 @@ def conclude(problem: Problem, solution: Solution, tally: Tally, samples: Sequen
     return Fit(
         model, solution.theta, inference, "exact", tally, totals.value, totals.crossed, len(problem.pilot)
     )
-
-
-def _totals(model: Model, theta: Floats, squares: int, rows: Rows) -> Totals:
-    return model.evaluate(theta, rows, squares)[0]

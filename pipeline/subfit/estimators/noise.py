@@ -21,6 +21,7 @@ from subfit.sampling import Sample, calibrate, generator
 
 VALUES, ROWS, ROWS_PER_LEVEL = 1_000_000, (1500, 6000), 60
 """The costly sums get as many rows as give this many values, within this range; or so many per level."""
+MOST_LEVELS = 500
 CHUNK_VALUES = 1 << 19
 
 
@@ -41,7 +42,7 @@ def assess(problem: Problem, leverage: Leverage, visit: Visit, theta: Floats, in
     """The noise that comes from one visit."""
     model, matrix = problem.model, problem.model.matrix
     affordable = int(np.clip(VALUES // (model.size * model.family.predictors), *ROWS))
-    rows = max(affordable, ROWS_PER_LEVEL * (matrix.width - len(matrix.design.dense)))
+    rows = max(affordable, ROWS_PER_LEVEL * min(matrix.width - len(matrix.design.dense), MOST_LEVELS))
     share = rows / problem.settings.sample_size
     return problem.over(
         visit.samples, partial(_tile, problem.model, leverage, visit, theta, inference, share)

@@ -24,7 +24,7 @@ from subfit_io.source import Batch
 S = TypeVar("S")
 
 BATCH_VALUES = 4_500_000
-"""Numbers worked on in one batch: few enough for the last cache, and enough to hide Python's cost per call."""
+"""Numbers worked on in one batch: few enough for the last cache, enough to hide the cost of a call."""
 TILE_ROWS = 12_000
 """Rows in memory come in smaller tiles, so that even a pilot is shared among threads."""
 
@@ -65,7 +65,9 @@ class Problem:
 
     def over(self, samples: Sequence[Sample], summarize: Callable[[Sample], S]) -> S:
         """Add up `summarize` over rows in memory, in tiles, on the local threads."""
-        tiles = [tile for sample in samples for tile in _tiles(sample, min(TILE_ROWS, batch_rows(self.model)))]
+        # Each tile may cost a d x d sum, which a large model must spread over more rows.
+        rows = min(max(TILE_ROWS, self.model.size**2 // 4), batch_rows(self.model))
+        tiles = [tile for sample in samples for tile in _tiles(sample, rows)]
         return reduce(
             add,
             map(summarize, tiles) if len(tiles) == 1 else self.passes.scheduler.pool.map(summarize, tiles),
@@ -127,8 +129,8 @@ def require_valid(model: Model, theta: Floats, inference: Inference, samples: Se
     """Refuse a maximum that is no fit. `samples` include the rows that any separation concerns."""
     if not inference.ok.any():
         raise FitError(
-            "No coefficient has a finite estimate: the predictors separate the classes completely, or are "
-            "all zero. Remove any predictor that is derived from the response."
+            "No coefficient has a finite estimate: the predictors separate the classes, or are all zero. "
+            "Remove any predictor that is derived from the response, or use fewer terms."
         )
     if inference.separated.any() and any(
         model.family.invalid_limit(model.eta(theta, s.rows)) for s in samples

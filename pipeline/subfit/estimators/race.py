@@ -21,7 +21,7 @@ from subfit.estimators.regularity import Flaw
 from subfit.estimators.rounds import Round, refit
 from subfit.estimators.search import SURE, Ground, Peak
 from subfit.estimators.visits import Guide, record, scorer
-from subfit.model import Model, Totals
+from subfit.model import Totals
 from subfit.solver import Curvature, Solution, maximize
 
 SCORING_ROUNDS = 3
@@ -161,7 +161,7 @@ def _newton(ground: Ground, problem: Problem, standing: Standing, hint: Curvatur
         except _Unseen as request:
             theta, information = request.args
         totals, tally = yield replace(
-            standing, wants=partial(_totals, model, theta, information * model.all_squares)
+            standing, wants=partial(model.totals, theta, information * model.all_squares)
         )
         seen.append(totals)
         if totals.value > best:
@@ -186,7 +186,3 @@ def _newton(ground: Ground, problem: Problem, standing: Standing, hint: Curvatur
 
 def _each(summarizers: Sequence[Any], rows: Rows) -> tuple[Any, ...]:
     return tuple(summarize(rows) for summarize in summarizers)
-
-
-def _totals(model: Model, theta: Floats, squares: int, rows: Rows) -> Totals:
-    return model.evaluate(theta, rows, squares)[0]

@@ -141,7 +141,9 @@ def _past_separation(
     along it. At that anchor the correction vanishes if all rows agree, and any that do not are kept.
     """
     geometry, likelihood = problem.geometry, problem.likelihood(samples_of(visits))
-    plain = maximize(likelihood, start, geometry, steps=80, refuge=problem.refuge)
+    plain = maximize(
+        likelihood, solution.theta if solution.converged else start, geometry, steps=80, refuge=problem.refuge
+    )
     flat = plain.curvature.flat
     if not (plain.converged and flat.size):
         return solution, solution.converged

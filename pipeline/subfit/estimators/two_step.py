@@ -12,17 +12,16 @@ from typing import Any, Literal
 import numpy as np
 
 from subfit.arrays import Floats
-from subfit.conditioning import DEPENDENT, independent
 from subfit.design.rows import Rows
 from subfit.estimators import Criterion, NoMaximumError
 from subfit.estimators.criteria import Information, along, criterion_matrix, scores
 from subfit.estimators.outliers import FarOut, LeftOut, Screen, resistant_anchor
 from subfit.estimators.problem import Fit, Problem, require_valid
+from subfit.estimators.rank import with_true_rank
 from subfit.estimators.schemes import Drawn, Poisson, Replacement
 from subfit.families.cumulative import Cumulative
 from subfit.importance import curvature_diagonal
 from subfit.inference import Inference, infer
-from subfit.matrix import Matrix
 from subfit.model import Model, Totals
 from subfit.sampling import Reservoir
 from subfit.solver import PULL, Solution, maximize
@@ -58,7 +57,7 @@ def two_step(problem: Problem, start: Solution, options: Options) -> Fit:
         raise JobError(f"estimator.sample_size is more than the {problem.rows:,} rows. Lower it.")
     if options.max_influence:
         anchor = resistant_anchor(problem, anchor)
-    problem = _with_true_rank(problem)
+    problem = with_true_rank(problem)
     information = Information(problem, anchor)
     screen = Screen.of(information, options.max_influence) if options.max_influence else None
     matrix = criterion_matrix(options.criterion, information, options.projection_dim)
@@ -160,25 +159,6 @@ def _with_far_rows(problem: Problem, drawn: Drawn, far: Rows, anchor: Floats) ->
     moved = np.square(safer.inference.estimate - found.inference.estimate)
     belied = moved > BEYOND**2 * found.subsampling_covariance.diagonal()
     return (wider, safer) if belied[safer.inference.ok].any() else (drawn, found)
-
-
-def _with_true_rank(problem: Problem) -> Problem:
-    """Free the parameters that are aliased in the pilot but not in the data, as a level that it lacks is."""
-    model, matrix, geometry = problem.model, problem.model.matrix, problem.geometry
-    if geometry.free.all():
-        return problem
-    (gram, fourth), _ = problem.fold("rank", partial(_moments, matrix))
-    noise = np.broadcast_to(matrix.noise, matrix.width)[model.columns]
-    freed = independent(model.lift(gram / problem.rows), noise, DEPENDENT) & ~geometry.free
-    size, dense = np.ones(matrix.width), matrix.design.dense
-    size[dense] = np.sqrt(fourth / np.maximum(gram.diagonal()[dense], np.finfo(float).tiny))
-    scale = np.where(freed, size[model.columns], geometry.scale)
-    return replace(problem, geometry=replace(geometry, free=geometry.free | freed, scale=scale))
-
-
-def _moments(matrix: Matrix, rows: Rows) -> tuple[Floats, Floats]:
-    """Sums of products, and of fourth powers, whose ratio is the squared size of the nonzero values."""
-    return matrix.gram(rows, np.ones(len(rows))), np.square(np.square(rows.dense)).sum(axis=1)
 
 
 def _can_cross(model: Model) -> bool:
