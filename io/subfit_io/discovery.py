@@ -1,6 +1,7 @@
 """Find the data files that paths, folders and globs stand for, and the Hive partitions they lie in."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
@@ -23,6 +24,10 @@ _NOTES = re.compile(
     r"(readme|licen[sc]e|manifest)$|.*\.(md|rst|txt|html|pdf|ya?ml|log|crc)$|.*\$folder\$$", re.I
 )
 _TABLE_FORMAT = re.compile(r"(^|/)(_delta_log/|\.hoodie/|metadata/[^/]*\.metadata\.json(\.gz)?$)")
+_HIDDEN_IN_VALUE = re.compile(
+    r"(?:.*/)?([^/]+=[^/]*)/(?:[^/=]+/)*?(?!_temporary/)([._][^/=]*)/(?:.*/)?(part\.[0-9]+\.parquet)?"
+)
+"""A hidden folder below a key=value one, or a file in it that is named as Dask names them."""
 _INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 _FLOAT = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+([eE][-+]?[0-9]+)?|e[-+][0-9]+)|nan|NaN")
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -36,25 +41,41 @@ def find_files(locations: Sequence[str]) -> tuple[dict[str, Partition], dict[str
     found = [_expand(location) for location in locations]
     root = "/".join(commonprefix([folder.split("/") for folder, _ in found]))  # noqa: RUF071 (whole parts)
     files: dict[str, Partition] = {}
-    doubts: dict[str, str] = {}
+    steps: dict[str, list[str]] = {}
     for folder, names in found:
         for file in (f"{folder}/{name}" for name in names):
             if file in files:
                 raise DataError(
                     f"data.path names {file} twice. Its rows would count double, so name it once."
                 )
-            pairs = [part.partition("=") for part in file[len(root) :].split("/")[:-1]]
+            steps[file] = file[len(root) :].split("/")[:-1]
+            pairs = (part.partition("=") for part in steps[file])
             files[file] = {
                 unquote(k): None if v == _NULL else unquote(v) for k, sign, v in pairs if k and sign
             }
-            for (key, sign, value), (below, keyed, _) in pairwise(pairs):
-                if key and sign and not keyed:  # Dask leaves a slash in a value unescaped
-                    doubts[unquote(key)] = (
-                        f"The folders of {file} leave {unquote(key)!r} unclear: {below!r} may be a folder, "
-                        f"or go on from the value {value!r} after a slash. Put the files directly in their "
-                        "key=value folders, and write any slash in a value as %2F."
-                    )
-    return files, doubts
+    return files, _doubts(steps)
+
+
+def _doubts(folders: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """Dask leaves a slash in a value unescaped, so its rest becomes a folder that others lack."""
+    keys = Counter(key for parts in folders.values() for key in set(map(_key, parts)) if key)
+    return {
+        key: _unclear(file, above, below)
+        for file, parts in folders.items()
+        for above, below in pairwise(parts)
+        if (key := _key(above)) and keys[_key(below)] < keys[key]
+    }
+
+
+def _key(folder: str) -> str:
+    return unquote(folder.partition("=")[0]) if "=" in folder else ""
+
+
+def _unclear(file: str, above: str, below: str) -> str:
+    return (
+        f"The folders of {file} leave {_key(above)!r} unclear: {below!r} may be a folder, or go on from "
+        f"{above!r} after a slash. Keep only key=value folders, and write any slash in a value as %2F."
+    )
 
 
 def _expand(location: str) -> tuple[str, list[str]]:
@@ -76,6 +97,9 @@ def _expand(location: str) -> tuple[str, list[str]]:
         chosen = {name: size for name, size in sizes.items() if _matches(name.split("/"), pattern)}
         names = sorted((name for name, size in chosen.items() if size and _is_data(name)), key=natural)
         _refuse_tables(folder, sizes, names)
+        for name in chosen:
+            if (hidden := _HIDDEN_IN_VALUE.fullmatch(name)) and hidden[3]:
+                raise DataError(_unclear(f"{folder}/{name}", hidden[1], hidden[2]))
     if not names:
         raise DataError(f"Found no Parquet files at {location}. Check the path.")
     return folder, names
@@ -87,7 +111,8 @@ def _worth_listing(pattern: Sequence[str], name: str) -> bool:
         return True
     parts = name.rstrip("/").split("/")
     fixed = takewhile(lambda part: part != "**", pattern)
-    return _is_data(name) and all(map(fnmatchcase, parts, fixed))
+    wanted = _is_data(name) or bool(_HIDDEN_IN_VALUE.fullmatch(name))
+    return wanted and all(map(fnmatchcase, parts, fixed))
 
 
 def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:

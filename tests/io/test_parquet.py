@@ -128,6 +128,17 @@ def test_a_slash_in_a_partition_value_is_never_cut_off(tmp_path):
     assert labels(open_source(tmp_path / "both", "g == 'a/b'"), "g") == ["a/b"]
 
 
+@pytest.mark.parametrize("value", ["a/b=c", "a/_b", "a/b/.c/d"])
+def test_the_rest_of_a_value_is_not_taken_for_a_key_or_for_clutter(tmp_path, value):
+    for folder in ("g=a", "g=a/_temporary"):
+        write(tmp_path / folder / "part.0.parquet", x=[1])
+    write(tmp_path / "g=a" / ".staging" / "part-0.parquet", x=[1])
+    assert labels(open_source(tmp_path), "g") == ["a"]
+    write(tmp_path / f"g={value}" / "part.0.parquet", x=[1])
+    with pytest.raises(DataError, match="leave 'g' unclear"):
+        labels(open_source(tmp_path), "g")
+
+
 def test_clutter_is_skipped_and_files_come_in_natural_order(tmp_path):
     for number, name in [(10, "part-10.parquet"), (2, "part-2"), (1, "part-1.snappy.parquet")]:
         write(tmp_path / name, x=[number])
