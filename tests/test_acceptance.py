@@ -121,6 +121,12 @@ def test_most_blocks_may_be_left_empty(method, by, tmp_path):
     assert min(row["position"] for row in result.to_dict()["influence"]) >= 520_000
 
 
+def test_a_confidence_level_next_to_one():
+    result = fit(clean(500), level=1 - 2**-53)
+    reach = (column(result, "ci_high") - column(result, "estimate")) / column(result, "std_error")
+    np.testing.assert_allclose(reach, 8.292361, 1e-6)
+
+
 def test_many_small_files_give_the_fit_of_one(tmp_path):
     table = pa.table(clean(3000))
     for start in range(0, 3000, 3):

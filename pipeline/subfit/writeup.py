@@ -112,7 +112,7 @@ def z_test(estimate: float, variance: float, level: float) -> dict[str, Any]:
     """An estimate's fields in the result: its standard error, its test of zero and its interval."""
     error = math.sqrt(max(variance, 0))
     z = estimate / error if error else math.nan
-    reach = NormalDist().inv_cdf((1 + level) / 2) * error
+    reach = -NormalDist().inv_cdf((1 - level) / 2) * error
     return {
         "estimate": estimate,
         "std_error": error,
