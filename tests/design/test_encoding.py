@@ -52,6 +52,7 @@ def test_small_integers_do_not_overflow():
     ("text", "value", "message"),
     [
         ("y ~ x", np.inf, "x is not a finite number at {}, where 'x' is inf"),
+        ("y ~ x", -8.99e307, "x is too large to compute with at {}, where 'x' is -8.99e+307"),
         ("y ~ np.log(x)", 0, "np.log(x) is not a finite number at {}, where 'x' is 0"),
         ("y ~ np.sqrt(x):C(y2)", -4, "np.sqrt(x):C(y2) is not a finite number at {}, where 'x' is -4"),
         ("np.log(x) ~ y", -1, "np.log(x) is not a finite number at {}"),

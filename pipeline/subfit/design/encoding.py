@@ -232,13 +232,16 @@ def _place(runs: Sequence[Run]) -> list[tuple[Run, slice]]:
 
 
 def _require_finite(values: Floats, term: Term, cells: Cells) -> None:
-    finite = np.isfinite(values)
-    if finite.all():
+    """Finite, and small enough that sums of squares are too."""
+    largest = 1e150
+    if -largest < values.min(initial=0) and values.max(initial=0) < largest:
         return
-    row = int(finite.all(axis=0).argmin())
+    row = int((np.abs(values) < largest).all(axis=0).argmin())
     columns = [name for part in term.parts if not part.factor for name in part.columns]
     inputs = " and ".join(f"{name!r} is {cells.numbers(name)[row]:.15g}" for name in columns)
     problem, advice = "is not a finite number", "Mend the data or the term"
+    if np.isfinite(values[:, row]).all():
+        problem, advice = "is too large to compute with", "Rescale it, store missing values as null"
     for part in term.parts:
         if part.spline:
             lower, *_, upper = part.spline.breaks
