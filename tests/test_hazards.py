@@ -7,7 +7,7 @@ import statsmodels.api as sm
 
 import subfit
 from subfit.families import LINKS
-from tests.support import ROOT, column
+from tests.support import ROOT, assert_same, column
 from tests.tables import METHODS, assert_matches, classes_for, clean, fit, saved
 
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -127,6 +127,53 @@ def test_exact_is_right_on_heavy_tails(kind):
     theirs = sm.GLM(data["y"], design, sm.families.Binomial(), freq_weights=data["w"]).fit(tol=1e-12)
     np.testing.assert_allclose(column(result, "estimate") / theirs.bse, theirs.params / theirs.bse, 0, 1e-4)
     np.testing.assert_allclose(column(result, "std_error"), theirs.bse, 1e-4)
+
+
+@pytest.mark.parametrize("method", ["exact", "corrected"])
+@pytest.mark.parametrize("rows", [5000, 150_000])
+@pytest.mark.parametrize(("columns", "value"), [("a", 999_999_999), ("a", -1e11), ("ab", 9_999_999)])
+def test_one_huge_value_that_the_model_explains_changes_nothing(method, rows, value, columns):
+    data, keys = clean(rows), {"sample_size": rows // 5} if method == "corrected" else {}
+    truth = fit({name: values[1:] for name, values in data.items()})
+    for name in columns:
+        data[name][0] = value
+    data["y"][0] = 0 if value > 0 else 2
+    for seed in range(3):
+        assert_same(
+            fit(data, method=method, seed=seed, **keys),
+            truth,
+            **{"within": 0.2, "errors": 0.03} if keys else {},
+        )
+
+
+@pytest.mark.parametrize("method", ["exact", "corrected"])
+@pytest.mark.parametrize("value", [999_999_999, 1e11])
+def test_one_huge_value_against_the_model_flattens_its_slope(method, value):
+    data = clean()
+    truth = named(fit({name: values[1:] for name, values in data.items()}, "y ~ b + g"))
+    data["a"][0], data["y"][0] = value, 2
+    found = named(fit(data, method=method))
+    assert abs(found.pop(("a", None))) < 100 / value
+    assert found == pytest.approx(truth, abs=1e-3)
+
+
+@pytest.mark.parametrize("method", ["exact", "corrected"])
+def test_huge_values_in_two_classes_are_not_called_separation(method):
+    data = clean(family="baseline")
+    data["a"][:2], data["y"][:2] = -1e10, [1, 2]
+    with pytest.raises(subfit.DataError, match="values of a are too far from the others"):
+        fit(data, method=method, family="baseline")
+
+
+@every_method
+@pytest.mark.parametrize("rows", [5000, 150_000])
+@pytest.mark.parametrize(("columns", "value"), [("a", 9.97e36), ("ab", 999_999_999)])
+def test_a_fill_value_is_refused(method, rows, columns, value):
+    data = clean(rows)
+    for name in columns:
+        data[name][4321] = value
+    with pytest.raises(subfit.DataError, match=r"row 4321, the value of a .*times its usual size"):
+        fit(data, method=method, **{} if method == "exact" else {"sample_size": rows // 5})
 
 
 @every_method

@@ -55,7 +55,9 @@ def test_corrected_matches_r_by_subsampling(name):
         assert 30_000 < result["sample"]["size"] < 70_000
         assert distance < 0.2
         assert gap < 0.03
-        assert result["log_likelihood"] == pytest.approx(CASES[name]["log_likelihood"], abs=0.5)
+        error = result["log_likelihood_error"]
+        assert error < 0.5
+        assert result["log_likelihood"] == pytest.approx(CASES[name]["log_likelihood"], abs=4 * error + 1e-4)
 
 
 @pytest.mark.parametrize("name", [n for n in CASES if CASES[n]["coefficients"][0]["std_error_robust"]])

@@ -6,8 +6,11 @@ import numpy as np
 
 from subfit.arrays import Floats, Mask
 from subfit.design.rows import Rows
+from subfit.limits import MAX_JOINT_OUTLIER, MAX_OUTLIER
 from subfit.matrix import Matrix
 from subfit.model import Model
+from subfit_io.errors import DataError
+from subfit_io.source import Source
 
 ILL_CONDITIONED = 1e-3
 """A column is straightened when earlier ones leave less than this share of its sum of squares."""
@@ -15,6 +18,7 @@ DEPENDENT = 1e-11
 """Less than this share is within the rounding of the sums themselves."""
 SPREAD_NOISE, SIZE_NOISE = 1e-7, 1e-13
 """Rounding in a column, against its spread (a sum stored in single precision) and against its size."""
+WILD_ADVICE = "Leave out codes for missing values with data.filter; otherwise take a logarithm."
 ROUNDS = 3
 """Straightening repeats because year**3 shows its likeness to year**2 only once both are centred."""
 
@@ -29,7 +33,9 @@ class Geometry:
     """The usual change in a linear predictor per unit of each parameter."""
     unit: float
     """The usual weight of a row."""
-    information_cost: float = 2.0
+    weight: float
+    """Of all the rows."""
+    information_cost: float
     """In gradients."""
 
 
@@ -42,7 +48,11 @@ def straighten(model: Model, rows: Rows) -> Matrix:
     matrix, dense = model.matrix, model.matrix.design.dense
     noise = np.zeros(matrix.width)
     size = np.sqrt(np.einsum("kn,kn->k", rows.dense, rows.dense) / len(rows))
-    noise[dense] = np.maximum(SPREAD_NOISE * rows.dense[:, :: _stride(rows)].std(axis=1), SIZE_NOISE * size)
+    few = np.sort(rows.dense[:, :: _stride(rows)], axis=1)
+    wild = few.shape[1] // 100
+    noise[dense] = np.maximum(
+        SPREAD_NOISE * few[:, wild : few.shape[1] - wild].std(axis=1), SIZE_NOISE * size
+    )
     matrix = replace(matrix, noise=noise)
     spans = model.spans()
     for _ in range(ROUNDS):
@@ -62,12 +72,30 @@ def straighten(model: Model, rows: Rows) -> Matrix:
     return matrix
 
 
-def survey(model: Model, rows: Rows, unit: float) -> Geometry:
+def survey(model: Model, rows: Rows, unit: float, weight: float) -> Geometry:
     """Find the aliased parameters: each repeats earlier ones on these rows."""
     matrix = model.matrix
     noise = np.broadcast_to(matrix.noise, matrix.width)[model.columns]
     free = independent(model.lift(mean_gram(matrix, rows)), noise, DEPENDENT)
-    return Geometry(free, usual_size(matrix, rows)[model.columns], unit, model.information_cost)
+    return Geometry(free, usual_size(matrix, rows)[model.columns], unit, weight, model.information_cost)
+
+
+def require_tame(source: Source, matrix: Matrix, rows: Rows, usual: Floats) -> None:
+    """Refuse a value so far beyond its column's `usual` size that sums would lose all the others."""
+    dense = matrix.design.dense
+    largest = np.maximum(rows.dense.max(axis=1, initial=0), -rows.dense.min(axis=1, initial=0))
+    suspects = np.flatnonzero(largest / MAX_JOINT_OUTLIER > usual[dense])
+    if not suspects.size:
+        return
+    sizes = np.abs(rows.dense[suspects]) / usual[dense[suspects], None]
+    for limit, least in (MAX_OUTLIER, 1), (MAX_JOINT_OUTLIER, 2):
+        for wild in np.flatnonzero((sizes > limit).sum(axis=0) >= least):
+            names = [matrix.design.columns[dense[k]].name for k in suspects[sizes[:, wild] > limit]]
+            file, row = source.locate(int(rows.position[wild]))
+            raise DataError(
+                f"At {f'file {file}, ' if file else ''}row {row}, the value of {' and of '.join(names[:3])} "
+                f"is over {limit:g} times its usual size, which is the limit. {WILD_ADVICE}"
+            )
 
 
 def mean_gram(matrix: Matrix, rows: Rows) -> Floats:

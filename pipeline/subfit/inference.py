@@ -5,9 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from subfit.arrays import Floats, Mask
-from subfit.conditioning import Geometry
+from subfit.conditioning import WILD_ADVICE, Geometry
 from subfit.model import Model
-from subfit.solver import Curvature
+from subfit.solver import FLAT_ROUNDING, Curvature
+from subfit_io.errors import DataError
+
+SWAMPED = 1000 * FLAT_ROUNDING
+"""The flat level of a parameter with a thousand times the information that ordinary rows could give."""
 
 
 @dataclass(frozen=True)
@@ -50,4 +54,11 @@ def infer(
     variance = by_model.diagonal()
     separated = ~aliased & (np.square(jacobian @ curvature.flat).sum(axis=1) > variance)
     covariance = (covariance + covariance.T) / 2
+    # Far-out rows can give some slopes so much information that the rest of theirs is lost in rounding.
+    swamped = curvature.level > geometry.scale**2 * (geometry.unit / 100 + SWAMPED * geometry.weight)
+    if (lost := separated[: model.slopes] & swamped[: model.slopes]).any():
+        name = model.matrix.design.columns[model.columns[lost.argmax()]].name
+        raise DataError(
+            f"A few values of {name} are too far from the others to fit them together. {WILD_ADVICE}"
+        )
     return Inference(estimate, covariance, variance, bread, aliased, separated, curvature.inverse, meat)

@@ -27,6 +27,8 @@ PULL = 100.0
 SLOW, SLOWEST = 0.025, 0.4
 """Reused information is replaced when a step's gain is this share of the last one's, times its cost."""
 FIRST_RADIUS = 4.0
+PINNED_COST = 0.05
+"""The part of a step that is charged for one that only works a far-out row loose."""
 
 
 @dataclass(frozen=True)
@@ -110,13 +112,16 @@ def maximize(
     radius, last_gain = FIRST_RADIUS, np.inf
     slow = min(SLOW * geometry.information_cost, SLOWEST)
     curvature = hint or _curvature(point, geometry)
-    for _ in range(0 if point.impossible else steps):
+    left = 0.0 if point.impossible else steps
+    while left > 0:
         fresh = point.squares is not None
         step = curvature.inverse @ point.gradient + curvature.pull(point.gradient, geometry)
         gain = float(step @ point.gradient)
         rounding = 1e-12 * abs(point.value) + 1e-12 * geometry.unit
         enough = max(tolerance**2 * min(geometry.unit, 1), 1e-8 * rounding)
-        if gain <= enough and (fresh or not final):
+        pinned = gain <= enough and _pinned(theta, step, point.gradient, geometry, enough)
+        left -= PINNED_COST if pinned else 1
+        if gain <= enough and not pinned and (fresh or not final):
             if curvature.flat.size:
                 curvature = _curvature(point, geometry, NEARLY_FLAT_ROWS)
             return Solution(theta + step, point, curvature, converged=not curvature.indefinite)
@@ -125,7 +130,7 @@ def maximize(
         share = radius / size if size > radius else 1.0
         rate = gain / last_gain
         nearly_done = final and gain * (rate or SLOW**2) <= enough
-        trial = objective(theta + share * step, rate > slow or nearly_done or not curvature.regular)
+        trial = objective(theta + share * step, pinned or rate > slow or nearly_done or not curvature.regular)
         if trial.impossible or not trial.value >= point.value + 1e-4 * share * gain - rounding:
             radius = share * size / 4
             if not fresh:
@@ -139,6 +144,16 @@ def maximize(
         theta, point = theta + share * step, trial
         radius, last_gain = max(radius, 2 * share * size), max(gain, enough)
     return Solution(theta, point, curvature, converged=False)
+
+
+def _pinned(theta: Floats, step: Floats, gradient: Floats, geometry: Geometry, enough: float) -> bool:
+    """Whether a far-out row only makes the step look negligible.
+
+    Such a row can hold nearly all of a parameter's information, and lose it over a few dozen tiny
+    steps. The gradient is then still large against the information of the ordinary rows.
+    """
+    steep = np.square(gradient / geometry.scale) > 100 * enough * geometry.weight
+    return bool((steep & (np.abs(step) > 1e-6 * np.abs(theta)) & geometry.free).any())
 
 
 def _possible_start(

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from subfit.arrays import Floats
-from subfit.conditioning import mean_gram, straighten, survey
+from subfit.conditioning import mean_gram, require_tame, straighten, survey, usual_size
 from subfit.design.encoding import Design
 from subfit.design.levels import LevelCounts
 from subfit.design.rows import Rows
@@ -48,9 +48,11 @@ def prepare(passes: Passes, model: Model, counts: LevelCounts, settings: Setting
         usable = tally.used - tally.zero_weight
         if usable < counts.rows and (usable < counts.rows / 2 or not tally.class_counts.all()):
             raise Recount
+    require_tame(passes.source, model.matrix, pilot.rows, usual_size(model.matrix, pilot.rows))
     model = replace(model, matrix=straighten(model, pilot.rows))
     pilot = replace(pilot, rows=model.matrix.working(pilot.rows))
-    geometry = survey(model, pilot.rows, float(pilot.weight.sum() / (1 / pilot.probability).sum()))
+    weight = float(pilot.weight.sum())
+    geometry = survey(model, pilot.rows, weight / float((1 / pilot.probability).sum()), weight)
     problem = Problem(passes, model, settings, pilot, geometry, usable, tally if whole else None)
     return replace(problem, refuge=_null_start(problem)) if model.family.concave else problem
 

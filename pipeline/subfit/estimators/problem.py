@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from subfit.arrays import Floats
-from subfit.conditioning import Geometry, survey
+from subfit.conditioning import Geometry, require_tame, survey
 from subfit.design.rows import Rows
 from subfit.design.tally import Tally
 from subfit.inference import Inference
@@ -83,11 +83,17 @@ class Problem:
         """The inverse-probability-weighted log-likelihood."""
         return lambda theta, information: self.totals(samples, theta, information)
 
+    def require_tame(self, rows: Rows) -> None:
+        """Check a subsample, which is sure to hold any far-out row, against the pilot's usual sizes."""
+        usual, free = np.full(self.model.matrix.width, np.inf), self.geometry.free
+        usual[self.model.columns[free]] = self.geometry.scale[free]
+        require_tame(self.passes.source, self.model.matrix, rows, usual)
+
     def resurveyed(self, sample: Sample) -> "Problem":
         """The same problem, with the parameters freed that only the pilot made look aliased."""
         if self.geometry.free.all():
             return self
-        seen = survey(self.model, sample.rows, self.geometry.unit)
+        seen = survey(self.model, sample.rows, self.geometry.unit, self.geometry.weight)
         return replace(self, geometry=replace(seen, free=seen.free | self.geometry.free))
 
 

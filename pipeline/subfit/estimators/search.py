@@ -135,7 +135,9 @@ class Ground:
         problem = self.problem
         model = replace(problem.model, family=Mixture(size, self.unit), unit=self.unit)
         return replace(
-            problem, model=model, geometry=survey(model, problem.pilot.rows, problem.geometry.unit)
+            problem,
+            model=model,
+            geometry=survey(model, problem.pilot.rows, problem.geometry.unit, problem.geometry.weight),
         )
 
     def board(self, count: int) -> Board:

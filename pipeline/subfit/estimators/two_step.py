@@ -151,6 +151,7 @@ def _score(
 
 def _with_far_rows(problem: Problem, drawn: Drawn, far: Rows, anchor: Floats) -> tuple[Drawn, Estimate]:
     """The papers' estimate, unless counting each far-out row exactly once belies its subsampling error."""
+    problem.require_tame(far)
     found = estimate(problem, drawn, anchor)
     if not len(far):
         return drawn, found

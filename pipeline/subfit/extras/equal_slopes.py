@@ -12,7 +12,6 @@ from functools import partial
 import numpy as np
 
 from subfit.arrays import Floats, Ints
-from subfit.conditioning import Geometry
 from subfit.design.rows import Rows
 from subfit.document import EqualSlopes, Slope, SlopeTest
 from subfit.estimators.exact import streamed
@@ -52,8 +51,8 @@ def prepare(job: Job, problem: Problem, fit: Fit) -> Extra:
 
     def finish(totals: Totals) -> EqualSlopes:
         assert totals.squares is not None
-        geometry = Geometry(
-            ~fit.inference.aliased[parent], problem.geometry.scale[parent], problem.geometry.unit
+        geometry = replace(
+            problem.geometry, free=~fit.inference.aliased[parent], scale=problem.geometry.scale[parent]
         )
         curvature = Curvature.of(totals.squares[0], geometry)
         meat = totals.squares[1] if full.all_squares > 1 else None
