@@ -152,7 +152,7 @@ def _pinned(theta: Floats, step: Floats, gradient: Floats, geometry: Geometry, e
     Such a row can hold nearly all of a parameter's information, and lose it over a few dozen tiny
     steps. The gradient is then still large against the information of the ordinary rows.
     """
-    steep = np.square(gradient / geometry.scale) > 100 * enough * geometry.weight
+    steep = np.square(gradient / geometry.scale) > 10 * enough * geometry.weight
     return bool((steep & (np.abs(step) > 1e-6 * np.abs(theta)) & geometry.free).any())
 
 

@@ -23,7 +23,7 @@ from subfit_io.source import Batch
 
 S = TypeVar("S")
 
-BATCH_VALUES = 4_500_000
+BATCH_VALUES = 3_500_000
 """Numbers worked on in one batch: few enough for the last cache, enough to hide the cost of a call."""
 TILE_ROWS = 12_000
 """Rows in memory come in smaller tiles, so that even a pilot is shared among threads."""
