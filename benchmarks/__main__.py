@@ -23,11 +23,11 @@ TWO_STEP = {
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(WORKLOADS)))
 @click.option("--data", type=Path, default=Path(__file__).with_name("data"), help="Folder for the data.")
-@click.option("--limit", default=300.0, help="Seconds after which a peer is stopped.")
+@click.option("--limit", default=180.0, help="Seconds after which a peer is stopped.")
 @click.option("--peers/--no-peers", default=True)
 @click.option("--plot", "image", type=Path, help="Also draw accuracy against time, to this file.")
 def main(names: tuple[str, ...], data: Path, limit: float, peers: bool, image: Path | None) -> None:
-    """Run these workloads, or all of them. All of them need 60 GB of disk and 22 GB of memory."""
+    """Run these workloads, or all of them. All of them need 70 GB of disk and 22 GB of memory."""
     data.mkdir(parents=True, exist_ok=True)
     records = []
     print(HEADER)

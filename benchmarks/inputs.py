@@ -3,6 +3,7 @@
 Times are in one process, after imports; the best of two.
 """
 
+import os
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +26,7 @@ from benchmarks.peers import CORES, bare_read
 from subfit.families import LINKS
 from subfit.simulate import BLOCK_ROWS, Simulation, write
 
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "33554432", "MALLOC_TOP_PAD_": "67108864"}
 METHODS = {"corrected": {}, "exact": {}, "two_step": {"sample_size": 50_000}}
 
 
@@ -48,6 +50,7 @@ def time_inputs(folder: Path, rows: int) -> None:
     parquet, store = folder / "nominal.parquet", folder / "nominal.zarr"
     for path in (parquet, store):
         write(simulation, path)
+    os.sync()
 
     def show(name: str, data: Any, read: Callable[[], object] | None = None, formula: str = "y ~ .") -> None:
         fit, bare = (
@@ -71,8 +74,10 @@ def time_inputs(folder: Path, rows: int) -> None:
     show(
         "Dask DataFrame, from Parquet", frame, lambda: frame.map_partitions(lambda part: part.shape).compute()
     )
-    with Client(n_workers=CORES, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
-        show("Parquet, on a local cluster", parquet, read_parquet)
+    for label, settings in ("", {}), (", allocator tuned", ALLOCATOR):
+        os.environ.update(settings)
+        with Client(n_workers=CORES, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
+            show(f"Parquet, on a local cluster{label}", parquet, read_parquet)
 
 
 def time_methods(folder: Path, rows: int) -> None:

@@ -116,11 +116,14 @@ WORKLOADS = {
     "adjacent": ordinal({"vgam": 250_000}, family="adjacent"),
     "continuation": ordinal({"vgam": 250_000}, family="continuation"),
     "factors": Workload(
-        factors, 20 * M, {"family": "cumulative", "formula": "y ~ .", "shared": PARTLY_SHARED}, {"clm": M}
+        factors,
+        20 * M,
+        {"family": "cumulative", "formula": "y ~ .", "shared": PARTLY_SHARED},
+        {"clm": M // 2},
     ),
     "mixture2": mixture(),
     "mixture4": mixture(kind=Fanned, components=4, separation=2),
-    "parallel4": mixture(components=4, separation=2),
+    "parallel4": replace(mixture(components=4, separation=2), peers={}),
     "wide": simulated(2 * M, dict.fromkeys(SKLEARN[:2], 2 * M), family="baseline", covariates=200, classes=6),
     "flights": Workload(flights, 336_776, SMALL, dict.fromkeys(("statsmodels", "vgam"), 336_776)),
     "tiny": Workload(flights, 1000, SMALL, dict.fromkeys(("statsmodels", "vgam"), 1000)),
