@@ -45,6 +45,7 @@ def _run(name: str, folder: Path, limit: float, with_peers: bool) -> Iterator[di
     peers = workload.peers if with_peers else {}
     for rows in sorted({workload.rows, *peers.values()}, reverse=True):
         path, full = workload.data(folder, name, rows), rows == workload.rows
+        run_peer("bare", path, workload.model, 3600)  # warms the page cache
         bare = run_peer("bare", path, workload.model, 3600)
         ours = run_subfit("subfit", path, workload.model, {}, 3600)
         exact = run_subfit("subfit exact", path, workload.model, {"method": "exact"}, 3600)

@@ -76,6 +76,8 @@ def run_peer(name: str, path: Path, model: Mapping[str, Any], limit: float) -> R
     if printed:
         result = json.loads(printed.splitlines()[-1])
         run.fit_seconds = result["seconds"]
+        if tool == "spark":
+            run.megabytes = None  # its JVM outlives the measured process, and is not counted
         run.estimates = {(term, owner): value for term, owner, value in result["estimates"] or ()}
     return run
 

@@ -22,6 +22,8 @@ from subfit.model import Model
 from subfit.sampling import Reservoir, Sample, generator
 
 ROWS_DRAW, PROJECTION_DRAW = 106, 108
+TILE_ROWS = 4096
+"""Few rows at a time leave room for many rows of L, and so for efficient matrix products."""
 CHUNK_VALUES = 1 << 18
 LEAST_SCORE = 1e-200
 """Stands for a score of zero, which could not be divided by."""
@@ -97,8 +99,9 @@ def scores(model: Model, matrix: Floats | None, score: Floats, rows: Rows) -> Fl
     if matrix is None:
         return rows.weight
     squared = np.zeros(len(rows))
-    for part in along(model, matrix, score, rows):
-        squared += np.einsum("kn,kn->n", part, part)
+    for tile in (slice(start, start + TILE_ROWS) for start in range(0, len(rows), TILE_ROWS)):
+        for part in along(model, matrix, score[:, tile], rows[tile]):
+            squared[tile] += np.einsum("kn,kn->n", part, part)
     return np.maximum(np.sqrt(squared) * rows.weight, LEAST_SCORE)
 
 
