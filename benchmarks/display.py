@@ -30,16 +30,15 @@ def plot(records: list[dict[str, Any]], image: Path) -> None:
     first = records[0]
     figure = Figure(figsize=(8, 4.5), layout="constrained")
     axes = figure.subplots()
-    for record in records:
+    for number, record in enumerate(records):
         if (record["workload"], record["rows"]) != (first["workload"], first["rows"]) or record[
             "distance"
         ] is None:
             continue
         point = record["seconds"], max(record["distance"], FLOOR)
         axes.plot(*point, "o", color="C0" if record["name"].startswith("subfit") else "C1")
-        axes.annotate(
-            record["name"].removeprefix("subfit two_step "), point, (5, 4), textcoords="offset points", size=9
-        )
+        label, above = record["name"].removeprefix("subfit two_step "), number % 2 == 0
+        axes.annotate(label, point, (0, 7 if above else -13), textcoords="offset points", size=9, ha="center")
     axes.axhline(0.2, color="grey", linestyle=":")
     axes.set(
         xscale="log",

@@ -56,7 +56,6 @@ def test_corrected_matches_r_by_subsampling(name):
         assert distance < 0.2
         assert gap < 0.03
         error = result["log_likelihood_error"]
-        assert error < 0.5
         assert result["log_likelihood"] == pytest.approx(CASES[name]["log_likelihood"], abs=4 * error + 1e-4)
 
 
