@@ -37,8 +37,17 @@ def plot(records: list[dict[str, Any]], image: Path) -> None:
             continue
         point = record["seconds"], max(record["distance"], FLOOR)
         axes.plot(*point, "o", color="C0" if record["name"].startswith("subfit") else "C1")
-        label, above = record["name"].removeprefix("subfit two_step "), number % 2 == 0
-        axes.annotate(label, point, (0, 7 if above else -13), textcoords="offset points", size=9, ha="center")
+        label = record["name"].removeprefix("subfit two_step ").replace(" ", "\n", 1)
+        above = number % 2 == 0
+        axes.annotate(
+            label,
+            point,
+            (0, 6 if above else -6),
+            textcoords="offset points",
+            size=9,
+            ha="center",
+            va="bottom" if above else "top",
+        )
     axes.axhline(0.2, color="grey", linestyle=":")
     axes.set(
         xscale="log",
