@@ -25,7 +25,8 @@ from subfit_io.errors import DataError
 from subfit_io.open import open_source
 from subfit_io.source import Source
 
-SCAN_ROWS = 1 << 17
+SCAN_ROWS, COMPLETE_SCAN_ROWS = 1 << 17, 1 << 14
+"""Rows in a batch of the scan for levels: of only their own columns, and of all the model's."""
 DEFAULT_MAX_PASSES = 200
 
 
@@ -86,7 +87,8 @@ def _fit(job: Job, passes: Passes, variables: Variables) -> tuple[Problem, Fit]:
     def scan(*, complete: bool) -> tuple[LevelCounts, Design]:
         columns = variables.columns if complete else variables.scan_columns
         count = partial(variables.count, complete=complete)
-        counts = passes.fold("levels", count, columns=columns, batch_rows=SCAN_ROWS >> 3 * complete)
+        batch_rows = COMPLETE_SCAN_ROWS if complete else SCAN_ROWS
+        counts = passes.fold("levels", count, columns=columns, batch_rows=batch_rows)
         ordinal = job.model.family in ORDINAL
         return counts, build_design(variables, counts, levels=job.model.levels, ordinal=ordinal)
 
