@@ -26,7 +26,7 @@ def timed(name):
 
 def ours(result, data, output):
     with timed("subfit imports"):
-        import subfit.predict
+        import subfit.analysis.predict
 
         fit = subfit.load(result)
     with timed("subfit predict"):

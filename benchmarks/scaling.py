@@ -19,11 +19,11 @@ import psutil
 import pyarrow as pa
 from distributed.comm import tcp
 
-from subfit.design.rows import Rows
-from subfit.passes import Passes, _reduce, _Work
-from subfit.progress import silent
-from subfit.sampling import Reservoir, draw_rows
-from subfit.schedulers import graph_of, open_scheduler
+from subfit.design.encoding.rows import Rows
+from subfit.execution.passes import Passes, _reduce, _Work
+from subfit.execution.progress import silent
+from subfit.execution.schedulers import graph_of, open_scheduler
+from subfit.numerics.sampling import Reservoir, draw_rows
 from subfit_io.source import Batch, Block, Columns, Piece, Source
 from tests.servers import Servers
 

@@ -33,7 +33,7 @@ def capped(folder, *arguments, before=""):
     script = (
         "import os, resource as r, signal\n"
         f"r.setrlimit(r.RLIMIT_DATA, [{MEMORY_BYTES}] * 2); r.setrlimit(r.RLIMIT_CPU, [{CPU_SECONDS}] * 2)\n"
-        f"{before}\nfrom subfit.cli import main; main()"
+        f"{before}\nfrom subfit.cli.commands import main; main()"
     )
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
     command = [sys.executable, "-B", "-c", script, *arguments]

@@ -5,15 +5,20 @@ import ast
 from tests.support import ROOT
 
 LAYERS = [
-    "__main__ cli terminal",
-    "__init__ api contrasts display document engine extras job jobfile planning predict report restore "
-    "result saved_sample simulate tidy validation writeup",
+    "__main__ cli",
+    "__init__ api simulate",
+    "engine",
+    "results",
+    "analysis",
+    "document",
+    "job",
     "estimators",
-    "cluster passes schedulers",
-    "conditioning importance inference matrix model sampling solver wald",
+    "inference",
+    "execution",
+    "numerics",
     "design",
     "families",
-    "arrays blas limits progress stopwatch text",
+    "arrays limits text",
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
 

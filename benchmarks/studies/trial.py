@@ -12,22 +12,22 @@ import numpy as np
 import pyarrow as pa
 
 from subfit.arrays import Floats
-from subfit.design.encoding import build_design
-from subfit.design.rows import Rows
+from subfit.design.encoding.design import build_design
+from subfit.design.encoding.rows import Rows
 from subfit.engine import SCAN_ROWS, _open
 from subfit.estimators import Criterion
-from subfit.estimators.corrected import judge
-from subfit.estimators.criteria import Information, criterion_matrix, scores
+from subfit.estimators.corrected.estimator import judge
+from subfit.estimators.corrected.rounds import first_round, next_round
+from subfit.estimators.mixture.search import Ground, search
 from subfit.estimators.pilot import fit_pilot, prepare
-from subfit.estimators.rounds import first_round, next_round
-from subfit.estimators.schemes import Poisson, Replacement
-from subfit.estimators.search import Ground, search
-from subfit.estimators.two_step import estimate
-from subfit.passes import Passes
-from subfit.planning import build_model, choose_settings
-from subfit.progress import silent
-from subfit.schedulers import Scheduler
-from subfit.validation import nest, parse_job
+from subfit.estimators.two_step.criteria import Information, criterion_matrix, scores
+from subfit.estimators.two_step.estimator import estimate
+from subfit.estimators.two_step.schemes import Poisson, Replacement
+from subfit.execution.passes import Passes
+from subfit.execution.progress import silent
+from subfit.execution.schedulers import Scheduler
+from subfit.job.planning import build_model, choose_settings
+from subfit.job.validation import nest, parse_job
 from subfit_io.errors import FitError
 
 PROJECTION_DIM = 10

@@ -7,10 +7,10 @@ from subfit_io.errors import DataError, FitError, JobError, NetworkError, Subfit
 
 if TYPE_CHECKING:
     from subfit.api import check, fit, load, run
-    from subfit.result import Result
+    from subfit.results.result import Result
 else:
     # Loaded on first use, so that `subfit --help` and a cluster's workers do not pay for them.
-    _HOMES = {"check": "api", "fit": "api", "load": "api", "run": "api", "Result": "result"}
+    _HOMES = {"check": "api", "fit": "api", "load": "api", "run": "api", "Result": "results.result"}
 
     def __getattr__(name):
         if name not in _HOMES:

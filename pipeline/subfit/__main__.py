@@ -1,6 +1,6 @@
 """`python -m subfit` is the `subfit` command."""
 
-from subfit.cli import main
+from subfit.cli.commands import main
 
 if __name__ == "__main__":
     main()

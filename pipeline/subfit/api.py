@@ -10,10 +10,10 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 
 from subfit.document import FORMAT_VERSION, Document
-from subfit.job import Job
-from subfit.progress import Progress, silent
-from subfit.result import Result
-from subfit.validation import nest, parse_job
+from subfit.execution.progress import Progress, silent
+from subfit.job.schema import Job
+from subfit.job.validation import nest, parse_job
+from subfit.results.result import Result
 from subfit_io.errors import DataError, JobError
 from subfit_io.location import redact, resolve
 from subfit_io.output import check_writable, read_bytes
@@ -98,7 +98,7 @@ def _opened(job: JobLike, *, in_memory: bool) -> Iterator[Job]:
     if isinstance(job, Mapping):
         yield parse_job(job, in_memory=in_memory)
     elif isinstance(job, str | os.PathLike):
-        from subfit.jobfile import read_job_file
+        from subfit.job.file import read_job_file
 
         file = read_job_file(Path(job).expanduser())
         with file.citing_lines():

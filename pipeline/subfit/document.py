@@ -5,7 +5,7 @@ from typing import Annotated, Any, Final, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
-from subfit.job import Job, Label, Method
+from subfit.job.schema import Job, Label, Method
 
 FORMAT_VERSION: Final = 1
 

@@ -5,22 +5,22 @@ from functools import partial
 
 import numpy as np
 
-from subfit.design.encoding import Design, Variables, build_design
-from subfit.design.levels import LevelCounts
+from subfit.design.encoding.design import Design, Variables, build_design
+from subfit.design.encoding.levels import LevelCounts
 from subfit.document import Document
-from subfit.estimators.corrected import corrected
+from subfit.estimators.corrected.estimator import corrected
+from subfit.estimators.corrected.rounds import first_round
 from subfit.estimators.exact import exact, in_memory
 from subfit.estimators.pilot import Recount, fit_pilot, prepare
 from subfit.estimators.problem import Fit, Problem
-from subfit.estimators.rounds import first_round
-from subfit.job import ORDINAL, Job
-from subfit.passes import Passes
-from subfit.planning import build_model, choose_settings, read_variables
-from subfit.progress import Progress
-from subfit.schedulers import get_on, open_scheduler
-from subfit.solver import Solution
-from subfit.stopwatch import Stopwatch
-from subfit.writeup import write_up
+from subfit.execution.passes import Passes
+from subfit.execution.progress import Progress
+from subfit.execution.schedulers import get_on, open_scheduler
+from subfit.execution.stopwatch import Stopwatch
+from subfit.job.planning import build_model, choose_settings, read_variables
+from subfit.job.schema import ORDINAL, Job
+from subfit.numerics.solver import Solution
+from subfit.results.writeup import write_up
 from subfit_io.errors import DataError
 from subfit_io.open import open_source
 from subfit_io.source import Source
@@ -63,11 +63,11 @@ def execute(job: Job, data: object, progress: Progress) -> Document:
         problem, fit = _fit(job, passes, variables)
         passes.limit = np.inf
         if job.inference.extras:
-            from subfit.extras import compute_extras
+            from subfit.analysis.extras import compute_extras
 
             fit = replace(fit, details=fit.details | compute_extras(job, problem, fit))
         if job.estimator.save_sample:
-            from subfit.saved_sample import save_sample
+            from subfit.results.saved_sample import save_sample
 
             fit = replace(fit, notices=fit.notices + save_sample(job.estimator.save_sample, passes, fit))
         return write_up(job, problem, fit, watch)
@@ -108,14 +108,14 @@ def _fit(job: Job, passes: Passes, variables: Variables) -> tuple[Problem, Fit]:
 def _estimate(job: Job, passes: Passes, design: Design, counts: LevelCounts) -> tuple[Problem, Fit]:
     model = build_model(job, design)
     if "equal_slopes" in job.inference.extras:
-        from subfit.extras.equal_slopes import require_testable
+        from subfit.analysis.equal_slopes import require_testable
 
         require_testable(model)
     problem = prepare(passes, model, counts, choose_settings(job, model, counts.rows))
     if job.model.components is None:
         fit = _from_start(job, problem, fit_pilot(problem))
     else:
-        from subfit.estimators.mixture import fit_mixture
+        from subfit.estimators.mixture.estimator import fit_mixture
 
         sizes = np.unique(job.model.components).tolist()
         fit = fit_mixture(problem, sizes, partial(_from_start, job))
@@ -126,7 +126,7 @@ def _estimate(job: Job, passes: Passes, design: Design, counts: LevelCounts) -> 
 def _from_start(job: Job, problem: Problem, start: Solution) -> Fit:
     """The job's method, from a fit to the pilot."""
     if problem.settings.method == "two_step":
-        from subfit.estimators.two_step import Options, two_step
+        from subfit.estimators.two_step.estimator import Options, two_step
 
         options = Options(**job.estimator.model_dump(include={field.name for field in fields(Options)}))
         return two_step(problem, start, options)

@@ -20,9 +20,9 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from subfit.arrays import Floats
+from subfit.execution.progress import Progress, silent
 from subfit.families import LINKS, Categorical, categorical
 from subfit.limits import MAX_CLASSES, MAX_COMPONENTS, MAX_PARAMETERS
-from subfit.progress import Progress, silent
 from subfit_io.errors import JobError
 from subfit_io.output import check_writable, write_parquet
 

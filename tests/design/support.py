@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from subfit.design.encoding import Variables, build_design
-from subfit.design.formula import parse_formula
-from subfit.design.rows import Rows
+from subfit.design.encoding.design import Variables, build_design
+from subfit.design.encoding.rows import Rows
+from subfit.design.formula.parse import parse_formula
 from subfit_io.open import open_source
 
 

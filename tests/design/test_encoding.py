@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from subfit.design.encoding import Column, Design
+from subfit.design.encoding.design import Column, Design
 from subfit_io.errors import DataError, JobError
 from tests.design.support import batches, design_of, encode, frame, matrix, names
 from tests.support import FLIGHTS, SHARED, needs_shared

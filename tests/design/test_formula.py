@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from subfit.design.formula import parse_formula
+from subfit.design.formula.parse import parse_formula
 from subfit_io.errors import DataError, JobError
 
 NUMBERS = [
@@ -60,8 +60,8 @@ def test_response_may_be_an_expression():
 def test_simple_formulas_import_nothing_heavy():
     code = """
 import sys
-from subfit.design.encoding import Design
-from subfit.design.formula import parse_formula
+from subfit.design.encoding.design import Design
+from subfit.design.formula.parse import parse_formula
 for text in ["y ~ .", "y ~ . - x - 1", "y ~ np.log(x) + C(z) + x:z"]:
     parse_formula(text, dict.fromkeys("xyz", "number"), shared=["z"])
 print({"formulaic", "pandas", "scipy"} & sys.modules.keys())

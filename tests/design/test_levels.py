@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from subfit.design.encoding.levels import LevelCounts
 from subfit.design.labels import match_label
-from subfit.design.levels import LevelCounts
 from subfit_io.errors import DataError, JobError
 from tests.design.support import batches, design_of, encode, frame, names
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 
 from subfit.arrays import Floats
-from subfit.design.tally import Tally
+from subfit.design.encoding.tally import Tally
 from subfit.estimators import NoMaximumError
+from subfit.estimators.corrected.rounds import Round, next_round
 from subfit.estimators.problem import Fit, Problem, require_valid
 from subfit.estimators.rank import with_true_rank
-from subfit.estimators.rounds import Round, next_round
-from subfit.inference import infer
-from subfit.sampling import Sample
-from subfit.solver import Objective, Solution, maximize
+from subfit.inference.covariance import infer
+from subfit.numerics.sampling import Sample
+from subfit.numerics.solver import Objective, Solution, maximize
 
 RETRIES = 3
 """Rounds spent on finding a sound start, since each is far cheaper than the steps that it saves."""

@@ -7,17 +7,17 @@ from functools import partial
 import numpy as np
 
 from subfit.arrays import Floats
-from subfit.conditioning import mean_gram, require_tame, straighten, survey, usual_size
-from subfit.design.encoding import Design
-from subfit.design.levels import LevelCounts
-from subfit.design.rows import Rows
-from subfit.design.tally import Tally
+from subfit.design.encoding.design import Design
+from subfit.design.encoding.levels import LevelCounts
+from subfit.design.encoding.rows import Rows
+from subfit.design.encoding.tally import Tally
 from subfit.estimators.problem import Problem, Settings, batch_rows, damped, fold_rows
+from subfit.execution.passes import Passes
 from subfit.families import Categorical
-from subfit.model import Model
-from subfit.passes import Passes
-from subfit.sampling import Reservoir, Sample, draw_rows, generator
-from subfit.solver import Curvature, Solution, maximize
+from subfit.numerics.conditioning import mean_gram, require_tame, straighten, survey, usual_size
+from subfit.numerics.model import Model
+from subfit.numerics.sampling import Reservoir, Sample, draw_rows, generator
+from subfit.numerics.solver import Curvature, Solution, maximize
 from subfit_io.source import Batch
 
 PILOT_DRAW = 0

@@ -9,15 +9,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from subfit.arrays import Floats
-from subfit.conditioning import Geometry, require_tame, survey
-from subfit.design.rows import Rows
-from subfit.design.tally import Tally
-from subfit.inference import Inference
-from subfit.matrix import Matrix
-from subfit.model import Model, Totals
-from subfit.passes import Passes, add
-from subfit.sampling import Sample
-from subfit.solver import Objective
+from subfit.design.encoding.rows import Rows
+from subfit.design.encoding.tally import Tally
+from subfit.execution.passes import Passes, add
+from subfit.inference.covariance import Inference
+from subfit.numerics.conditioning import Geometry, require_tame, survey
+from subfit.numerics.matrix import Matrix
+from subfit.numerics.model import Model, Totals
+from subfit.numerics.sampling import Sample
+from subfit.numerics.solver import Objective
 from subfit_io.errors import FitError
 from subfit_io.source import Batch
 

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from subfit.arrays import Floats
-from subfit.conditioning import DEPENDENT, independent
-from subfit.design.rows import Rows
+from subfit.design.encoding.rows import Rows
 from subfit.estimators.problem import Problem
-from subfit.matrix import Matrix
+from subfit.numerics.conditioning import DEPENDENT, independent
+from subfit.numerics.matrix import Matrix
 
 
 def with_true_rank(problem: Problem) -> Problem:

@@ -1,0 +1,1 @@
+"""What is asked of a fit: predictions, contrasts, effects and diagnostics."""

@@ -1,0 +1,74 @@
+"""Predicted against observed shares."""
+
+from functools import partial
+
+import numpy as np
+from scipy.special import ndtr
+
+from subfit.analysis.base import Extra
+from subfit.arrays import Floats
+from subfit.design.encoding.rows import Rows
+from subfit.document import CalibrationBin
+from subfit.estimators.problem import Fit, Problem
+from subfit.families import Categorical, Mixture
+from subfit.job.schema import Job
+from subfit.numerics.model import Model
+
+GROUPS = 10
+CELLS, REACH = 2048, 16.0
+"""Quantiles are not known during the pass, so it fills this many cells, of logits up to this size."""
+QUANTILES = np.linspace(0.05, 0.95, 19).round(2)
+
+
+def prepare(job: Job, problem: Problem, fit: Fit) -> Extra:
+    if isinstance(fit.model.family, Mixture):
+        return partial(_below_quantiles, fit.model, fit.theta), _quantile_bins
+    return partial(_cells, fit.model, fit.theta), partial(_deciles, fit.model)
+
+
+def _cells(model: Model, theta: Floats, rows: Rows, _: object) -> Floats:
+    """(classes, 3, CELLS): the weight in each cell, and its predicted and observed parts."""
+    assert isinstance(model.family, Categorical)
+    probabilities = model.family.probabilities(model.eta(theta, rows))
+    weight = rows.weight * (probabilities.min(axis=0) >= 0)
+    least = np.exp(-REACH + 1e-3)
+    bounded = np.clip(probabilities, least, 1 - least)
+    cells = ((np.log(bounded / (1 - bounded)) + REACH) * (CELLS / 2 / REACH)).astype(np.intp)
+    return np.array(
+        [
+            [np.bincount(cell, weight * part, CELLS) for part in (1.0, predicted, rows.response == number)]
+            for number, (cell, predicted) in enumerate(zip(cells, probabilities, strict=True))
+        ]
+    )
+
+
+def _deciles(model: Model, sums: Floats) -> list[CalibrationBin]:
+    bins = []
+    for label, cells in zip(model.matrix.design.classes, sums, strict=True):
+        weights = cells[0]
+        middles = (np.cumsum(weights) - weights / 2) / (weights.sum() or 1)
+        group = np.minimum(middles * GROUPS, GROUPS - 1).astype(np.intp)
+        bins += [
+            CalibrationBin(category=label, weight=weight, predicted=expected / weight, observed=seen / weight)
+            for weight, expected, seen in zip(*(np.bincount(group, part) for part in cells), strict=True)
+            if weight
+        ]
+    return bins
+
+
+def _below_quantiles(model: Model, theta: Floats, rows: Rows, _: object) -> Floats:
+    """The weight of the responses between each two quantiles of their own predicted distribution."""
+    family = model.family
+    assert isinstance(family, Mixture)
+    sigma, proportion = family.unpack(theta[model.slopes :])
+    residual = rows.response / family.unit - model.eta(theta, rows)[: family.components]
+    place = np.searchsorted(QUANTILES, proportion @ ndtr(residual / sigma[:, None]))
+    return np.bincount(place, rows.weight, len(QUANTILES) + 1).astype(float)
+
+
+def _quantile_bins(weights: Floats) -> list[CalibrationBin]:
+    *below, total = np.cumsum(weights)
+    return [
+        CalibrationBin(weight=total, predicted=quantile, observed=weight / total)
+        for quantile, weight in zip(QUANTILES, below, strict=True)
+    ]

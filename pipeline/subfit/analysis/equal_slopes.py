@@ -1,0 +1,105 @@
+"""Whether an ordinal model's slopes are the same for all categories.
+
+One Newton step from the fit estimates the model that shares no slope, and Wald tests compare its
+slopes. When the fit shares them all, the overall test is Rao's score test in its efficient form, which
+a small error in the fit does not disturb. When the fit shares none, the step is nil and the tests are
+Wald's own. A term is tested with all other slopes free, as Brant does.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from subfit.analysis.base import Extra
+from subfit.arrays import Floats, Ints
+from subfit.design.encoding.rows import Rows
+from subfit.document import EqualSlopes, Slope, SlopeTest
+from subfit.estimators.exact import streamed
+from subfit.estimators.problem import Fit, Problem
+from subfit.inference.covariance import Inference, infer
+from subfit.inference.wald import wald
+from subfit.job.schema import Job
+from subfit.limits import MAX_PARAMETERS
+from subfit.numerics.model import Model, Totals
+from subfit.numerics.solver import Curvature
+from subfit_io.errors import JobError
+
+
+def require_testable(model: Model) -> None:
+    advice = "Remove equal_slopes from inference.extras."
+    if model.family.regressions < 2:
+        raise JobError(
+            f"A response with two classes has one slope for each term, so none can differ. {advice}"
+        )
+    if not model.matrix.design.variables.formula.terms:
+        raise JobError(f"The formula has no term whose slopes could be compared. {advice}")
+    if (size := _unshared(model).size) > MAX_PARAMETERS:
+        raise JobError(
+            f"With no slope shared the model has {size:,} parameters, and the limit is {MAX_PARAMETERS:,}. "
+            f"{advice}"
+        )
+
+
+def prepare(job: Job, problem: Problem, fit: Fit) -> Extra:
+    full, theta = _unshared(fit.model), fit.theta
+    if fit.method == "two_step":
+        # It ends many full-data standard errors from the maximum: too far for a single step.
+        theta = theta + fit.inference.inverse @ streamed(problem)(theta, False).gradient
+    parent = fit.model.index[[parameter.predictors[0] for parameter in full.parameters], full.columns]
+    theta = theta[parent]
+
+    def finish(totals: Totals) -> EqualSlopes:
+        assert totals.squares is not None
+        geometry = replace(
+            problem.geometry, free=~fit.inference.aliased[parent], scale=problem.geometry.scale[parent]
+        )
+        curvature = Curvature.of(totals.squares[0], geometry)
+        meat = totals.squares[1] if full.all_squares > 1 else None
+        stepped = infer(full, geometry, theta + curvature.inverse @ totals.gradient, curvature, meat)
+        unknown = stepped.separated | fit.inference.separated[parent] | bool(totals.impossible)
+        return _compare(fit.model, full, replace(stepped, separated=unknown))
+
+    return partial(_totals, full, theta), finish
+
+
+def _unshared(model: Model) -> Model:
+    design = model.matrix.design
+    variables = replace(design.variables, formula=replace(design.variables.formula, shared=frozenset()))
+    return replace(model, matrix=replace(model.matrix, design=replace(design, variables=variables)))
+
+
+def _totals(model: Model, theta: Floats, rows: Rows, _: object) -> Totals:
+    return model.evaluate(theta, rows, model.all_squares)[0]
+
+
+def _compare(fitted: Model, full: Model, stepped: Inference) -> EqualSlopes:
+    design, estimate, covariance = fitted.matrix.design, stepped.estimate, stepped.covariance
+    slopes: list[Slope] = []
+    terms: dict[tuple[str, bool], dict[str, Ints]] = {}  # the known slopes of each of a term's columns
+    for column, numbers in zip(design.columns[1:], full.index.T[1:], strict=True):
+        if column.categories is not None:
+            continue
+        terms.setdefault((column.term, column.shared), {})[column.name] = numbers[stepped.ok[numbers]]
+        for label, n in zip(design.classes[:-1], numbers, strict=True):
+            value, error = (estimate[n], np.sqrt(abs(covariance[n, n]))) if stepped.ok[n] else (None, None)
+            slopes.append(Slope(term=column.name, category=label, estimate=value, std_error=error))
+
+    def differences(pairs: list[tuple[int, int]]) -> tuple[Floats, Floats]:
+        a, b = np.array(pairs, dtype=int).reshape(-1, 2).T
+        across = covariance[a] - covariance[b]
+        return estimate[a] - estimate[b], across[:, a] - across[:, b]
+
+    tests, every_pair = [], []
+    for (term, shared), columns in terms.items():
+        pairs = [(n, known[0]) for known in columns.values() for n in known[1:]]
+        every_pair += pairs
+        fields = wald(*differences(pairs))
+        if pairs:
+            gaps = {name: np.ptp(estimate[known]) for name, known in columns.items() if len(known) > 1}
+            widest = max(gaps, key=gaps.__getitem__)
+            ranked = sorted(columns[widest], key=estimate.__getitem__)
+            gap, variance = differences([(ranked[-1], ranked[0])])
+            fields.update(widest=widest, difference=gap.item(), difference_error=abs(variance.item()) ** 0.5)
+        tests.append(SlopeTest(term=term, shared=shared, **fields))
+    return EqualSlopes(**wald(*differences(every_pair)), terms=tests, slopes=slopes)

@@ -1,0 +1,240 @@
+"""Predictions from a result: one row for each row of the data, in order, in bounded memory."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from subfit.analysis.restore import Restored, restore
+from subfit.arrays import Floats, Ints, Mask
+from subfit.design.encoding.rows import Rows
+from subfit.document import Document
+from subfit.estimators.problem import batch_rows
+from subfit.execution.passes import Passes
+from subfit.execution.progress import Progress
+from subfit.execution.schedulers import get_on, open_scheduler
+from subfit.families import Categorical, Mixture
+from subfit.job.validation import is_among
+from subfit_io.columns import kind_of
+from subfit_io.errors import DataError, JobError
+from subfit_io.open import open_source
+from subfit_io.output import check_writable, write_parquet
+from subfit_io.source import Batch, Source
+from subfit_io.storage import address
+
+Unseen = Literal["error", "null"]
+
+WINDOW_VALUES = 1 << 23
+"""Output values that are computed at a time: 64 MB. Two windows are held at once."""
+GROUP_VALUES = 1 << 21
+"""Output values in one Parquet row group."""
+
+
+@dataclass(frozen=True)
+class Counts:
+    """The rows written, and those among them that got nulls, by cause."""
+
+    rows: int = 0
+    incomplete: int = 0
+    """A predictor is missing, a term is not finite, or a level is unseen."""
+    separated: int = 0
+    """The prediction depends on a coefficient that has no finite estimate."""
+    crossing: int = 0
+    """Cumulative curves cross, so some probability would be negative."""
+
+
+def predict(
+    document: Document,
+    data: object,
+    *,
+    output: str | None,
+    keep: Sequence[str],
+    unseen: Unseen,
+    scheduler: str | None,
+    workers: int | None,
+    progress: Progress,
+) -> "pa.Table | Counts":
+    """See `Result.predict`."""
+    if unseen not in ("error", "null"):
+        raise JobError(f"unseen is {unseen!r}. Choose 'error' or 'null'.")
+    if workers is not None and workers < 1:
+        raise JobError(f"workers is {workers}. Choose 1 or more.")
+    source, restored = open_source(data, get=partial(get_on, scheduler, workers)), restore(document)
+    if output is not None:
+        _protect(data, source, output)
+        check_writable(output)
+    scorer = _scorer(document, restored, source, keep, unseen)
+    width, counts = len(scorer.schema), Counter[str]()
+
+    def batches(passes: Passes) -> Generator[pa.RecordBatch]:
+        rows = 2 * batch_rows(restored.model)  # a row costs less than in a fit, so Python's share is larger
+        scored = passes.stream("predict", scorer, batch_rows=rows, window_rows=WINDOW_VALUES // width)
+        with closing(scored):
+            for batch, counted in scored:
+                counts.update(vars(counted))
+                yield batch
+
+    with (
+        open_scheduler(scheduler, workers) as running,
+        closing(batches(Passes(source, scorer.columns, running, progress))) as stream,
+    ):
+        if output is None:
+            table = pa.Table.from_batches(stream, scorer.schema)
+            return table.replace_schema_metadata({name: str(count) for name, count in counts.items()})
+        write_parquet(output, scorer.schema, _row_groups(stream, GROUP_VALUES // width))
+    return Counts(**counts)
+
+
+@dataclass(frozen=True)
+class _Scorer:
+    restored: Restored
+    unseen: Unseen
+    kept: tuple[pa.Field, ...]
+    labels: "pa.Array | None"
+    """The classes, in the response's own type."""
+    response: tuple[str, ...]
+    """A mixture's response columns, if the data have them."""
+
+    @property
+    def columns(self) -> list[str]:
+        predictors = self.restored.model.matrix.design.variables.formula.columns
+        return list(dict.fromkeys([*predictors, *self.response, *(field.name for field in self.kept)]))
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        model = self.restored.model
+        if self.labels is None:
+            components = range(model.family.regressions if self.response else 0)
+            names, last = ["mean", *(f"posterior_{k + 1}" for k in components)], []
+        else:
+            names = [f"p_{label}" for label in model.matrix.design.classes]
+            last = [("predicted", self.labels.type)]
+        return pa.schema([*self.kept, *((name, pa.float64()) for name in names), *last])
+
+    def __call__(self, batch: Batch) -> tuple[pa.RecordBatch, Counts]:
+        model = self.restored.model
+        rows, index = model.matrix.design.encode_new(batch, unseen=self.unseen)
+        with np.errstate(all="ignore"):  # a row that overflows gets nulls below
+            eta = model.eta(self.restored.theta, rows)
+            if isinstance(model.family, Categorical):
+                values = model.family.probabilities(eta)
+            else:
+                values = self._mixture(eta, batch, index)
+        finite = np.isfinite(eta).all(axis=0)
+        separated = finite & self._separated(rows)
+        crossing = finite & ~separated & (self.labels is not None and values.min(axis=0) < 0)
+        sound = finite & ~separated & ~crossing
+        if len(rows) < batch.length or not sound.all():
+            values, scored = np.full((len(values), batch.length), np.nan), values[:, sound]
+            values[:, index[sound]] = scored
+        arrays = [_nullable(each, ~np.isnan(each)) for each in values]
+        if self.labels is not None:
+            arrays.append(self.labels.take(_nullable(_largest(values), ~np.isnan(values[0]))))
+        carried = [batch.arrow(field.name) for field in self.kept]
+        counts = Counts(
+            batch.length, batch.length - int(finite.sum()), int(separated.sum()), int(crossing.sum())
+        )
+        return pa.RecordBatch.from_arrays([*carried, *arrays], schema=self.schema), counts
+
+    def _mixture(self, eta: Floats, batch: Batch, index: Ints) -> Floats:
+        """The mean, then each component's posterior probability if there is a response."""
+        model = self.restored.model
+        assert isinstance(model.family, Mixture)
+        sigma, proportion = model.family.unpack(self.restored.theta[model.slopes :])
+        means = eta[: len(sigma)]
+        mean = proportion[None] @ means
+        if not self.response:
+            return mean
+        response = model.matrix.design.encode_response(batch)[index]
+        return np.vstack([mean, model.family.posterior(means, sigma, proportion, response)[0]])
+
+    def _separated(self, rows: Rows) -> Mask:
+        design, separated = self.restored.model.matrix.design, self.restored.separated
+        depends = np.asarray(rows.dense[separated[design.dense]].any(axis=0))
+        for run, codes in zip(design.coded, rows.codes, strict=True):
+            depends |= np.append(False, separated[run])[codes]
+        return depends
+
+
+def _scorer(
+    document: Document, restored: Restored, source: Source, keep: Sequence[str], unseen: Unseen
+) -> _Scorer:
+    design, keep = (
+        restored.model.matrix.design,
+        list(dict.fromkeys([keep] if isinstance(keep, str) else keep)),
+    )
+    formula = design.variables.formula
+    observed = not design.classes and all(name in source.types for name in formula.outcome.columns)
+    response = formula.outcome.columns if observed else ()
+    source.require([*formula.columns, *response, *keep])
+    for name in (*formula.columns, *response):
+        type_, kind = source.arrow_type(name), document.design.kinds[name]
+        if kind_of(type_) != kind and not pa.types.is_null(type_):
+            raise DataError(
+                f"Column {name!r} has the type {type_} here, but its kind in the fit was {kind}. "
+                f"Convert it to {kind}, or fit again."
+            )
+    kept = tuple(pa.field(name, source.arrow_type(name)) for name in keep)
+    scorer = _Scorer(restored, unseen, kept, _labels(document) if design.classes else None, response)
+    for name in keep:
+        if scorer.schema.names.count(name) > 1:
+            raise JobError(
+                f"Cannot keep the column {name!r}: a prediction has that name. Rename it in the data."
+            )
+    return scorer
+
+
+def _protect(data: object, source: Source, output: str) -> None:
+    paths = data if isinstance(data, list | tuple) else [data]
+    inputs = [address(os.fspath(path)) for path in paths if isinstance(path, str | os.PathLike)]
+    if is_among(address(output), [*inputs, *(file for _, file in source.files)]):
+        raise JobError(
+            f"The output {address(output)} would overwrite the data, or lie among its files. "
+            "Choose another path."
+        )
+
+
+def _labels(document: Document) -> pa.Array:
+    """Built from buffers, since `pa.array` imports pandas, and cast from text, which suits every type."""
+    texts = [str(label).encode() for label in document.design.classes]
+    offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
+    labels = pa.StringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(b"".join(texts)))
+    name, *sizes = re.findall(r"\w+", document.design.response_type)
+    if name.startswith("decimal"):
+        return labels.cast(pa.decimal256(76, 38)).cast(getattr(pa, name)(*map(int, sizes)), safe=False)
+    return labels.cast(pa.binary(*map(int, sizes)) if "binary" in name else pa.type_for_alias(name))
+
+
+def _largest(values: Floats) -> Ints:
+    """argmax down the columns. NumPy's own copies the array transposed, and takes several times as long."""
+    best, number = values.max(axis=0), np.zeros(values.shape[1], np.uint8)
+    beaten = np.ones(values.shape[1], bool)
+    for each in values[:-1]:
+        beaten &= each < best
+        number += beaten
+    return number
+
+
+def _nullable(values: Floats | Ints, present: Mask) -> pa.Array:
+    validity = None if present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
+    buffers = [validity, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def _row_groups(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Table]:
+    group, held = [], 0
+    for batch in batches:
+        group.append(batch)
+        held += len(batch)
+        if held >= rows:
+            yield pa.Table.from_batches(group)
+            group, held = [], 0
+    if group:
+        yield pa.Table.from_batches(group)

@@ -1,0 +1,205 @@
+"""The `subfit` command. Each command imports what it needs, so that `--help` is instant."""
+
+import gc
+import os
+import sys
+from typing import Any
+
+import click
+
+import subfit
+from subfit.cli.terminal import progress_bars, reporting_failures
+from subfit.text import align, printable
+from subfit_io.location import redact
+
+DEMO_SAMPLE_SIZE = 50_000
+
+
+def main() -> None:
+    """Run as a process, with the settings that suit one and would be rude in a library."""
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # it would scan every installed package
+    gc.set_threshold(200_000)  # imports make many objects and little garbage
+    try:
+        cli(prog_name="subfit")
+    finally:
+        gc.freeze()  # spares the collections at exit
+
+
+def _import_dask_without_scipy() -> None:
+    """Dask loads SciPy's sparse and FFT modules if it finds them: a quarter of a fit's start-up, unused."""
+    if "scipy" not in sys.modules:
+        sys.modules["scipy"] = None  # type: ignore[assignment]  # Python's own way to hide a module
+        try:
+            import dask.array  # noqa: F401
+        finally:
+            del sys.modules["scipy"]
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        with reporting_failures():
+            return super().invoke(ctx)
+
+
+def _count(text: str) -> int:
+    """A whole number, which may be written 1e7."""
+    if not float(text).is_integer():
+        raise ValueError(f"{text} is not a whole number")
+    return int(float(text))
+
+
+def _numbers(text: str) -> tuple[float, ...]:
+    return tuple(map(float, text.split(",")))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(subfit.__version__, message="subfit %(version)s")
+def cli() -> None:
+    """Fit multinomial logistic models and Gaussian mixture regression on files larger than memory.
+
+    New here? Try `subfit demo`.
+
+    Exit status: 0 success; 2 bad job or data; 3 no valid fit; 4 a network or cluster failure.
+    """
+
+
+@cli.command()
+@click.argument("job")
+def run(job: str) -> None:
+    """Fit the YAML file JOB.
+
+    The result JSON goes to the job's `output`, or else to standard output. Progress and the coefficient table
+    go to standard error.
+    """
+    _import_dask_without_scipy()
+    with progress_bars() as progress:
+        result = subfit.run(job, progress=progress)
+    click.echo(result.summary(), err=True)
+    if output := result.document.job.output:
+        click.echo(f"Wrote {printable(redact(output))}", err=True)
+    else:
+        click.echo(result.to_json().encode(), nl=False)
+
+
+@cli.command()
+@click.argument("job")
+def check(job: str) -> None:
+    """Validate JOB against its data's metadata, and print the plan."""
+    plan = subfit.check(job)
+    for line in (
+        f"Data:     {plan.rows:,} rows in {plan.blocks:,} block{'s' * (plan.blocks != 1)}, before any filter",
+        f"Formula:  {plan.formula}",
+        f"Response: {plan.response}",
+        f"Method:   {plan.method}",
+    ):
+        click.echo(printable(line))
+    if plan.predictors:
+        click.echo("\n" + align([("predictor", "read as"), *plan.predictors.items()], 2))
+
+
+@cli.command()
+@click.argument("result")
+@click.argument("data", nargs=-1, required=True)
+@click.option("-o", "--output", required=True, metavar="OUT", help="Parquet path or URL to write.")
+@click.option("--keep", multiple=True, metavar="COLUMN", help="Copy this column to the output. Repeatable.")
+@click.option(
+    "--unseen",
+    type=click.Choice(["error", "null"]),
+    default="error",
+    help="What a factor level that the fit never saw gives.",
+)
+@click.option("--scheduler", metavar="ADDRESS", help="A Dask scheduler.  [default: local threads]")
+@click.option("--workers", type=int, help="Local threads.  [default: the cores available]")
+def predict(result: str, data: tuple[str, ...], output: str, **options: Any) -> None:
+    """Predict each row of DATA from the JSON file RESULT."""
+    _spare(result, output)
+    with progress_bars() as progress:
+        counts = subfit.load(result).predict(data, output=output, progress=progress, **options)
+    click.echo(f"Wrote {counts.rows:,} rows to {printable(redact(output))}", err=True)
+    for count, cause in (
+        (counts.incomplete, "a missing value, an unseen level or a term that is not finite"),
+        (counts.separated, "a separated coefficient"),
+        (counts.crossing, "cumulative curves that cross"),
+    ):
+        if count:
+            click.echo(f"Null predictions for {count:,} of them, because of {cause}", err=True)
+
+
+@cli.command()
+@click.argument("result")
+@click.option("-o", "--output", default="report.html", metavar="OUT", help="Path or URL to write.")
+def report(result: str, output: str) -> None:
+    """Write the JSON file RESULT as one self-contained HTML page."""
+    _spare(result, output)
+    subfit.load(result).report(output)
+    click.echo(f"Wrote {printable(redact(output))}", err=True)
+
+
+def _spare(result: str, output: str) -> None:
+    from subfit.job.validation import is_among
+    from subfit_io.storage import address
+
+    if is_among(address(output), [address(result)]):
+        raise subfit.JobError("The output would overwrite the result. Choose another path.")
+
+
+@cli.command()
+@click.option("--rows", type=_count, metavar="N", default="3000000", help="Rows to simulate.")
+def demo(rows: int) -> None:
+    """Fit simulated data, and print the estimates beside the truth."""
+    import tempfile
+    from pathlib import Path
+
+    from subfit.results.display import comparison_text
+    from subfit.simulate import Simulation, write
+
+    simulation = Simulation("baseline", rows)
+    click.echo(f"Simulating {rows:,} rows with {simulation.groups} classes, then fitting them.\n", err=True)
+    with tempfile.TemporaryDirectory(prefix="subfit-demo-") as folder, progress_bars() as progress:
+        path = Path(folder, "demo.parquet")
+        write(simulation, path, progress)
+        result = subfit.fit(path, **simulation.model(), sample_size=DEMO_SAMPLE_SIZE, progress=progress)
+    click.echo(comparison_text(result.document, simulation.truth()))
+
+
+@cli.command()
+@click.argument("path")
+@click.option(
+    "--family",
+    type=click.Choice(["baseline", "cumulative", "adjacent", "continuation", "mixture"]),
+    default="baseline",
+)
+@click.option("--rows", type=_count, metavar="N", default="1000000", help="Rows, such as 50000 or 1e9.")
+@click.option("--covariates", type=int, default=5, help="Normal covariates x1, x2, ... with correlation 0.5.")
+@click.option("--classes", type=int, help="Classes of the response y.  [default: 3]")
+@click.option("--components", type=int, help="Components of a mixture.  [default: 2]")
+@click.option(
+    "--separation",
+    type=float,
+    help="Sigmas between the means of neighbouring components.  [default: 3; for two components, "
+    "coefficients all 1 and all 4]",
+)
+@click.option("--proportions", type=_numbers, metavar="P,P,...", help="Shares of the components or classes.")
+@click.option("--float32", is_flag=True, help="Write single precision.")
+@click.option("--seed", type=int, default=0, help="Changes the rows, not the true coefficients.")
+def simulate(path: str, **settings: Any) -> None:
+    """Write simulated data to PATH, a .parquet file or .zarr store.
+
+    A job that fits the data goes to standard output:
+
+    \b
+        subfit simulate big.parquet --rows 1e7 > job.yaml
+        subfit run job.yaml
+    """
+    import json
+    from pathlib import Path
+
+    from subfit.simulate import Simulation, write
+
+    simulation = Simulation(**settings)
+    with progress_bars() as progress:
+        write(simulation, path, progress)
+    click.echo(f"Wrote {simulation.rows:,} rows to {printable(path)}. This job fits them:", err=True)
+    quoted = json.dumps(str(Path(path).expanduser().resolve()), ensure_ascii=False)
+    model = "".join(f"\n  {key}: {value}" for key, value in simulation.model().items())
+    click.echo(f"data:\n  path: {quoted}\nmodel:{model}".encode())

@@ -1,0 +1,1 @@
+"""From a batch of rows to the design matrix, the response and the weights."""

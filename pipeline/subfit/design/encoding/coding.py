@@ -1,0 +1,123 @@
+"""From terms to runs of columns, with the full-rank treatment coding of formulaic and patsy.
+
+A term spans one subspace for each subset of its factors: `a:b` spans the constant, the contrasts of a,
+those of b, and their products. It gets columns for the subspaces that no earlier term has spanned.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from itertools import product
+from math import prod
+from typing import TypeAlias
+
+import numpy as np
+
+from subfit.arrays import Floats, Ints
+from subfit.design.encoding.cells import Cells
+from subfit.design.formula.expressions import evaluate
+from subfit.design.formula.terms import Part, Term
+from subfit.design.labels import Label
+
+MAX_DENSE_INDICATORS = 6
+"""Beyond this, one row of codes is cheaper than the indicator columns."""
+
+Coding: TypeAlias = frozenset[tuple[Part, bool]]
+"""Parts, each with whether it is a factor that leaves out its base level."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """Adjacent columns: all products of one column from each part, the first part varying fastest."""
+
+    term: Term
+    parts: tuple[Part, ...]
+    reduced: tuple[bool, ...]
+    suffixes: tuple[tuple[str, ...], ...]
+    """For each part, what follows its name in each of its columns."""
+
+    @cached_property
+    def width(self) -> int:
+        return prod(map(len, self.suffixes))
+
+    @cached_property
+    def coded(self) -> bool:
+        return self.width > MAX_DENSE_INDICATORS and all(part.factor for part in self.parts)
+
+    @cached_property
+    def source(self) -> str | None:
+        """The data column, when the run is just a copy of one."""
+        match self.parts:
+            case [part] if part.plain and not part.factor:
+                return part.columns[0]
+        return None
+
+    def names(self) -> Iterator[str]:
+        for suffixes in product(*reversed(self.suffixes)):
+            pairs = zip(self.parts, reversed(suffixes), strict=True)
+            yield ":".join(part.name + suffix for part, suffix in pairs)
+
+    def codes(self, levels: Mapping[str, Ints]) -> Ints:
+        """For a run of indicators: which column holds each row's 1, from 1; or 0 for none."""
+        offsets = [levels[part.columns[0]] - cut for part, cut in zip(self.parts, self.reduced, strict=True)]
+        if len(offsets) == 1:
+            return offsets[0] + 1
+        strides = np.cumprod([1, *map(len, self.suffixes[:-1])])
+        codes = sum(offset * stride for offset, stride in zip(offsets, strides, strict=True)) + 1
+        return np.where(reduce(np.minimum, offsets) < 0, 0, codes)
+
+    def fill(self, out: Floats, cells: Cells, levels: Mapping[str, Ints]) -> None:
+        """Write the columns into `out`, of shape (width, rows)."""
+        if self.source is not None:
+            return cells.copy(self.source, out[0])
+        pieces = []
+        for part, reduced, suffixes in zip(self.parts, self.reduced, self.suffixes, strict=True):
+            if part.factor:
+                pieces.append(levels[part.columns[0]] == np.arange(len(suffixes))[:, None] + reduced)
+            else:
+                values = evaluate(part.expression, cells.numbers)
+                pieces.append(part.spline.basis(values) if part.spline else values[None])
+        with np.errstate(all="ignore"):
+            out[...] = reduce(_row_products, pieces)
+
+
+def code_terms(
+    terms: Iterable[Term], levels: Mapping[str, Sequence[Label]], spanned: set[Coding]
+) -> Iterator[Run]:
+    """The runs for these terms. Adds what they span to `spanned`."""
+    for term in terms:
+        choices = [[(part, True), None] if part.factor else [(part, False)] for part in term.parts]
+        span = [frozenset(filter(None, choice)) for choice in product(*choices)]
+        # Only an extra term can lie wholly inside earlier ones, and it still differs from a shared term.
+        new = [coding for coding in span if coding not in spanned] or span[:1]
+        spanned.update(new)
+        for coding in map(dict, _merge(new)):
+            parts = tuple(part for part in term.parts if part in coding)
+            suffixes = tuple(_suffixes(part, coding[part], levels) for part in parts)
+            if all(suffixes):
+                yield Run(term, parts, tuple(coding[part] for part in parts), suffixes)
+
+
+def _merge(codings: Iterable[Coding]) -> list[Coding]:
+    """Fewer runs for the same space: X and X times a factor's contrasts make X times all its levels."""
+    merged: list[Coding] = []
+    for coding in sorted(codings, key=len):
+        for smaller in merged:
+            added = coding - smaller
+            if len(coding) == len(smaller) + 1 and [reduced for _, reduced in added] == [True]:
+                merged.remove(smaller)
+                merged = _merge([*merged, smaller | {(part, False) for part, _ in added}])
+                break
+        else:
+            merged.append(coding)
+    return merged
+
+
+def _suffixes(part: Part, reduced: bool, levels: Mapping[str, Sequence[Label]]) -> tuple[str, ...]:
+    if part.factor:
+        return tuple(f"[{'T.' * reduced}{label}]" for label in levels[part.columns[0]][reduced:])
+    return tuple(f"[{number + 1}]" for number in range(part.spline.width)) if part.spline else ("",)
+
+
+def _row_products(fast: Floats, slow: Floats) -> Floats:
+    return (slow[:, None] * fast).reshape(len(slow) * len(fast), fast.shape[1])

@@ -1,0 +1,253 @@
+"""The design: a formula with its levels fixed, replayed on every batch."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Literal
+
+import numpy as np
+
+from subfit.arrays import Floats, Ints
+from subfit.design.encoding.cells import Cells, Overrides
+from subfit.design.encoding.coding import Coding, Run, code_terms
+from subfit.design.encoding.levels import LevelCounts, order_classes, order_levels
+from subfit.design.encoding.rows import Rows
+from subfit.design.encoding.tally import Tally
+from subfit.design.encoding.variables import Variables
+from subfit.design.formula.expressions import evaluate
+from subfit.design.formula.terms import Term
+from subfit.design.labels import Label, match_label
+from subfit.limits import MAX_PARAMETERS
+from subfit_io.errors import DataError, JobError
+from subfit_io.names import listing
+from subfit_io.source import Batch
+
+__all__ = ["Column", "Design", "Variables", "build_design"]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    term: str
+    shared: bool
+    categories: tuple[int, ...] | None = None
+    """For an extra term, the numbers of the classes that have it."""
+
+
+@dataclass(frozen=True)
+class Design:
+    variables: Variables
+    classes: tuple[Label, ...]
+    """The response's labels, in order; empty for a mixture."""
+    factor_levels: Mapping[str, tuple[Label, ...]]
+    """Each factor's labels, the base first."""
+
+    def __post_init__(self) -> None:
+        if sum(run.width for run in self._runs) + self.variables.formula.intercept > MAX_PARAMETERS:
+            widest = max(self._runs, key=lambda run: run.width)
+            raise JobError(
+                f"The formula gives more than {MAX_PARAMETERS:,} columns, the limit on parameters; "
+                f"{widest.term.text} alone gives {widest.width:,}. Drop terms, or group rare levels."
+            )
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        """The ones column, whether or not the model has an intercept; the terms; the extra terms."""
+        shared = self.variables.formula.shared
+        rest = (
+            Column(name, run.term.name, run.term in shared, categories)
+            for run, categories in self._runs.items()
+            for name in run.names()
+        )
+        return (Column("Intercept", "Intercept", shared=False), *rest)
+
+    @cached_property
+    def dense(self) -> Ints:
+        """For each row of `Rows.dense`, its index in `columns`."""
+        spans = (range(at.start, at.stop) for run, at in _place(list(self._runs)) if not run.coded)
+        return np.array([0, *(index for span in spans for index in span)], dtype=np.intp)
+
+    @cached_property
+    def coded(self) -> tuple[slice, ...]:
+        """For each row of `Rows.codes`, its run of `columns`."""
+        return tuple(at for run, at in _place(list(self._runs)) if run.coded)
+
+    def class_number(self, label: Label) -> int:
+        """The place in `classes` of a label as typed in a job."""
+        found = match_label(label, self.classes)
+        if found is None:
+            raise JobError(
+                f"The response {self.variables.formula.response!r} has no class {label!r}. "
+                f"Choose one of {listing(self.classes)}."
+            )
+        return self.classes.index(found)
+
+    def encode(self, batch: Batch) -> tuple[Rows, Tally]:
+        """The rows to fit: those with no missing value and a positive weight."""
+        variables, formula = self.variables, self.variables.formula
+        cells = variables.cells(batch, complete=True)
+        levels = {name: self._level_numbers(cells, name) for name in formula.factor_columns}
+        dense, codes = self._matrix(cells, levels)
+        for run, at in self._doubtful(cells):
+            _require_finite(dense[at], run.term, cells)
+        response: Ints | Floats
+        if variables.categorical:
+            response = self._level_numbers(cells, formula.response_column)
+            class_counts = np.bincount(response, minlength=len(self.classes))
+        else:
+            response = np.array(evaluate(formula.outcome.expression, cells.numbers), dtype=np.float64)
+            _require_finite(response[None], Term((formula.outcome,)), cells)
+            class_counts = np.zeros(0, dtype=np.intp)
+        weight = np.ones(cells.length)
+        if variables.weights is not None:
+            cells.copy(variables.weights, weight)
+        tally = Tally(
+            missing=cells.missing,
+            missing_by_column=cells.missing_by_column,
+            zero_weight=batch.length - cells.missing - cells.length,
+            used=batch.length - cells.missing,
+            class_counts=class_counts,
+            weight_sum=float(weight.sum()),
+        )
+        return Rows(dense, codes, response, weight, cells.position), tally
+
+    def encode_new(
+        self, batch: Batch, *, unseen: Literal["error", "null"], overrides: Overrides | None = None
+    ) -> tuple[Rows, Ints]:
+        """The rows that can be scored, with response 0 and weight 1, and their indices in the batch.
+
+        A row cannot be scored if a value is missing, a term is not finite, or a level is unseen.
+        `overrides` gives a column one value for all rows, or an array as long as the batch.
+        """
+        formula = self.variables.formula
+        cells = Cells(
+            batch, numeric=formula.numeric_columns, labelled=formula.factor_columns, overrides=overrides
+        )
+        advice = "Leave such rows out, or set unseen to null to give them no prediction."
+        levels = {
+            name: self._level_numbers(cells, name, advice if unseen == "error" else None)
+            for name in formula.factor_columns
+        }
+        dense, codes = self._matrix(cells, levels)
+        scorable = np.ones(cells.length, dtype=bool)
+        for numbers in levels.values():
+            scorable &= numbers >= 0
+        for _, at in self._doubtful(cells):
+            scorable &= np.isfinite(dense[at]).all(axis=0)
+        response = np.zeros(cells.length, dtype=np.intp if self.variables.categorical else np.float64)
+        rows = Rows(dense, codes, response, np.ones(cells.length), cells.position)
+        return (rows, cells.index) if scorable.all() else (rows[scorable], cells.index[scorable])
+
+    def encode_response(self, batch: Batch) -> Floats:
+        """A mixture's response on every row of the batch; NaN where it is missing or not finite."""
+        outcome = self.variables.formula.outcome
+        cells = Cells(batch, numeric=outcome.columns)
+        values = evaluate(outcome.expression, cells.numbers)
+        response = np.full(batch.length, np.nan)
+        response[cells.index] = np.where(np.isfinite(values), values, np.nan)
+        return response
+
+    @cached_property
+    def _runs(self) -> dict[Run, tuple[int, ...] | None]:
+        """Every run in order, with the classes that have it if its term is extra."""
+        formula = self.variables.formula
+        spanned: set[Coding] = {frozenset()} if formula.intercept else set()
+        runs: dict[Run, tuple[int, ...] | None] = dict.fromkeys(
+            code_terms(formula.terms, self.factor_levels, spanned)
+        )
+        for label, terms in formula.extra_terms.items():
+            number = self.class_number(label)
+            for run in code_terms(terms, self.factor_levels, set(spanned)):
+                runs[run] = tuple(sorted({*(runs.get(run) or ()), number}))
+        return runs
+
+    @cached_property
+    def _dense_runs(self) -> list[tuple[Run, slice]]:
+        """The runs held in `Rows.dense`, with their rows there."""
+        return _place([run for run in self._runs if not run.coded])
+
+    @cached_property
+    def _numbers(self) -> dict[str, dict[Label, int]]:
+        labelled = {self.variables.formula.response_column: self.classes, **self.factor_levels}
+        return {name: {label: i for i, label in enumerate(labels)} for name, labels in labelled.items()}
+
+    def _level_numbers(
+        self,
+        cells: Cells,
+        name: str,
+        advice: str | None = "Did the data change during the fit? Run it again.",
+    ) -> Ints:
+        """An unseen label is an error that ends with the advice, or -1 if there is no advice."""
+        numbers = cells.level_numbers(name, self._numbers[name])
+        if advice and numbers.min(initial=0) < 0:
+            row = int(numbers.argmin())
+            codes, values = cells.labels(name)
+            raise DataError(
+                f"Column {name!r} is {values[codes[row]]!r} at {cells.where(row)}, which is not one of the "
+                f"model's levels ({listing(self._numbers[name])}). {advice}"
+            )
+        return numbers
+
+    def _matrix(self, cells: Cells, levels: Mapping[str, Ints]) -> tuple[Floats, Ints]:
+        dense = np.empty((len(self.dense), cells.length))
+        dense[0] = 1
+        for run, at in self._dense_runs:
+            run.fill(dense[at], cells, levels)
+        codes = np.array([run.codes(levels) for run in self._runs if run.coded], dtype=np.intp)
+        return dense, codes.reshape(len(self.coded), cells.length)
+
+    def _doubtful(self, cells: Cells) -> Iterator[tuple[Run, slice]]:
+        """The dense runs that are not already known to be finite."""
+        for run, at in self._dense_runs:
+            if run.source in cells.doubtful or not (run.source or all(part.factor for part in run.parts)):
+                yield run, at
+
+
+def build_design(
+    variables: Variables, counts: LevelCounts, *, levels: Sequence[Label] | None, ordinal: bool
+) -> Design:
+    """Fix the classes and the factors' levels, from the counts over all the data."""
+    formula = variables.formula
+    if counts.rows == 0:
+        raise DataError(
+            "No rows are left to fit: each is left out by data.filter, has a weight of zero, or lacks a "
+            f"value in one of the columns {listing(variables.columns)}."
+        )
+    classes: tuple[Label, ...] = ()
+    if variables.categorical:
+        name = formula.response_column
+        classes = order_classes(name, counts.columns[name], levels, ordinal=ordinal)
+    factor_levels = {
+        name: order_levels(name, counts.columns[name], formula.bases.get(name))
+        for name in formula.factor_columns
+    }
+    return Design(variables, classes, factor_levels)
+
+
+def _place(runs: Sequence[Run]) -> list[tuple[Run, slice]]:
+    """Lay runs end to end, after the ones column."""
+    starts = accumulate((run.width for run in runs), initial=1)
+    return [(run, slice(start, start + run.width)) for run, start in zip(runs, starts, strict=False)]
+
+
+def _require_finite(values: Floats, term: Term, cells: Cells) -> None:
+    """Finite, and small enough that sums of squares are too."""
+    largest = 1e150
+    if -largest < values.min(initial=0) and values.max(initial=0) < largest:
+        return
+    row = int((np.abs(values) < largest).all(axis=0).argmin())
+    columns = [name for part in term.parts if not part.factor for name in part.columns]
+    inputs = " and ".join(f"{name!r} is {cells.numbers(name)[row]:.15g}" for name in columns)
+    problem, advice = "is not a finite number", "Mend the data or the term"
+    if np.isfinite(values[:, row]).all():
+        problem, advice = "is too large to compute with", "Rescale it, store missing values as null"
+    for part in term.parts:
+        if part.spline:
+            lower, *_, upper = part.spline.breaks
+            if not lower <= evaluate(part.expression, cells.numbers)[row] <= upper:
+                problem, advice = "is outside its bounds", "Widen the bounds, use np.clip inside bs"
+    raise DataError(
+        f"{term.text} {problem} at {cells.where(row)}, where {inputs}. "
+        f"{advice}, or leave such rows out with data.filter."
+    )

@@ -1,0 +1,114 @@
+"""The labels of the response and the factors: counted batch by batch, then put in order."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from subfit.design.encoding.cells import Cells
+from subfit.design.labels import Label, match_label
+from subfit.limits import MAX_CLASSES, MAX_FACTOR_LEVELS
+from subfit_io.errors import DataError, JobError
+from subfit_io.names import listing
+
+
+@dataclass(frozen=True)
+class LevelCounts:
+    """Usable rows, in all and for each label that has any."""
+
+    rows: int
+    columns: Mapping[str, Mapping[Label, int]]
+    response: str | None = None
+    """The column whose labels are classes, if any."""
+
+    def __post_init__(self) -> None:
+        for name, counts in self.columns.items():
+            if name == self.response and len(counts) > MAX_CLASSES:
+                raise DataError(
+                    f"The response {name!r} has more than {MAX_CLASSES} different values, the limit for "
+                    "classes. Group them, or use the mixture family if it is continuous."
+                )
+            if len(counts) > MAX_FACTOR_LEVELS:
+                raise DataError(
+                    f"The factor {name!r} has more than {MAX_FACTOR_LEVELS:,} levels, the limit. If it is "
+                    "an identifier, leave it out of the formula; otherwise group its rare levels."
+                )
+
+    def __add__(self, other: "LevelCounts") -> "LevelCounts":
+        merged = {
+            name: dict(Counter(own) + Counter(other.columns[name])) for name, own in self.columns.items()
+        }
+        return LevelCounts(self.rows + other.rows, merged, self.response)
+
+
+def count_levels(cells: Cells, columns: Sequence[str], response: str | None) -> LevelCounts:
+    return LevelCounts(cells.length, {name: _count(cells, name) for name in columns}, response)
+
+
+def order_classes(
+    name: str, found: Mapping[Label, int], levels: Sequence[Label] | None, *, ordinal: bool
+) -> tuple[Label, ...]:
+    """The response's labels as the data hold them, in the declared order or else sorted."""
+    labels = sorted(found)
+    if levels is not None:
+        labels = _declared(name, found, levels)
+    if len(labels) < 2:
+        raise DataError(
+            f"The response {name!r} is {labels[0]!r} on every usable row, and a model needs two classes "
+            "or more. Check data.filter and the missing values."
+        )
+    if levels is None and ordinal and isinstance(labels[0], str):
+        raise JobError(
+            f"The response {name!r} is text, so an ordinal family needs its order. List its values from "
+            f"lowest to highest in model.levels: {listing(labels, MAX_CLASSES)}."
+        )
+    return tuple(labels)
+
+
+def order_levels(name: str, found: Mapping[Label, int], base: Label | None) -> tuple[Label, ...]:
+    """A factor's levels: the base, then the others sorted."""
+    labels = sorted(found)
+    first = labels[0] if base is None else match_label(base, labels)
+    if first is None:
+        raise DataError(
+            f"model.factors gives {name!r} the base level {base!r}, which no usable row has. "
+            f"Choose one of {listing(labels)}."
+        )
+    return (first, *(label for label in labels if label != first))
+
+
+def _count(cells: Cells, name: str) -> dict[Label, int]:
+    codes, values = cells.labels(name)
+    totals = np.bincount(codes)
+    counts: dict[Label, int] = {}
+    for code in np.flatnonzero(totals).tolist():
+        label = values[code]
+        if label in (math.inf, -math.inf):
+            raise DataError(
+                f"Column {name!r} is {label} at {cells.where(int((codes == code).argmax()))}. "
+                "Mend the data, or leave such rows out with data.filter."
+            )
+        counts[label] = counts.get(label, 0) + int(totals[code])
+    return counts
+
+
+def _declared(name: str, found: Mapping[Label, int], levels: Sequence[Label]) -> list[Label]:
+    matches = [match_label(level, found) for level in levels]
+    labels = [label for label in matches if label is not None]
+    if repeated := [label for label, times in Counter(labels).items() if times > 1]:
+        raise JobError(f"model.levels names {listing(repeated)} more than once. List each class once.")
+    empty = [level for level, label in zip(levels, matches, strict=True) if label is None]
+    if outside := sorted(found.keys() - labels):
+        unmatched = f" No row has the listed {listing(empty)}." if empty else ""
+        raise DataError(
+            f"The response {name!r} has values that model.levels does not list: {listing(outside)}."
+            f"{unmatched} Mend the list, or leave those rows out with data.filter."
+        )
+    if empty:
+        raise DataError(
+            f"model.levels lists {listing(empty)}, which no usable row of {name!r} has. "
+            "A class with no rows cannot be fitted: remove it from the list."
+        )
+    return labels

@@ -1,0 +1,55 @@
+"""What a fit reads, as far as that is known before any row is."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from subfit.design.encoding.cells import Cells
+from subfit.design.encoding.levels import LevelCounts, count_levels
+from subfit.design.formula.parse import Formula
+from subfit_io.errors import DataError, JobError
+from subfit_io.source import Batch
+
+
+@dataclass(frozen=True)
+class Variables:
+    formula: Formula
+    categorical: bool
+    weights: str | None = None
+
+    def __post_init__(self) -> None:
+        outcome = self.formula.outcome
+        if self.categorical and not outcome.plain:
+            raise JobError(
+                f"The response of a categorical family must be a column, and {outcome.name} is not. "
+                "Store the classes as a column of the data."
+            )
+        if not self.categorical and outcome.factor:
+            raise DataError(
+                f"The response {outcome.name!r} holds text or categories, and a mixture needs numbers. "
+                "Store it as numbers, or choose a categorical family such as baseline."
+            )
+
+    @cached_property
+    def scan_columns(self) -> tuple[str, ...]:
+        """Those that fix the levels: the response, the factors and the weights."""
+        weights = [] if self.weights is None else [self.weights]
+        return tuple(dict.fromkeys([*self.formula.outcome.columns, *self.formula.factor_columns, *weights]))
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.scan_columns, *self.formula.columns]))
+
+    def count(self, batch: Batch, complete: bool) -> LevelCounts:
+        """Count the labels on usable rows, judged by `columns` if `complete`, else by `scan_columns`."""
+        response = self.formula.response_column if self.categorical else None
+        return count_levels(self.cells(batch, complete), self._labelled, response)
+
+    def cells(self, batch: Batch, complete: bool) -> Cells:
+        response = () if self.categorical else self.formula.outcome.columns
+        predictors = self.formula.numeric_columns if complete else ()
+        return Cells(batch, numeric=(*response, *predictors), labelled=self._labelled, weights=self.weights)
+
+    @property
+    def _labelled(self) -> tuple[str, ...]:
+        response = self.formula.outcome.columns if self.categorical else ()
+        return (*response, *self.formula.factor_columns)

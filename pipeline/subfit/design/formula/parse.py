@@ -1,0 +1,187 @@
+"""A model's formula, checked against the names and kinds of the data's columns. No row is read."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from subfit.design.formula.names import quote
+from subfit.design.formula.syntax import Parser, check_size
+from subfit.design.formula.terms import INTERCEPT, Part, Term
+from subfit.design.labels import Label
+from subfit_io.errors import DataError, JobError
+from subfit_io.names import nearest
+from subfit_io.source import Kind
+
+
+@dataclass(frozen=True)
+class Formula:
+    outcome: Part
+    """The left side."""
+    intercept: bool
+    terms: tuple[Term, ...]
+    """The right side, without the intercept."""
+    shared: frozenset[Term]
+    extra_terms: Mapping[Label, tuple[Term, ...]]
+    """By category, its label still as typed."""
+    bases: Mapping[str, Label | None]
+    """Base levels, as typed."""
+
+    @property
+    def response(self) -> str:
+        return self.outcome.name
+
+    @property
+    def response_column(self) -> str:
+        """The first of `outcome.columns`; only a mixture's response can use more."""
+        return self.outcome.columns[0]
+
+    @property
+    def text(self) -> str:
+        """Written out in full. Parsing it gives the same terms."""
+        right = ([] if self.intercept else ["0"]) + [term.text for term in self.terms]
+        return f"{self.outcome.text} ~ {' + '.join(right) or 1}"
+
+    @cached_property
+    def parts(self) -> tuple[Part, ...]:
+        """Of all predictors, extra terms included."""
+        groups = (self.terms, *self.extra_terms.values())
+        return tuple(dict.fromkeys(part for group in groups for term in group for part in term.parts))
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(column for part in self.parts for column in part.columns))
+
+    @cached_property
+    def factor_columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(part.columns[0] for part in self.parts if part.factor))
+
+    @cached_property
+    def numeric_columns(self) -> tuple[str, ...]:
+        """Read as numbers. In `x + C(x)`, a column is both this and a factor."""
+        return tuple(dict.fromkeys(name for part in self.parts if not part.factor for name in part.columns))
+
+
+def parse_formula(
+    text: str,
+    schema: Mapping[str, Kind],
+    *,
+    factors: Mapping[str, Label | None] | None = None,
+    exclude: Sequence[str] = (),
+    shared: str | Sequence[str] = "none",
+    extra_terms: Mapping[Label, Sequence[str]] | None = None,
+) -> Formula:
+    """Read a formula, and the job keys that name its terms. `exclude` names the weight columns."""
+    bases = dict(factors or {})
+    parser = Parser(schema, bases)
+    sides = parser.sides(text)
+    if len(sides) != 2 or not all(side.strip() for side in sides):
+        raise JobError(f"The formula {text[:200]!r} needs a response, ~ and predictors, as in y ~ x + g.")
+    outcome = _read_response(sides[0], parser)
+    parser = replace(parser, dot=[name for name in schema if name not in (*outcome.columns, *exclude)])
+    listed = parser.terms(sides[1])
+    terms = tuple(term for term in listed if term != INTERCEPT)
+    formula = Formula(
+        outcome=outcome,
+        intercept=INTERCEPT in listed,
+        terms=terms,
+        shared=_read_shared(shared, terms, parser),
+        extra_terms={
+            label: _read_extra(typed, listed, parser) for label, typed in (extra_terms or {}).items()
+        },
+        bases=bases,
+    )
+    if not formula.intercept and not formula.parts:
+        raise JobError("The formula has no terms and no intercept. Add a predictor, or write y ~ 1.")
+    _check_columns(formula, schema, exclude)
+    return formula
+
+
+def _read_response(text: str, parser: Parser) -> Part:
+    match parser.terms(_quoted(text, parser)):
+        case [Term(parts=()), Term(parts=(part,))] if part.spline is None:
+            return part
+    raise JobError(f"The formula must have one response, but has {text.strip()!r} before the ~.")
+
+
+def _read_shared(shared: str | Sequence[str], terms: Sequence[Term], parser: Parser) -> frozenset[Term]:
+    if shared in ("all", "none"):
+        return frozenset(terms if shared == "all" else ())
+    index = _index(terms)
+    found: set[Term] = set()
+    for typed in shared:
+        named: Sequence[Term] = ()
+        if typed.strip() in ("1", "Intercept") and typed.strip() not in parser.schema:
+            raise JobError(
+                "The intercept cannot be shared: each category has its own. Remove it from model.shared."
+            )
+        with suppress(JobError):
+            named = _named(typed, parser)
+        matches = [index.get(term) or index.get(_loosely(term)) for term in named]
+        if not matches or None in matches:
+            raise JobError(
+                f"model.shared names {typed!r}, which is not a term of the formula. "
+                + nearest(typed, (term.text for term in terms))
+            )
+        found.update(filter(None, matches))
+    return frozenset(found)
+
+
+def _read_extra(typed: Sequence[str], listed: Sequence[Term], parser: Parser) -> tuple[Term, ...]:
+    index = _index(listed)
+    extra: dict[Term, None] = {}
+    for text in typed:
+        for term in _named(text, parser) or [INTERCEPT]:
+            if term == INTERCEPT:
+                raise JobError(f"model.extra_terms has {text!r}, which names no predictor. Remove it.")
+            # A factor of a numeric column, C(x), adds something to a slope on x.
+            same = index.get(term) or index.get(_loosely(term))
+            if same and sum(p.factor for p in same.parts) == sum(p.factor for p in term.parts):
+                raise JobError(
+                    f"The extra term {term.text} is already in the formula, so every category has it. "
+                    "Remove it from the formula or from model.extra_terms."
+                )
+            extra[term] = None
+        check_size(len(extra))
+    return tuple(sorted(extra, key=lambda term: len(term.parts)))
+
+
+def _named(text: str, parser: Parser) -> list[Term]:
+    return [term for term in parser.terms(_quoted(text, parser)) if term != INTERCEPT]
+
+
+def _quoted(text: str, parser: Parser) -> str:
+    """Supply the backticks, where a name stands alone and so cannot be misread without them."""
+    pieces = [text] if text.strip() in parser.schema or "`" in text else text.split(":")
+    return ":".join(quote(piece.strip()) if piece.strip() in parser.schema else piece for piece in pieces)
+
+
+def _loosely(term: Term) -> frozenset[object]:
+    """A key under which g and C(g) are the same."""
+    return frozenset((part.expression, part.spline) for part in term.parts)
+
+
+def _index(terms: Sequence[Term]) -> dict[object, Term]:
+    return {key: term for term in terms for key in (term, _loosely(term))}
+
+
+def _check_columns(formula: Formula, schema: Mapping[str, Kind], weights: Sequence[str]) -> None:
+    for column in (*formula.outcome.columns, *formula.columns):
+        if schema[column] == "other":
+            raise DataError(
+                f"Column {column!r} holds dates, times or nested values, which a model cannot use. Store "
+                "what you need from it as a number or text, or leave it out of the formula "
+                f'(after ".", with "- {quote(column)}").'
+            )
+    for column in formula.outcome.columns:
+        if column in formula.columns:
+            raise JobError(f"Column {column!r} is both the response and a predictor. Remove the predictor.")
+    for column in formula.bases:
+        if column not in formula.factor_columns:
+            raise JobError(
+                f"model.factors names {column!r}, which is not a predictor that can be a factor. "
+                + nearest(column, (part.columns[0] for part in formula.parts if part.plain))
+            )
+    for column in weights:
+        if schema.get(column) in ("text", "other"):
+            raise DataError(f"The weight column {column!r} does not hold numbers. Store it as numbers.")

@@ -1,0 +1,1 @@
+"""The search for a mixture's best maximum, and the choice of its size."""

@@ -1,0 +1,188 @@
+"""Several mixtures, climbing the full-data likelihood in the same passes until one is clearly best.
+
+Each runner is a generator. It yields its standing with the summary that it wants from the next
+pass, and is sent that summary. A runner that is clearly behind waits, in case the leader fails.
+"""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from subfit.arrays import Floats
+from subfit.design.encoding.rows import Rows
+from subfit.design.encoding.tally import Tally
+from subfit.estimators.corrected.estimator import corrected, judge
+from subfit.estimators.corrected.rounds import Round, refit
+from subfit.estimators.corrected.visits import Guide, record, scorer
+from subfit.estimators.exact import conclude, exact
+from subfit.estimators.mixture.regularity import Flaw
+from subfit.estimators.mixture.search import SURE, Ground, Peak
+from subfit.estimators.problem import Fit, Problem, bic
+from subfit.numerics.model import Totals
+from subfit.numerics.solver import Curvature, Solution, maximize
+
+SCORING_ROUNDS = 3
+LEAST_SAMPLE = 50_000
+"""The runners divide the subsample's rows among them, down to this many each."""
+CLOSE = 0.05
+"""With less error than this in its log-likelihood, a runner has no more to gain from subsamples."""
+NEWTON_STEPS = 80
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where a runner is. `error` covers sampling noise, or what an unfinished climb may still gain."""
+
+    peak: Peak
+    theta: Floats
+    log_likelihood: float = 0.0
+    error: float = np.inf
+    tally: Tally | None = None
+    wants: Callable[[Rows], Any] | None = None
+    finish: Callable[[], Fit] | None = None
+    """Carries on alone, to the job's precision."""
+    flaw: Flaw | None = None
+
+    @property
+    def size(self) -> int:
+        return self.peak.problem.model.family.regressions
+
+    @property
+    def bic(self) -> float:
+        problem, parameters = self.peak.problem, int(self.peak.problem.geometry.free.sum())
+        return bic(problem.model, self.log_likelihood, parameters, self.tally) if self.tally else 0.0
+
+
+Runner = Generator[Standing, tuple[Any, Tally], None]
+
+
+class Race:
+    """With `every_size`, the best of each size runs to its exact maximum even if it cannot win."""
+
+    def __init__(self, ground: Ground, peaks: Sequence[Peak], *, every_size: bool) -> None:
+        self.problem, self.every_size = ground.problem, every_size
+        self.runners: list[Runner] = []
+        self.standings = [
+            Standing(peak, peak.solution.theta, peak.solution.totals.value, 0.0, self.problem.resident)
+            for peak in peaks
+        ]
+        two_step = self.problem.settings.method == "two_step"
+        if not self.problem.resident and (len(peaks) > 1 or (peaks and peaks[0].vague and not two_step)):
+            guide = Guide.of(self.problem, self.problem.pilot)
+            rows = max(self.problem.settings.sample_size // len(peaks), LEAST_SAMPLE)
+            self.runners = [_run(ground, guide, peak, rows) for peak in peaks]
+            self.standings = [next(runner) for runner in self.runners]
+
+    def winner(self) -> int | None:
+        """Run until the lowest BIC is known, and say whose it is. None if every runner has failed."""
+        while active := self._active():
+            wanted = partial(_each, [self.standings[number].wants for number in active])
+            summaries, tally = self.problem.fold("comparing", wanted)
+            for number, summary in zip(active, summaries, strict=True):
+                self.standings[number] = self.runners[number].send((summary, tally))
+        return min(self._contenders(), key=lambda number: self.standings[number].bic, default=None)
+
+    def disqualify(self, number: int, flaw: Flaw) -> None:
+        self.standings[number] = replace(self.standings[number], flaw=flaw)
+
+    def _contenders(self, size: int | None = None) -> list[int]:
+        field = {
+            n: each for n, each in enumerate(self.standings) if not each.flaw and size in (None, each.size)
+        }
+        bar = min((each.bic + 2 * SURE * each.error for each in field.values()), default=0)
+        return [n for n, each in field.items() if each.bic - 2 * SURE * each.error <= bar]
+
+    def _active(self) -> list[int]:
+        if self.every_size:
+            sizes = sorted({each.size for each in self.standings})
+            numbers = [number for size in sizes for number in self._contenders(size)]
+        else:
+            numbers = self._contenders()
+            enough = np.inf if len(numbers) == 1 else CLOSE
+            numbers = [
+                n for n in numbers if not (self.standings[n].finish and self.standings[n].error < enough)
+            ]
+        return [number for number in numbers if self.standings[number].wants]
+
+
+def _run(ground: Ground, guide: Guide, peak: Peak, rows: int) -> Runner:
+    """Rounds of `corrected` for as long as they are sound and useful, and then exact steps.
+
+    A subsample's information is mostly noise along the ridge of a vague peak, so that gets no rounds.
+    """
+    problem, solution, blocks = peak.problem, peak.solution, list(range(len(peak.problem.passes.sizes)))
+    standing, hint = Standing(peak, solution.theta), None
+    method: Callable[[Round], Fit] = exact if problem.settings.method == "exact" else corrected
+    for draw in range(1, 1 if peak.vague else SCORING_ROUNDS + 1):
+        anchor = solution.theta
+        summary, tally = yield replace(standing, wants=scorer(problem, guide, anchor, blocks, rows, draw))
+        state = refit(problem, guide, (record(problem, anchor, blocks, summary, tally),), solution, draw)
+        state, verdict = judge(state) if state.sound else (state, None)
+        if verdict is None or ground.flaw(problem, state.solution.theta, on_pilot=False):
+            standing, hint = Standing(peak, anchor, summary[0].value, np.inf, tally), None
+            break
+        problem, solution, hint = state.problem, state.solution, state.solution.curvature
+        error = float(np.sqrt(verdict.noise.log_likelihood))
+        standing = Standing(
+            peak, solution.theta, solution.totals.value, error, tally, finish=partial(method, state)
+        )
+        if error < CLOSE:
+            break
+    yield from _newton(ground, problem, standing, hint)
+
+
+class _Unseen(Exception):
+    """The solver has asked for totals that no pass has summed yet."""
+
+
+def _newton(ground: Ground, problem: Problem, standing: Standing, hint: Curvature | None) -> Runner:
+    """Exact Newton steps. The solver cannot pause for a pass, so it is replayed on the totals so far."""
+    model, start = problem.model, standing.theta
+    seen: list[Totals] = []
+
+    def replay() -> Solution:
+        answers = iter(seen)
+
+        def objective(theta: Floats, information: bool) -> Totals:
+            if (totals := next(answers, None)) is None:
+                raise _Unseen(theta, information)
+            return totals
+
+        return maximize(objective, start, problem.geometry, steps=NEWTON_STEPS, hint=hint)
+
+    best = -np.inf
+    while True:
+        try:
+            solution = replay()
+            break
+        except _Unseen as request:
+            theta, information = request.args
+        totals, tally = yield replace(
+            standing, wants=partial(model.totals, theta, information * model.all_squares)
+        )
+        seen.append(totals)
+        if totals.value > best:
+            flaw = ground.flaw(problem, theta, on_pilot=False)
+            error = totals.value - best
+            if totals.squares is not None:
+                inverse = Curvature.of(totals.squares[0], problem.geometry).inverse
+                error += float(totals.gradient @ inverse @ totals.gradient) / 2
+            standing = Standing(standing.peak, theta, totals.value, error, tally, flaw=flaw)
+            best = totals.value
+    settled = solution.converged and solution.curvature.regular
+    yield Standing(
+        standing.peak,
+        solution.theta,
+        solution.totals.value,
+        0.0,
+        tally,
+        finish=partial(conclude, problem, solution, tally, [problem.pilot]),
+        flaw=None if settled else Flaw.UNSETTLED,
+    )
+
+
+def _each(summarizers: Sequence[Any], rows: Rows) -> tuple[Any, ...]:
+    return tuple(summarize(rows) for summarize in summarizers)

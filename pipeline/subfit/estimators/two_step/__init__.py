@@ -1,0 +1,1 @@
+"""`two_step`: the papers' estimator."""

@@ -1,0 +1,120 @@
+"""The papers' criteria. Each scores a row by h_i = w_i |L u_i|, with u_i its score at the pilot estimate.
+
+L is defined on the user's scale, and for a mixture in the parameter vector of Lee, Schifano and Wang:
+coefficients, standard deviations, and all proportions but the last. With J the Jacobian of those in
+the working parameters, M^-1 u_i becomes J M^-1 u_i, and u_i becomes J^-T u_i.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from subfit.arrays import Floats
+from subfit.design.encoding.rows import Rows
+from subfit.estimators import Criterion
+from subfit.estimators.pilot import RIDGE
+from subfit.estimators.problem import Problem
+from subfit.estimators.two_step.hadamard import sketch
+from subfit.estimators.two_step.schemes import draws, first_arrivals
+from subfit.numerics.model import Model
+from subfit.numerics.sampling import Reservoir, Sample, generator
+
+ROWS_DRAW, PROJECTION_DRAW = 106, 108
+TILE_ROWS = 4096
+"""Few rows at a time leave room for many rows of L, and so for efficient matrix products."""
+CHUNK_VALUES = 1 << 18
+LEAST_SCORE = 1e-200
+"""Stands for a score of zero, which could not be divided by."""
+
+
+@dataclass(frozen=True)
+class Information:
+    """The inverse of the data's information at the anchor, by each of the papers' routes."""
+
+    problem: Problem
+    anchor: Floats
+
+    @cached_property
+    def streamed(self) -> Floats:
+        work = partial(_information, self.problem.model, self.anchor)
+        return self._inverse(self.problem.fold("information", work)[0], 1)
+
+    def sampled(self) -> Floats:
+        """From r2 rows drawn uniformly with replacement."""
+        problem, size, seed = self.problem, self.problem.settings.sketch_rows, self.problem.settings.seed
+        arrivals = problem.fold("information", partial(_uniform_arrivals, size, seed))[0]
+        rows = draws(arrivals, generator(seed, ROWS_DRAW + 1), by_score=False).rows
+        squares = problem.totals([Sample(rows, np.full(size, size / problem.rows))], self.anchor, 1).squares
+        assert squares is not None
+        return self._inverse(squares[0], problem.rows / size)
+
+    def projected(self) -> Floats:
+        """From about r1 rows of a randomized Hadamard transform."""
+        problem, settings = self.problem, self.problem.settings
+        share = settings.sketch_rows / problem.rows
+        work = partial(sketch, problem.model, self.anchor, share, settings.seed)
+        return self._inverse(problem.fold("information", work)[0], 1)
+
+    def _inverse(self, information: Floats, expansion: float) -> Floats:
+        """Each direction gets at least a fraction of one seen row's information.
+
+        Rows that point where none was seen, as those of a rare level do, then get large scores.
+        """
+        geometry = self.problem.geometry
+        free = np.ix_(geometry.free, geometry.free)
+        least = (RIDGE * expansion * geometry.unit) ** 0.5 * geometry.scale[geometry.free]
+        values, vectors = np.linalg.eigh(information[free] / least / least[:, None])
+        vectors /= least[:, None]
+        inverse = np.zeros_like(information)
+        inverse[free] = vectors / np.maximum(np.abs(values), 1) @ vectors.T
+        return inverse
+
+
+def criterion_matrix(criterion: Criterion, information: Information, projection_dim: int) -> Floats | None:
+    """L, with d columns; None for `uniform`."""
+    problem = information.problem
+    model, settings = problem.model, problem.settings
+    jacobian = model.natural(information.anchor)[1][: model.size]
+    match criterion:
+        case "uniform":
+            return None
+        case "mvc":
+            return np.asarray(np.linalg.inv(jacobian).T, float)
+        case "mv":
+            return jacobian @ information.streamed
+        case "mv_beta":
+            return jacobian[: model.slopes] @ information.streamed
+    if projection_dim < model.size:
+        signs = generator(settings.seed, PROJECTION_DRAW).choice([-1.0, 1.0], (projection_dim, model.size))
+        jacobian = signs @ jacobian / projection_dim**0.5
+    if settings.sketch_rows >= problem.rows:
+        return jacobian @ information.streamed
+    return jacobian @ (information.sampled() if criterion == "fmv_rs" else information.projected())
+
+
+def scores(model: Model, matrix: Floats | None, score: Floats, rows: Rows) -> Floats:
+    """h_i, from the rows' scores in their linear predictors."""
+    if matrix is None:
+        return rows.weight
+    squared = np.zeros(len(rows))
+    for tile in (slice(start, start + TILE_ROWS) for start in range(0, len(rows), TILE_ROWS)):
+        for part in along(model, matrix, score[:, tile], rows[tile]):
+            squared[tile] += np.einsum("kn,kn->n", part, part)
+    return np.maximum(np.sqrt(squared) * rows.weight, LEAST_SCORE)
+
+
+def along(model: Model, matrix: Floats, score: Floats, rows: Rows) -> Iterator[Floats]:
+    """L u_i for every row, a few rows of L at a time."""
+    step = max(1, CHUNK_VALUES // (model.family.predictors * len(rows) + 1))
+    for start in range(0, len(matrix), step):
+        yield model.projected(matrix[start : start + step].T, score, rows)
+
+
+def _information(model: Model, theta: Floats, rows: Rows) -> Floats:
+    return model.square(model.derivatives(theta, rows).curvature, rows.weight, rows)
+
+
+def _uniform_arrivals(size: int, seed: int, rows: Rows) -> Reservoir:
+    return first_arrivals(rows, rows.weight, 1.0, size, seed, ROWS_DRAW)

@@ -1,0 +1,1 @@
+"""Passes over the data: their Dask graphs, and the threads or cluster that run them."""

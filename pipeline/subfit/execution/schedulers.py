@@ -1,0 +1,125 @@
+"""Where a graph runs, and the threads that share out work on rows in memory."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from itertools import count
+from typing import Any, TypeVar
+
+import dask.array as da
+import dask.threaded
+import numpy as np
+from dask.system import CPU_COUNT
+from dask.task_spec import DataNode
+
+from subfit.execution import blas
+from subfit_io.errors import JobError, SubfitError
+from subfit_io.source import Block
+
+T = TypeVar("T")
+
+REUSED_BYTES = 31 << 20
+
+
+@dataclass(frozen=True)
+class Scheduler:
+    """Dask's threaded scheduler, on this pool."""
+
+    pool: ThreadPoolExecutor
+    """Always local threads, even when passes run on a cluster."""
+
+    def compute(self, array: da.Array, watched: str, report: Callable[[int], None]) -> Any:
+        """The array's only chunk. `report` hears how many tasks of the layer `watched` are done."""
+        done = count(1)
+
+        def finished(key: object, *_: object) -> None:
+            if isinstance(key, tuple) and key[0] == watched:
+                report(next(done))
+
+        report(0)
+        callbacks = [(None, None, None, finished, None)]
+        return dask.threaded.get(graph_of(array), (array.name, 0), pool=self.pool, callbacks=callbacks)
+
+    def get(self, graph: dict[Any, Any], key: Any) -> Any:
+        """The value of one key of any graph."""
+        return dask.threaded.get(graph, key, pool=self.pool)
+
+    def place(self, blocks: Sequence[Block]) -> Sequence[Any]:
+        """For each block, a node that gives it to a task."""
+        return [DataNode(None, block) for block in blocks]
+
+
+def graph_of(array: da.Array) -> dict[Any, Any]:
+    """The array's tasks as they were built. Optimizing them would cost more than it saves."""
+    return {key: task for layer in array.dask.layers.values() for key, task in layer.items()}
+
+
+@contextmanager
+def open_scheduler(address: str | None, workers: int | None) -> Iterator[Scheduler]:
+    """The cluster at `address`, or else that of an active `distributed.Client`, or else local threads."""
+    if address and not find_spec("distributed"):
+        raise JobError("compute.scheduler needs dask.distributed. Run: pip install distributed")
+    with blas.one_thread(), _threads(workers or CPU_COUNT) as pool:
+        # No client can be active unless the user has imported distributed, which is slow to import.
+        if address or sys.modules.get("distributed"):
+            from subfit.execution.cluster import open_cluster
+
+            with open_cluster(address, pool) as cluster:
+                yield cluster or Scheduler(pool)
+        else:
+            yield Scheduler(pool)
+
+
+def get_on(address: str | None, workers: int | None, graph: dict[Any, Any], key: Any) -> Any:
+    """Run one graph where the passes will run. Few jobs need this, so it opens a scheduler of its own."""
+    with open_scheduler(address, workers) as scheduler:
+        return scheduler.get(graph, key)
+
+
+def run_task(work: Callable[..., T], *args: object) -> T:
+    """Do one block's work, on a local thread or on a cluster's worker."""
+    # Once glibc has freed a buffer this large it keeps smaller ones, and batches stop faulting in pages.
+    np.empty(REUSED_BYTES, np.uint8)
+    if _thread.abandoned:
+        return work(*args)
+    try:
+        with blas.one_thread():
+            return work(*args)
+    except SubfitError as error:
+        # Dask replaces an error whose cause it cannot pickle, and a store's own error may quote credentials.
+        error.__cause__ = error.__context__ = None
+        raise
+
+
+def stop_if_abandoned() -> None:
+    """Called between batches, so that Ctrl-C or a failure does not wait for the end of a long block."""
+    if _thread.abandoned and _thread.abandoned.is_set():
+        raise CancelledError
+
+
+class _Thread(threading.local):
+    abandoned: threading.Event | None = None
+    """Only the threads of our own pools have one."""
+
+
+_thread = _Thread()
+
+
+@contextmanager
+def _threads(number: int) -> Iterator[ThreadPoolExecutor]:
+    abandoned = threading.Event()
+
+    def start() -> None:
+        _thread.abandoned = abandoned
+        blas.limit_this_thread()
+
+    pool = ThreadPoolExecutor(number, "subfit", start)
+    try:
+        yield pool
+    finally:
+        abandoned.set()
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,1 @@
+"""The job: its keys, their checks, its YAML file, and the model that it describes."""

@@ -1,0 +1,94 @@
+"""From a job to its model, and to the defaults that depend on the model's size."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from subfit.design.encoding.design import Design, Variables
+from subfit.design.formula.parse import parse_formula
+from subfit.estimators.problem import Settings
+from subfit.families import Family, Mixture, categorical
+from subfit.job.schema import UNIFORM_SHARE, Job
+from subfit.limits import MAX_PARAMETERS
+from subfit.numerics.matrix import Matrix
+from subfit.numerics.model import Errors, Model
+from subfit_io.errors import JobError
+from subfit_io.source import Kind
+
+EXACT_BELOW = 2e8
+"""With N d^2 under this, an exact fit takes hardly longer than a subsampled one."""
+READ_COST = 10
+"""Reading a row costs about as much as the information of this many parameters."""
+ROWS_PER_COLUMN = 8000
+"""One pass shrinks the error by about sqrt(columns / sample size), and waves need about this much."""
+SAMPLE_RANGE = 100_000, 500_000
+SAMPLE_VALUES = 16_000_000
+"""Numbers in the subsample: 128 MB."""
+PILOT_ROWS = 30_000
+LEAST_ROWS = 30
+"""A Poisson sample that expects fewer could come out empty."""
+STARTS = 40
+SKETCH_ROWS, SKETCH_ROWS_PER_PARAMETER = 5000, 50
+
+
+def read_variables(job: Job, schema: Mapping[str, Kind]) -> Variables:
+    spec = job.model
+    formula = parse_formula(
+        spec.formula,
+        schema,
+        factors=spec.factors,
+        exclude=[spec.weights] if spec.weights else [],
+        shared=spec.shared or "none",
+        extra_terms=spec.extra_terms,
+    )
+    return Variables(formula, spec.family != "mixture", spec.weights)
+
+
+def build_model(job: Job, design: Design) -> Model:
+    """The job's model; for a mixture, the largest of its sizes."""
+    spec = job.model
+    family: Family
+    if spec.components is not None:
+        family = Mixture(int(np.max(spec.components)))
+    else:
+        reference = 0 if spec.reference is None else design.class_number(spec.reference)
+        family = categorical(spec.family, len(design.classes), reference)
+        for label in spec.extra_terms or {}:
+            if design.class_number(label) not in family.targets:
+                raise JobError(
+                    f"model.extra_terms names {label!r}, which has no linear predictor of its own: it is the "
+                    "reference, or the last level of an ordinal response. Choose another category."
+                )
+    errors: Errors = "survey" if spec.sampling_weights else job.inference.errors
+    model = Model(Matrix(design), family, -1.0 if spec.direction == "higher" else 1.0, errors)
+    if not 0 < model.size <= MAX_PARAMETERS:
+        raise JobError(
+            f"The model has {model.size:,} parameters; it needs at least one, and the limit is "
+            f"{MAX_PARAMETERS:,}. Share slopes among categories (model.shared), or change the terms."
+        )
+    return model
+
+
+def choose_settings(job: Job, model: Model, rows: int) -> Settings:
+    given, size = job.estimator, model.size
+    method, sample_size = given.method, given.sample_size
+    if sample_size is None:
+        columns = model.matrix.width if model.family.concave else size
+        wanted = int(np.clip(ROWS_PER_COLUMN * columns, *SAMPLE_RANGE))
+        sample_size = max(min(wanted, SAMPLE_VALUES // model.matrix.stored_width), 10 * size)
+        if rows * max(size, READ_COST) ** 2 < EXACT_BELOW or rows <= sample_size:
+            method = "exact"
+    elif method == "corrected":
+        sample_size = max(sample_size, LEAST_ROWS + 2 * size)
+    return Settings(
+        method=method,
+        pilot_size=max(
+            given.pilot_size or max(min(PILOT_ROWS, sample_size // 2), 10 * size, 200), LEAST_ROWS
+        ),
+        sample_size=sample_size,
+        seed=given.seed,
+        tolerance=given.tolerance or 0.0,
+        uniform_share=UNIFORM_SHARE if given.uniform_share is None else given.uniform_share,
+        starts=given.starts or STARTS,
+        sketch_rows=given.sketch_rows or max(SKETCH_ROWS, SKETCH_ROWS_PER_PARAMETER * size),
+    )

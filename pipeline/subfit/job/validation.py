@@ -1,0 +1,201 @@
+"""From nested keys and values to a complete `Job`, or to one error that says which key is wrong."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from copy import copy
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from subfit.job.schema import ONLY_FOR, ORDINAL, SECTION_OF, SECTIONS, Job
+from subfit.limits import MAX_JOB_DEPTH
+from subfit_io.errors import JobError
+from subfit_io.location import redact, resolve
+from subfit_io.names import nearest
+
+
+class BadKeyError(JobError):
+    """A fault in one key, such as ("model", "family"). A job file turns the key into a line number."""
+
+    def __init__(self, message: str, key: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def parse_job(keys: Mapping[str, Any], *, file: Path | None = None, in_memory: bool = False) -> Job:
+    """Validate a job and fill in its defaults. Paths are relative to `file`, or to the working directory."""
+    try:
+        job = Job.model_validate(_plain(keys))
+    except ValidationError as invalid:
+        raise _explain(invalid.errors()) from None
+    if in_memory:
+        job = job.replace("data", path=None)
+    elif job.data.path is None:
+        raise _bad("path", "is required: the Parquet or Zarr data to fit.")
+    job = _resolve_paths(_complete(job), Path.cwd() if file is None else file.absolute().parent)
+    _protect_inputs(job, file)
+    return job
+
+
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """Put each key of `subfit.fit` in its section."""
+    keys: dict[str, Any] = {name: {} for name in SECTIONS}
+    for key, value in flat.items():
+        if key == "output":
+            keys[key] = value
+        elif key in SECTION_OF:
+            keys[SECTION_OF[key]][key] = value
+        elif key in SECTIONS:
+            raise JobError(f"subfit.fit takes the keys of {key!r} one by one, as in method='exact'.")
+        else:
+            raise JobError(f"Unknown key {key!r}. {nearest(key, [*SECTION_OF, 'output'])}")
+    return keys
+
+
+def _plain(value: Any, depth: int = 0) -> Any:
+    """Paths, tuples, ranges and NumPy or pandas values as the built-in types that YAML would give."""
+    if depth > MAX_JOB_DEPTH:
+        raise JobError(f"The job is nested more than {MAX_JOB_DEPTH} levels deep, which is the limit.")
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {_plain(key): _plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(item, depth + 1) for item in value]
+    if isinstance(value, set | frozenset):
+        raise JobError("A set has no order, so a job cannot hold one. Use a list.")
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _bad(key: str, complaint: str) -> BadKeyError:
+    path = (SECTION_OF[key], key) if key in SECTION_OF else (key,)
+    return BadKeyError(f"{'.'.join(path)} {complaint}", path)
+
+
+def _explain(errors: list[ErrorDetails]) -> BadKeyError:
+    # A misspelt key explains the missing one that comes with it. Of a union's members, the one that got
+    # furthest into the value is the one the user meant.
+    first = min(errors, key=lambda error: error["type"] != "extra_forbidden")
+    error = max((e for e in errors if e["loc"][:2] == first["loc"][:2]), key=lambda e: len(e["loc"]))
+    path = tuple(map(str, error["loc"][:2]))
+    name, given = ".".join(path), error["input"]
+    match error["type"]:
+        case "extra_forbidden" | "invalid_key":
+            message = f"Unknown key {name!r}. {_suggest_key(*path)}"
+        case "missing":
+            message = f"{name} is required."
+        case "model_type":
+            message = f"{name} should hold keys, each on an indented line of its own, written `key: value`."
+            message += f" {nearest('', SECTIONS[name].model_fields)}"
+        case "literal_error":
+            choices = re.findall(r"'(\w+)'", error["ctx"]["expected"])
+            message = f"{name} cannot be {_shown(given)}. {nearest(str(given), choices)}"
+        case "list_type":
+            message = f"{name} should be a list in square brackets, like [a, b]; got {_shown(given)}."
+        case "dict_type":
+            message = f"{name} should hold pairs, like {{a: b, c: d}}; got {_shown(given)}."
+        case _:
+            rule = re.sub(r"^(Value error,|Input|String|List|Value) | after validation.*", "", error["msg"])
+            message = f"{name} {rule}; got {_shown(given)}."
+    return BadKeyError(message, path)
+
+
+def _shown(value: object) -> str:
+    """Lists and mappings are not echoed: they can be long, and can hold a URL with a password."""
+    if isinstance(value, list | dict):
+        return f"a {'list' if isinstance(value, list) else 'mapping'} of {len(value)}"
+    return "null" if value is None else redact(repr(value))[:80]
+
+
+def _suggest_key(*path: str) -> str:
+    *section, key = path
+    if key in SECTION_OF:
+        return f"It belongs under {SECTION_OF[key]!r}, indented."
+    if key in Job.model_fields:
+        return "It belongs at the top level, not indented."
+    return nearest(key, (SECTIONS[section[0]] if section else Job).model_fields)
+
+
+def _complete(job: Job) -> Job:
+    """Refuse keys that contradict each other, and fill in the defaults that depend on other keys."""
+    model, family, method = job.model, job.model.family, job.estimator.method
+    for key, defaults in ONLY_FOR.items():
+        setting, choice = (
+            ("family", family) if key in (*type(model).model_fields, "starts") else ("method", method)
+        )
+        if getattr(getattr(job, SECTION_OF[key]), key) is None:
+            job = job.replace(SECTION_OF[key], **{key: copy(defaults.get(choice))})
+        elif choice not in defaults:
+            owners = ", ".join(defaults)
+            raise _bad(key, f"does not apply to {setting} {choice}, only to {owners}. Remove it.")
+    if family == "mixture" and model.components is None:
+        raise _bad("components", "is required for a mixture: a number, or a list to choose from by BIC.")
+    if method == "two_step" and job.estimator.sample_size is None:
+        raise _bad("sample_size", "is required for two_step: the expected number of sampled rows.")
+    for key, values in (("levels", model.levels), ("components", model.components)):
+        seen = set()
+        for value in values if isinstance(values, list) else ():
+            if value in seen:
+                raise _bad(key, f"lists {value!r} twice.")
+            seen.add(value)
+    if "equal_slopes" in job.inference.extras and family not in ORDINAL:
+        raise _bad("extras", f"has equal_slopes, which needs an ordinal family: {', '.join(ORDINAL)}.")
+    if model.sampling_weights is None:
+        return job
+    if model.frequency_weights is not None:
+        raise _bad("sampling_weights", "cannot be combined with frequency_weights. Keep one.")
+    if job.inference.errors == "model" and "errors" in job.inference.model_fields_set:
+        raise _bad("errors", "must be robust when there are sampling_weights. Remove it.")
+    return job.replace("inference", errors="robust")
+
+
+def _resolve_paths(job: Job, base: Path) -> Job:
+    def resolved(where: str | list[str] | None) -> object:
+        return (
+            [resolve(one, base) for one in where]
+            if isinstance(where, list)
+            else where and resolve(where, base)
+        )
+
+    job = job.replace("data", path=resolved(job.data.path))
+    job = job.replace("estimator", save_sample=resolved(job.estimator.save_sample))
+    return job.model_copy(update={"output": resolved(job.output)})
+
+
+def _protect_inputs(job: Job, file: Path | None) -> None:
+    """Refuse an output that would replace the job or its data, or be read as data by the next run."""
+    paths = [job.data.path] if isinstance(job.data.path, str) else job.data.path or []
+    sources = [os.path.realpath(path) for path in paths]
+    taken = dict.fromkeys(sources, "the data")
+    if file is not None:
+        taken[os.path.realpath(file)] = "the job file"
+    for key, location in (("output", job.output), ("save_sample", job.estimator.save_sample)):
+        if location is None:
+            continue
+        target = Path(os.path.realpath(location))
+        if str(target) in taken:
+            raise _bad(key, f"would overwrite {taken[str(target)]}. Choose another path.")
+        harmless = key == "output" and target.suffix == ".json" and target.name != "zarr.json"
+        if not harmless and is_among(location, sources):
+            raise _bad(key, "is among the files of data.path. Choose a path outside the data.")
+        taken[str(target)] = "the output"
+
+
+def is_among(location: str, sources: Iterable[str]) -> bool:
+    """Whether writing there would replace or join one of these files, folders or globs."""
+    target = Path(os.path.realpath(location))
+    return any(_within(target, os.path.realpath(source)) for source in sources)
+
+
+def _within(target: Path, source: str) -> bool:
+    """Whether `source`, a folder or a glob, takes in `target`."""
+    pattern = Path(source).parts
+    if "**" in pattern:
+        return fnmatch(str(target), source.replace(f"**{os.sep}", "*"))
+    return target.is_relative_to(source) or (
+        len(target.parts) >= len(pattern) and all(map(fnmatch, target.parts, pattern))
+    )

@@ -1,0 +1,1 @@
+"""The algebra that all families share, the solver, identification and sampling."""

@@ -1,0 +1,272 @@
+"""A family joined to a design: parameters to linear predictors, and per-row derivatives to sums.
+
+eta_i = Z_i theta. Z_i is never built: theta fills a (q, p) matrix B with eta = B X, so the gradient
+sum Z_i' s_i and the information sum Z_i' W_i Z_i are matrix products. Everything here is a sum
+over rows, never a mean. theta is on the working scale; `natural` gives the user's.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from itertools import combinations_with_replacement, product
+from typing import Literal
+
+import numpy as np
+
+from subfit.arrays import Floats, Ints, Mask
+from subfit.design.encoding.rows import Rows
+from subfit.families import Categorical, Derivatives, Family
+from subfit.families.base import Entries
+from subfit.numerics.matrix import Matrix, Part, weighted_products
+
+Errors = Literal["model", "robust", "survey"]
+"""Observed information; the sandwich with weights as counts; the sandwich with survey weights."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One design column's coefficient in these predictors."""
+
+    column: int
+    predictors: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Sums over rows at one theta. `squares`, when asked for, is the information and any robust meat."""
+
+    value: float
+    gradient: Floats
+    squares: Floats | None = None
+    impossible: int = 0
+    crossed: int = 0
+
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(
+            self.value + other.value,
+            self.gradient + other.gradient,
+            None if self.squares is None or other.squares is None else self.squares + other.squares,
+            self.impossible + other.impossible,
+            self.crossed + other.crossed,
+        )
+
+
+@dataclass(frozen=True)
+class _Group:
+    """The columns of a part, which enter each of the same sets of predictors."""
+
+    part: Part
+    predictor_sets: tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    matrix: Matrix
+    family: Family
+    unit: float = 1.0
+    """A reported slope per working slope: -1 flips the direction, and a mixture scales its response."""
+    errors: Errors = "model"
+
+    @cached_property
+    def _sets(self) -> list[tuple[tuple[int, ...], ...]]:
+        """For each design column, the predictors of each of its parameters."""
+        design, family = self.matrix.design, self.family
+        regressions = range(family.regressions)
+        targets = family.targets if isinstance(family, Categorical) else regressions
+        sets: list[tuple[tuple[int, ...], ...]] = [
+            (tuple(regressions),)
+            if column.shared
+            else tuple(
+                (j,) for j in regressions if column.categories is None or targets[j] in column.categories
+            )
+            for column in design.columns
+        ]
+        constants = tuple((j,) for j in range(family.regressions, family.predictors))
+        sets[0] = (sets[0] if design.variables.formula.intercept else ()) + constants
+        return sets
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        """Coefficients in the order of the design's columns, then the family's constants."""
+        listed = [Parameter(column, each) for column, sets in enumerate(self._sets) for each in sets]
+        return sorted(listed, key=lambda parameter: parameter.predictors[0] >= self.family.regressions)
+
+    @property
+    def size(self) -> int:
+        return len(self.parameters)
+
+    @property
+    def slopes(self) -> int:
+        """How many parameters, from the first, are regression coefficients."""
+        return self.size - (self.family.predictors - self.family.regressions)
+
+    @cached_property
+    def columns(self) -> Ints:
+        return np.array([parameter.column for parameter in self.parameters], dtype=int)
+
+    @cached_property
+    def index(self) -> Ints:
+        """The parameter in each cell of B; `size` where the cell is always zero."""
+        index = np.full((self.family.predictors, self.matrix.width), self.size)
+        for number, parameter in enumerate(self.parameters):
+            index[list(parameter.predictors), parameter.column] = number
+        return index
+
+    @cached_property
+    def membership(self) -> Floats:
+        """(d, q): 1 where the parameter enters the predictor."""
+        member: Floats = (self.index[:, self.columns] == np.arange(self.size)).T.astype(float)
+        return member
+
+    @cached_property
+    def _groups(self) -> list[_Group]:
+        dense, *coded = self.matrix.parts
+        groups = []
+        constants = tuple(each for each in self._sets[0] if each[0] >= self.family.regressions)
+        roles = [
+            tuple(each for each in self._sets[column] if each not in constants) for column in dense.columns
+        ]
+        for role in dict.fromkeys(roles):
+            stored = np.flatnonzero([each == role for each in roles])
+            run = slice(stored[0], stored[-1] + 1)
+            contiguous = len(stored) == run.stop - run.start
+            groups.append(_Group(Part(dense.columns[stored], run if contiguous else stored), role))
+        groups.append(_Group(Part(dense.columns[:1], slice(1)), constants))
+        return groups + [_Group(part, self._sets[part.columns[0]]) for part in coded]
+
+    def coefficients(self, theta: Floats) -> Floats:
+        """B, (q, p). Further axes of theta follow."""
+        return np.concatenate([theta, np.zeros((1, *theta.shape[1:]))])[self.index]
+
+    def eta(self, theta: Floats, rows: Rows) -> Floats:
+        """(q, n); or (k, q, n) for the k columns of a (d, k) theta."""
+        stacked = np.moveaxis(self.coefficients(theta), (0, 1), (-2, -1))
+        flat = self.matrix.times(stacked.reshape(-1, self.matrix.width), rows)
+        return flat.reshape(*stacked.shape[:-1], len(rows))
+
+    def derivatives(self, theta: Floats, rows: Rows) -> Derivatives:
+        return self.family.derivatives(self.eta(theta, rows), rows.response)
+
+    def gradient(self, score: Floats, rows: Rows) -> Floats:
+        """The sum of Z_i' s_i."""
+        cells = self.matrix.cross(score, rows)
+        return np.bincount(self.index.ravel(), cells.ravel(), self.size + 1)[:-1].astype(float)
+
+    def projected(self, directions: Floats, score: Floats, rows: Rows) -> Floats:
+        """Each row's Z_i' s_i along the k columns of `directions`, (k, n). Keep n k q small."""
+        along: Floats = np.einsum("kjn,jn->kn", self.eta(directions, rows), score)
+        return along
+
+    def square(self, entries: Entries, weight: Floats, rows: Rows) -> Floats:
+        """The sum of weight_i Z_i' W_i Z_i, where W_i has these entries."""
+
+        @cache
+        def between(left: tuple[int, ...], right: tuple[int, ...]) -> Floats | None:
+            found = [
+                entry for j, k in product(left, right) if (entry := entries(*sorted((j, k)))) is not None
+            ]
+            return sum(found[1:], found[0]) * weight if found else None
+
+        total = np.zeros((self.size, self.size))
+        for a, b in combinations_with_replacement(self._groups, 2):
+            cells = [
+                (left, right, summed)
+                for left, right in product(a.predictor_sets, b.predictor_sets)
+                if (a is not b or left <= right) and (summed := between(*sorted((left, right)))) is not None
+            ]
+            blocks = weighted_products(a.part, b.part, rows, [summed for _, _, summed in cells])
+            for (left, right, _), block in zip(cells, blocks, strict=True):
+                down, across = self.index[left[0], a.part.columns], self.index[right[0], b.part.columns]
+                total[_cells(down, across)] = block
+                if a is not b or left != right:
+                    total[_cells(across, down)] = block.T
+        return total
+
+    def outer(self, score: Floats, weight: Floats, rows: Rows) -> Floats:
+        """The sum of weight_i u_i u_i', with u_i = Z_i' s_i."""
+        return self.square(lambda j, k: score[j] * score[k], weight, rows)
+
+    def meat_weight(self, rows: Rows) -> Floats:
+        return rows.weight**2 if self.errors == "survey" else rows.weight
+
+    def evaluate(
+        self, theta: Floats, rows: Rows, squares: int = 0, expansion: Floats | None = None
+    ) -> tuple[Totals, Derivatives]:
+        """Totals, each row standing for `expansion` rows; and the per-row terms behind them.
+
+        `squares` is 0, 1 for the information, or `all_squares` for the robust meat as well.
+        """
+        eta = self.eta(theta, rows)
+        terms = self.family.derivatives(eta, rows.response)
+        scale = 1.0 if expansion is None else expansion
+        weight = rows.weight * scale
+        totals = Totals(
+            float(terms.log_density @ weight),
+            self.gradient(terms.score * weight, rows),
+            impossible=0 if terms.impossible is None else int(terms.impossible.sum()),
+            crossed=self.family.crossed(eta),
+        )
+        if squares:
+            found = [self.square(terms.curvature, weight, rows)]
+            if squares > 1:
+                found.append(self.outer(terms.score, self.meat_weight(rows) * scale, rows))
+            totals = replace(totals, squares=np.stack(found))
+        return totals, terms
+
+    def totals(self, theta: Floats, squares: int, rows: Rows) -> Totals:
+        return self.evaluate(theta, rows, squares)[0]
+
+    @property
+    def all_squares(self) -> int:
+        """How many d x d sums the standard errors need."""
+        return 1 if self.errors == "model" else 2
+
+    def lift(self, gram: Floats, inner: Floats | None = None) -> Floats:
+        """The sum of Z_i' W Z_i from the sum of x_i x_i', for one W: `inner`, or else the identity."""
+        left = self.membership if inner is None else self.membership @ inner
+        lifted: Floats = gram[np.ix_(self.columns, self.columns)] * (left @ self.membership.T)
+        return lifted
+
+    @cached_property
+    def information_cost(self) -> float:
+        """Roughly how many gradients the information costs."""
+        width, predictors = len(self.matrix.design.dense), self.family.predictors
+        products = sum(
+            len(group.part.columns) ** 2 * len(group.predictor_sets) ** 2 / 2
+            for group in self._groups
+            if not isinstance(group.part.stored, int)
+        )
+        return 2 + products / (8 * predictors * width + 1500)
+
+    def natural(self, theta: Floats) -> tuple[Floats, Floats]:
+        """The reported coefficients, then the family's reported constants; and their Jacobian."""
+        slopes = self.slopes
+        constants, inner = self.family.natural(theta[slopes:])
+        jacobian = np.zeros((slopes + len(constants), self.size))
+        jacobian[slopes:, slopes:] = inner
+        linear = np.eye(slopes)
+        if self.matrix.change is not None:
+            columns = self.columns[:slopes]
+            first = [parameter.predictors[0] for parameter in self.parameters[:slopes]]
+            linear = (self.matrix.change[np.ix_(columns, columns)] * self.membership[:slopes, first]).T
+        jacobian[:slopes, :slopes] = linear * self.unit
+        return np.concatenate([jacobian[:slopes] @ theta, constants]), jacobian
+
+    def spans(self) -> Mask:
+        """[k, l]: column l's parameters can absorb any multiple of l that is added to column k."""
+        distinct = {sets: number for number, sets in enumerate(dict.fromkeys(self._sets))}
+
+        def absorbs(theirs: tuple[tuple[int, ...], ...], ours: tuple[tuple[int, ...], ...]) -> bool:
+            return all(each in theirs or all((j,) in theirs for j in each) for each in ours)
+
+        table = np.array([[absorbs(theirs, ours) for theirs in distinct] for ours in distinct])
+        kinds = [distinct[sets] for sets in self._sets]
+        return table[np.ix_(kinds, kinds)]
+
+
+def _cells(down: Ints, across: Ints) -> tuple[slice, slice] | tuple[Ints, ...]:
+    """An index for these rows and columns: slices if they are evenly spaced, since those are far quicker."""
+    if min(len(down), len(across)) > 32 and not (np.diff(down, 2).any() or np.diff(across, 2).any()):
+        return slice(down[0], down[-1] + 1, down[1] - down[0]), slice(
+            across[0], across[-1] + 1, across[1] - across[0]
+        )
+    return down[:, None], across

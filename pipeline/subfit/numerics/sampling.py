@@ -1,0 +1,152 @@
+"""Poisson sampling row by row, in bounded memory.
+
+A row's uniform number depends only on the seed, the draw and the row's position in the data set, so
+it does not depend on chunks, workers or retried tasks.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from subfit.arrays import Floats, Ints, Mask
+from subfit.design.encoding.rows import Rows
+
+SMALL_PIECE, MANY_PIECES = 16_384, 32
+"""A reservoir joins its small pieces once it has this many, so merging stays linear."""
+
+
+def generator(seed: int, draw: int) -> np.random.Generator:
+    return np.random.Generator(np.random.PCG64([seed, draw]))
+
+
+def uniforms(seed: int, draw: int, position: Ints) -> Floats:
+    """The numbers of these ascending positions, which come from one batch."""
+    if not len(position):
+        return np.empty(0)
+    first, span = int(position[0]), int(position[-1] - position[0]) + 1
+    numbers = np.random.Generator(np.random.PCG64([seed, draw]).advance(first)).random(span)
+    return numbers if span == len(position) else numbers[position - first]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows, each drawn independently with its probability."""
+
+    rows: Rows
+    probability: Floats
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: slice | Ints | Mask) -> "Sample":
+        return Sample(self.rows[which], self.probability[which])
+
+    @property
+    def weight(self) -> Floats:
+        """The weight of the data that each row stands for."""
+        return self.rows.weight / self.probability
+
+    @staticmethod
+    def join(samples: "Sequence[Sample]") -> "Sample":
+        if len(samples) == 1:
+            return samples[0]
+        rows = Rows.join([sample.rows for sample in samples])
+        return Sample(rows, np.concatenate([sample.probability for sample in samples]))
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Candidate rows, with the keys that rank them and the scores that gave the keys."""
+
+    rows: Rows
+    key: Floats
+    score: Floats
+
+    def below(self, threshold: float) -> "Piece":
+        keep = np.flatnonzero(self.key < threshold)
+        return (
+            self if len(keep) == len(self.key) else Piece(self.rows[keep], self.key[keep], self.score[keep])
+        )
+
+    def sample(self, threshold: float) -> Sample:
+        return Sample(self.rows, np.minimum(threshold * self.score, 1))
+
+    @staticmethod
+    def join(pieces: "tuple[Piece, ...]") -> "Piece":
+        if len(pieces) == 1:
+            return pieces[0]
+        key, score = (np.concatenate(part) for part in zip(*((p.key, p.score) for p in pieces), strict=True))
+        return Piece(Rows.join([piece.rows for piece in pieces]), key, score)
+
+
+@dataclass(frozen=True)
+class Reservoir:
+    """Every row whose key is under `threshold`, which falls as needed to keep at most `limit` rows.
+
+    The outcome does not depend on how reservoirs are merged. With key = U / score, a row is kept
+    with probability min(1, threshold * score), given the others (priority sampling).
+    """
+
+    pieces: tuple[Piece, ...]
+    limit: int
+    threshold: float
+
+    @classmethod
+    def of(cls, candidates: Piece, limit: int, threshold: float = 1.0) -> "Reservoir":
+        return cls((candidates.below(threshold),), limit, threshold)
+
+    def __add__(self, other: "Reservoir") -> "Reservoir":
+        merged = Reservoir(self.pieces + other.pieces, self.limit, min(self.threshold, other.threshold))
+        if sum(len(piece.key) for piece in merged.pieces) > 1.5 * self.limit:
+            merged = merged._trimmed()
+        few = sum(len(piece.key) < SMALL_PIECE for piece in merged.pieces) < MANY_PIECES
+        return merged if few else merged._compacted()
+
+    def _compacted(self) -> "Reservoir":
+        small = tuple(piece for piece in self.pieces if len(piece.key) < SMALL_PIECE)
+        large = tuple(piece for piece in self.pieces if len(piece.key) >= SMALL_PIECE)
+        return replace(self, pieces=(*large, Piece.join(small))) if small else self
+
+    def _trimmed(self) -> "Reservoir":
+        keys, threshold = np.concatenate([piece.key for piece in self.pieces]), self.threshold
+        if len(keys) > self.limit:
+            threshold = min(threshold, float(np.partition(keys, self.limit)[self.limit]))
+        return Reservoir(tuple(piece.below(threshold) for piece in self.pieces), self.limit, threshold)
+
+    def close(self) -> tuple[Piece, float]:
+        """The rows kept, in the order of the data, and the final threshold."""
+        trimmed = self._trimmed()
+        kept = Piece.join(trimmed.pieces)
+        if (np.diff(kept.rows.position) < 0).any():
+            order = np.argsort(kept.rows.position, kind="stable")
+            kept = Piece(kept.rows[order], kept.key[order], kept.score[order])
+        return kept, trimmed.threshold
+
+    def sample(self) -> Sample:
+        """The priority sample, in the order of the data."""
+        kept, threshold = self.close()
+        return kept.sample(threshold)
+
+    def samples(self) -> tuple[list[Sample], float]:
+        """The priority sample in a few parts, which spares a copy of it; and the final threshold."""
+        trimmed = self._trimmed()._compacted()
+        return [piece.sample(trimmed.threshold) for piece in trimmed.pieces], trimmed.threshold
+
+
+def draw_rows(rows: Rows, rate: Floats, seed: int, draw: int, limit: int) -> Reservoir:
+    """Keep each row with probability min(1, rate), unless more than `limit` rows turn up in all."""
+    return Reservoir.of(Piece(rows, uniforms(seed, draw, rows.position) / rate, rate), limit)
+
+
+def calibrate(score: Floats, expansion: Floats, size: float) -> float:
+    """The c at which the sum of min(1, c score) over the data is `size`, judged from a sample."""
+    multiplier, room, open_rows = 0.0, size, score > 0
+    for _ in range(30):
+        mass = float(score[open_rows] @ expansion[open_rows])
+        if mass <= 0 or room / mass <= multiplier * 1.01:
+            break
+        multiplier = room / mass
+        capped = multiplier * score >= 1
+        room, open_rows = size - float(expansion[capped].sum()), ~capped
+    return multiplier

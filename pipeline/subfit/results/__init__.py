@@ -1,0 +1,1 @@
+"""A fit as users meet it: written up, printed, tabulated and reported."""

@@ -1,0 +1,120 @@
+"""The answer to a job."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic_core import from_json
+
+from subfit.document import Document
+from subfit.execution.progress import Progress, silent
+from subfit.results.display import summary_html, summary_text
+from subfit_io.location import resolve
+from subfit_io.output import check_writable, write_bytes
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+    from subfit.analysis.predict import Counts
+
+
+class _Text(str):
+    """A string that a prompt or a notebook shows as it would be printed."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """A fitted model. `document` has each field of the result's JSON as an attribute."""
+
+    document: Document
+
+    def summary(self) -> str:
+        """The equation, the coefficient table, the row counts and any warnings, as text."""
+        return _Text(summary_text(self.document))
+
+    def tidy(self, table: str = "coefficients") -> "pd.DataFrame":
+        """A table as a DataFrame, with its fields as columns.
+
+        `coefficients`, `odds_ratios` and `term_tests` need only the fit. `effects`, `equal_slopes`,
+        `influence` and `calibration` must have been among the job's extras.
+        """
+        from subfit.results.tidy import tidy
+
+        return tidy(self.document, table)
+
+    def predict(
+        self,
+        data: object,
+        *,
+        output: str | os.PathLike[str] | None = None,
+        keep: Sequence[str] = (),
+        unseen: Literal["error", "null"] = "error",
+        scheduler: str | None = None,
+        workers: int | None = None,
+        progress: Progress = silent,
+    ) -> "pa.Table | Counts":
+        """One row of predictions for each row of `data`, in order. A row that cannot be scored gets nulls.
+
+        Parameters
+        ----------
+        data : anything that `subfit.fit` takes. The job's filter is not applied.
+        output : a Parquet path or URL to stream to; the counts of rows and of nulls are then returned.
+            Without it the answer is an Arrow table, with the counts in its schema's metadata.
+        keep : columns of the data to copy beside the predictions.
+        unseen : whether a factor level that the fit never saw is an error, or gives nulls.
+        scheduler, workers : as in a job's `compute` section. The fit's own are not used.
+        progress : called with (stage, done, total) as the rows go by.
+        """
+        from subfit.analysis.predict import predict
+
+        return predict(
+            self.document,
+            data,
+            output=None if output is None else os.fspath(output),
+            keep=keep,
+            unseen=unseen,
+            scheduler=scheduler,
+            workers=workers,
+            progress=progress,
+        )
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page to a path or URL."""
+        from subfit.results.report import render
+
+        _write(path, render(self.document))
+
+    def to_json(self) -> str:
+        """The text that `save` writes."""
+        return self.document.model_dump_json(indent=2) + "\n"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON as plain dicts and lists."""
+        fields: dict[str, Any] = from_json(self.document.model_dump_json())
+        return fields
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the JSON to a path or URL. An earlier file there is replaced whole or not at all."""
+        _write(path, self.to_json())
+
+    def __repr__(self) -> str:
+        document = self.document
+        return (
+            f"<subfit.Result: {document.job.model.family}, {len(document.coefficients)} coefficients, "
+            f"{document.rows.used:,} rows, {document.method_used}>"
+        )
+
+    def _repr_html_(self) -> str:
+        return summary_html(self.document)
+
+
+def _write(path: str | os.PathLike[str], text: str) -> None:
+    location = resolve(os.fspath(path), Path.cwd())
+    check_writable(location)
+    write_bytes(location, text.encode())
