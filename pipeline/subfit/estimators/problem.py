@@ -119,16 +119,26 @@ class Fit:
     """Rows in the subsample, when `samples` hold the pilot's too."""
 
     @property
+    def parameters(self) -> int:
+        return self.model.size - int(self.inference.aliased.sum())
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.parameters - 2 * self.log_likelihood * rows_per_weight(self.model, self.tally)
+
+    @property
     def bic(self) -> float:
-        return bic(
-            self.model, self.log_likelihood, self.model.size - int(self.inference.aliased.sum()), self.tally
-        )
+        return bic(self.model, self.log_likelihood, self.parameters, self.tally)
+
+
+def rows_per_weight(model: Model, tally: Tally) -> float:
+    """Frequencies count as rows. Survey weights are scaled to sum to Kish's (sum w)^2 / sum w^2 rows."""
+    return tally.weight_sum / tally.weight_squares if model.errors == "survey" else 1.0
 
 
 def bic(model: Model, log_likelihood: float, parameters: int, tally: Tally) -> float:
-    """Frequency weights count as rows; survey weights do not."""
-    rows = tally.used - tally.zero_weight if model.errors == "survey" else tally.weight_sum
-    return parameters * float(np.log(rows)) - 2 * log_likelihood
+    scale = rows_per_weight(model, tally)
+    return parameters * float(np.log(scale * tally.weight_sum)) - 2 * scale * log_likelihood
 
 
 def require_valid(model: Model, theta: Floats, inference: Inference, samples: Sequence[Sample]) -> None:

@@ -14,10 +14,17 @@ from subfit.design.encoding.rows import Rows
 
 SMALL_PIECE, MANY_PIECES = 16_384, 32
 """A reservoir joins its small pieces once it has this many, so merging stays linear."""
+SALT = int.from_bytes(b"subfit's streams")
+"""Sets our streams apart from any that made the data: `default_rng([seed, 0])` equals `default_rng(seed)`."""
 
 
-def generator(seed: int, draw: int) -> np.random.Generator:
-    return np.random.Generator(np.random.PCG64([seed, draw]))
+def generator(seed: int, *draw: int) -> np.random.Generator:
+    """The stream for one purpose, which `draw` names."""
+    return np.random.Generator(_stream(seed, *draw))
+
+
+def _stream(seed: int, *draw: int) -> np.random.PCG64:
+    return np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(SALT, *draw)))
 
 
 def uniforms(seed: int, draw: int, position: Ints) -> Floats:
@@ -25,7 +32,7 @@ def uniforms(seed: int, draw: int, position: Ints) -> Floats:
     if not len(position):
         return np.empty(0)
     first, span = int(position[0]), int(position[-1] - position[0]) + 1
-    numbers = np.random.Generator(np.random.PCG64([seed, draw]).advance(first)).random(span)
+    numbers = np.random.Generator(_stream(seed, draw).advance(first)).random(span)
     return numbers if span == len(position) else numbers[position - first]
 
 

@@ -38,7 +38,6 @@ def write_up(job: Job, problem: Problem, fit: Fit, watch: Stopwatch) -> Document
         else _coefficient(names[n], inference.estimate[n], covariance[n, n], noise[n, n], job.inference.level)
         for n in order
     ]
-    parameters = model.size - int(inference.aliased.sum())
     return Document(
         equation=_equation(model),
         method_used=fit.method,  # type: ignore[arg-type]
@@ -63,7 +62,7 @@ def write_up(job: Job, problem: Problem, fit: Fit, watch: Stopwatch) -> Document
         passes=round(problem.passes.count, 4),
         log_likelihood=fit.log_likelihood,
         log_likelihood_error=fit.log_likelihood_error,
-        aic=2 * parameters - 2 * fit.log_likelihood,
+        aic=fit.aic,
         bic=fit.bic,
         design=DesignRecord(
             classes=list(design.classes),

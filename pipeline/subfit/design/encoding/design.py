@@ -108,7 +108,8 @@ class Design:
             zero_weight=batch.length - cells.missing - cells.length,
             used=batch.length - cells.missing,
             class_counts=class_counts,
-            weight_sum=float(weight.sum()),
+            weight_sum=float(cells.length if variables.weights is None else weight.sum()),
+            weight_squares=float(cells.length if variables.weights is None else weight @ weight),
         )
         return Rows(dense, codes, response, weight, cells.position), tally
 

@@ -20,6 +20,7 @@ class Tally:
     class_counts: Ints
     """Rows of positive weight; empty for a mixture."""
     weight_sum: float
+    weight_squares: float
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
@@ -29,4 +30,5 @@ class Tally:
             used=self.used + other.used,
             class_counts=self.class_counts + other.class_counts,
             weight_sum=self.weight_sum + other.weight_sum,
+            weight_squares=self.weight_squares + other.weight_squares,
         )

@@ -15,6 +15,7 @@ from subfit.arrays import Floats
 from subfit.design.encoding.rows import Rows
 from subfit.families import Derivatives
 from subfit.numerics.model import Model
+from subfit.numerics.sampling import generator
 
 SKETCH_DRAW = 105
 BLOCK_VALUES = 1 << 18
@@ -31,7 +32,7 @@ def sketch(model: Model, theta: Floats, share: float, seed: int, rows: Rows) -> 
     step = 1 << max(8, (BLOCK_VALUES // model.size).bit_length() - 1)
     for start in range(0, len(rows), step):
         block = rows[start : start + step]
-        random = np.random.default_rng([seed, SKETCH_DRAW, int(block.position[0])])
+        random = generator(seed, SKETCH_DRAW, int(block.position[0]))
         design = model.matrix.times(np.eye(model.matrix.width), block).astype(np.float32)[model.columns]
         terms, length = model.derivatives(theta, block), 1 << (len(block) - 1).bit_length()
         # A mixture's rows have indefinite curvature, so its square root is that of the scores' products.
