@@ -12,7 +12,7 @@ import numpy as np
 
 from subfit.arrays import Floats, Ints
 from subfit.design.encoding.rows import Rows
-from subfit.estimators.mixture.regularity import Flaw, Yardstick
+from subfit.estimators.mixture.regularity import Degeneracy, Regularity
 from subfit.families import Mixture
 from subfit.numerics.conditioning import independent
 from subfit.numerics.matrix import Matrix
@@ -32,7 +32,7 @@ LONGEST_LEAP = 16.0
 
 
 @dataclass(frozen=True)
-class Board:
+class WorkingSample:
     """The rows that EM runs on. Their response is the residual, and their weights average 1."""
 
     matrix: Matrix
@@ -41,7 +41,7 @@ class Board:
     """As it was before the least-squares line was taken off."""
     allowed: Ints
     """The columns that may have a coefficient."""
-    yardstick: Yardstick
+    regularity: Regularity
 
     @cached_property
     def columns(self) -> Ints:
@@ -111,45 +111,45 @@ class Board:
 
 
 @dataclass(frozen=True)
-class Crowd:
+class Iterates:
     """Distinct points, best first; how many starts led to each; and why each of the others failed."""
 
     points: Floats
     starts: Ints
-    flaws: tuple[Flaw, ...] = ()
+    failures: tuple[Degeneracy, ...] = ()
 
-    def best(self, count: int) -> "Crowd":
+    def best(self, count: int) -> "Iterates":
         return replace(self, points=self.points[:count], starts=self.starts[:count])
 
 
-def climb(board: Board, crowd: Crowd, cycles: int) -> Crowd:
+def climb(sample: WorkingSample, iterates: Iterates, cycles: int) -> Iterates:
     """Run EM, merging the points that meet and discarding those that degenerate."""
-    points, starts, flaws = crowd.points.copy(), crowd.starts.copy(), list(crowd.flaws)
-    value, log_density = np.full(len(points), -np.inf), np.zeros((len(points), len(board.rows)))
+    points, starts, failures = iterates.points.copy(), iterates.starts.copy(), list(iterates.failures)
+    value, log_density = np.full(len(points), -np.inf), np.zeros((len(points), len(sample.rows)))
     moving = np.arange(len(points))
     for _ in range(cycles):
         if not moving.size:
             break
-        points[moving], log_density[moving], held = _cycle(board, points[moving])
+        points[moving], log_density[moving], held = _cycle(sample, points[moving])
         for number, rows in zip(moving, held, strict=True):
-            if flaw := board.yardstick.degenerate(np.exp(points[number, :, -2]), rows):
-                flaws += [flaw] * starts[number]
+            if degeneracy := sample.regularity.degenerate(np.exp(points[number, :, -2]), rows):
+                failures += [degeneracy] * starts[number]
                 starts[number] = 0
-        before, value = value, log_density @ board.rows.weight
-        starts = _merged(starts, value, log_density * np.sqrt(board.rows.weight))
+        before, value = value, log_density @ sample.rows.weight
+        starts = _merged(starts, value, log_density * np.sqrt(sample.rows.weight))
         moving = np.flatnonzero((starts > 0) & (value - before > AT_REST))
     order = [number for number in np.argsort(-value) if starts[number]]
-    return Crowd(points[order], starts[order], tuple(flaws))
+    return Iterates(points[order], starts[order], tuple(failures))
 
 
-def _cycle(board: Board, points: Floats) -> tuple[Floats, Floats, Floats]:
+def _cycle(sample: WorkingSample, points: Floats) -> tuple[Floats, Floats, Floats]:
     """Two steps, then one from where they lead, unless that is downhill (Varadhan and Roland's SQUAREM)."""
-    once = board.step(points)[0]
-    plain = board.step(once)
+    once = sample.step(points)[0]
+    plain = sample.step(once)
     first, bend = once - points, plain[0] - 2 * once + points
-    leap = np.clip(board.length(first) / (board.length(bend) + 1e-100), 1, LONGEST_LEAP)[:, None, None]
-    bold = board.step(points + 2 * leap * first + leap**2 * bend)
-    worse = ~((bold[1] - plain[1]) @ board.rows.weight >= 0)
+    leap = np.clip(sample.length(first) / (sample.length(bend) + 1e-100), 1, LONGEST_LEAP)[:, None, None]
+    bold = sample.step(points + 2 * leap * first + leap**2 * bend)
+    worse = ~((bold[1] - plain[1]) @ sample.rows.weight >= 0)
     for ours, theirs in zip(bold, plain, strict=True):
         ours[worse] = theirs[worse]
     return bold

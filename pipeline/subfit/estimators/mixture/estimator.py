@@ -13,8 +13,16 @@ from subfit.design.encoding.rows import Rows
 from subfit.estimators import NoMaximumError
 from subfit.estimators.corrected.visits import Guide
 from subfit.estimators.mixture.race import Race, Standing
-from subfit.estimators.mixture.regularity import Flaw
-from subfit.estimators.mixture.search import SEARCH_DRAW, Ground, Search, deepen, log_densities, same, search
+from subfit.estimators.mixture.regularity import Degeneracy
+from subfit.estimators.mixture.search import (
+    SEARCH_DRAW,
+    Search,
+    SearchSpace,
+    deepen,
+    log_densities,
+    same,
+    search,
+)
 from subfit.estimators.problem import Fit, Problem
 from subfit.numerics.importance import MAX_RATE, Leverage
 from subfit.numerics.sampling import Reservoir, calibrate, draw_rows
@@ -34,14 +42,14 @@ WORTH_DEEPENING = 3
 def fit_mixture(problem: Problem, sizes: Sequence[int], from_start: FromStart) -> Fit:
     """The best regular maximum of the size with the lowest BIC. `from_start` runs the job's method."""
     may_redraw = not (problem.settings.method == "two_step" or problem.resident)
-    ground = Ground.of(problem)
+    space = SearchSpace.of(problem)
     if may_redraw and _thin(problem):
-        ground = Ground.of(_redrawn(ground, len(problem.pilot)))
-    outcome, misled = _attempt(ground, sizes, from_start, may_redraw=may_redraw)
+        space = SearchSpace.of(_redrawn(space, len(problem.pilot)))
+    outcome, misled = _attempt(space, sizes, from_start, may_redraw=may_redraw)
     if misled and may_redraw:
         # Rows that the pilot missed, such as a few wild values, have moved the maxima.
-        ground = Ground.of(_redrawn(ground, len(problem.pilot)))
-        second, _ = _attempt(ground, sizes, from_start, may_redraw=False)
+        space = SearchSpace.of(_redrawn(space, len(problem.pilot)))
+        second, _ = _attempt(space, sizes, from_start, may_redraw=False)
         outcome = min(second, outcome, key=lambda each: each.bic if isinstance(each, Fit) else np.inf)
     if isinstance(outcome, FitError):
         raise outcome
@@ -49,53 +57,53 @@ def fit_mixture(problem: Problem, sizes: Sequence[int], from_start: FromStart) -
 
 
 def _attempt(
-    ground: Ground, sizes: Sequence[int], from_start: FromStart, *, may_redraw: bool
+    space: SearchSpace, sizes: Sequence[int], from_start: FromStart, *, may_redraw: bool
 ) -> tuple[Fit | FitError, bool]:
     """The outcome from one pilot, and whether all the rows then contradicted that pilot."""
-    method = ground.problem.settings.method
-    searches = [search(ground, size) for size in sizes]
+    method = space.problem.settings.method
+    searches = [search(space, size) for size in sizes]
     if may_redraw:
-        searches = _deepened(ground, searches)
-    peaks = [peak for each in searches for peak in each.peaks]
+        searches = _deepened(space, searches)
+    maxima = [maximum for each in searches for maximum in each.maxima]
     if method == "two_step" and len(sizes) == 1:
-        peaks = peaks[:1]
+        maxima = maxima[:1]
 
-    race = Race(ground, peaks, every_size=method == "exact" and len(sizes) > 1)
+    race = Race(space, maxima, every_size=method == "exact" and len(sizes) > 1)
     while (number := race.winner()) is not None:
         winner = race.standings[number]
-        afresh = partial(from_start, winner.peak.problem, winner.peak.solution)
-        fit = _finished(ground, winner, afresh if method == "two_step" else winner.finish or afresh)
+        afresh = partial(from_start, winner.maximum.problem, winner.maximum.solution)
+        fit = _finished(space, winner, afresh if method == "two_step" else winner.finish or afresh)
         if isinstance(fit, Fit):
-            return _reported(fit, winner, race.standings, searches), winner.peak.rules_out(fit.theta)
+            return _reported(fit, winner, race.standings, searches), winner.maximum.rules_out(fit.theta)
         race.disqualify(number, fit)
-    return FitError(_failure(searches, race.standings)), any(not peak.vague for peak in peaks)
+    return FitError(_failure(searches, race.standings)), any(not maximum.weak for maximum in maxima)
 
 
-def _deepened(ground: Ground, searches: list[Search]) -> list[Search]:
-    """The searches, with the likeliest size carried on in a larger pilot if this one left it vague.
+def _deepened(space: SearchSpace, searches: list[Search]) -> list[Search]:
+    """The searches, with the likeliest size carried on in a larger pilot if this one left it weak.
 
-    Sizes that are too large are always vague, with many peaks of no interest, so the others keep one.
+    Sizes that are too large are always weak, with many maxima of no interest, so the others keep one.
     """
-    problem, likeliest = ground.problem, min(searches, key=lambda each: each.pilot_bic)
+    problem, likeliest = space.problem, min(searches, key=lambda each: each.pilot_bic)
     rows = min(problem.settings.sample_size, problem.rows // WORTH_DEEPENING)
     others = [
-        replace(each, peaks=each.peaks[:1]) if each.vague else each
+        replace(each, maxima=each.maxima[:1]) if each.weak else each
         for each in searches
         if each is not likeliest
     ]
-    if likeliest.vague and rows >= WORTH_DEEPENING * len(problem.pilot):
-        larger = replace(problem, pilot=_redrawn(ground, rows).pilot)
-        likeliest = deepen(replace(ground, problem=larger), likeliest)
+    if likeliest.weak and rows >= WORTH_DEEPENING * len(problem.pilot):
+        larger = replace(problem, pilot=_redrawn(space, rows).pilot)
+        likeliest = deepen(replace(space, problem=larger), likeliest)
     return sorted([likeliest, *others], key=lambda each: each.size)
 
 
-def _finished(ground: Ground, winner: Standing, finish: Callable[[], Fit]) -> Fit | Flaw:
-    problem = winner.peak.problem
+def _finished(space: SearchSpace, winner: Standing, finish: Callable[[], Fit]) -> Fit | Degeneracy:
+    problem = winner.maximum.problem
     try:
         fit = finish()
     except NoMaximumError:
-        return Flaw.UNSETTLED
-    return ground.flaw(problem, fit.theta, on_pilot=False) or fit
+        return Degeneracy.UNSETTLED
+    return space.degeneracy(problem, fit.theta, on_pilot=False) or fit
 
 
 def _thin(problem: Problem) -> bool:
@@ -105,11 +113,11 @@ def _thin(problem: Problem) -> bool:
     return bool(THIN * share > 1 or not problem.geometry.free.all())
 
 
-def _redrawn(ground: Ground, size: int) -> Problem:
+def _redrawn(space: SearchSpace, size: int) -> Problem:
     """The problem with a new pilot, which is certain to hold rare levels and wild values."""
-    problem = ground.problem
+    problem = space.problem
     pilot, leverage = problem.pilot, Guide.of(problem, problem.pilot).leverage
-    features = partial(_features, leverage, ground.line)
+    features = partial(_features, leverage, space.line)
     multipliers = [
         calibrate(feature, 1 / pilot.probability, share * size)
         for share, feature in zip(SHARES, features(pilot.rows), strict=True)
@@ -132,23 +140,24 @@ def _draw(
 
 def _reported(fit: Fit, winner: Standing, standings: Sequence[Standing], searches: Sequence[Search]) -> Fit:
     """The fit, with the record of the search."""
-    problem = winner.peak.problem
+    problem = winner.maximum.problem
     chosen = next(each for each in searches if each.problem is problem)
     ours = log_densities(problem, winner.theta)
     agreed = sum(
-        each.peak.starts
+        each.maximum.starts
         for each in standings
         if each.size == winner.size
-        and not each.flaw
+        and not each.degeneracy
         and same(problem, log_densities(problem, each.theta), ours)
     )
-    flaws = _flaws(chosen, standings)
+    failures = _failures(chosen, standings)
     selection = [_candidate(each, standings, fit if each is chosen else None) for each in searches]
-    found = {"components": winner.size, "starts": chosen.starts, "agreed": agreed, "failed": flaws.total()}
+    found = {"components": winner.size, "starts": chosen.starts, "agreed": agreed, "failed": failures.total()}
     notices = fit.notices
-    if flaws[Flaw.POINT_MASS]:
+    if failures[Degeneracy.POINT_MASS]:
         message = (
-            f"In {flaws[Flaw.POINT_MASS]} of {chosen.starts} starts {Flaw.POINT_MASS.value}. The fit is the "
+            f"In {failures[Degeneracy.POINT_MASS]} of {chosen.starts} starts "
+            f"{Degeneracy.POINT_MASS.value}. The fit is the "
             "best of the others, but normal components describe such rows poorly. Consider leaving them out."
         )
         notices += (("point_mass", message),)
@@ -157,7 +166,7 @@ def _reported(fit: Fit, winner: Standing, standings: Sequence[Standing], searche
 
 def _candidate(tried: Search, standings: Sequence[Standing], fit: Fit | None) -> dict[str, Any]:
     """One row of the table of sizes. The chosen size has the `fit`."""
-    ours = [each for each in standings if each.peak.problem is tried.problem and not each.flaw]
+    ours = [each for each in standings if each.maximum.problem is tried.problem and not each.degeneracy]
     row = {
         "components": tried.size,
         "status": "ok" if ours else "no_regular_maximum",
@@ -175,20 +184,20 @@ def _candidate(tried: Search, standings: Sequence[Standing], fit: Fit | None) ->
     return row | {"log_likelihood": value, "log_likelihood_error": error, "bic": criterion}
 
 
-def _flaws(tried: Search, standings: Sequence[Standing]) -> Counter[Flaw]:
-    flaws = Counter(tried.flaws)
+def _failures(tried: Search, standings: Sequence[Standing]) -> Counter[Degeneracy]:
+    failures = Counter(tried.failures)
     for each in standings:
-        if each.flaw and each.peak.problem is tried.problem:
-            flaws[each.flaw] += each.peak.starts
-    return flaws
+        if each.degeneracy and each.maximum.problem is tried.problem:
+            failures[each.degeneracy] += each.maximum.starts
+    return failures
 
 
 def _failure(searches: Sequence[Search], standings: Sequence[Standing]) -> str:
-    problem, flaws = searches[0].problem, _flaws(searches[0], standings)
+    problem, failures = searches[0].problem, _failures(searches[0], standings)
     sizes = ", ".join(str(each.size) for each in searches)
-    reasons = "; ".join(f"in {count}, {flaw.value}" for flaw, count in flaws.most_common())
+    reasons = "; ".join(f"in {count}, {degeneracy.value}" for degeneracy, count in failures.most_common())
     advice = "Try fewer components or terms, or raise estimator.starts"
-    if flaws[Flaw.POINT_MASS]:
+    if failures[Degeneracy.POINT_MASS]:
         advice = "Leave out such rows with data.filter, or try fewer components"
     elif not problem.resident:
         advice += " or estimator.pilot_size"

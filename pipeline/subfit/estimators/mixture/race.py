@@ -18,8 +18,8 @@ from subfit.estimators.corrected.estimator import corrected, judge
 from subfit.estimators.corrected.rounds import Round, refit
 from subfit.estimators.corrected.visits import Guide, record, scorer
 from subfit.estimators.exact import conclude, exact
-from subfit.estimators.mixture.regularity import Flaw
-from subfit.estimators.mixture.search import SURE, Ground, Peak
+from subfit.estimators.mixture.regularity import Degeneracy
+from subfit.estimators.mixture.search import SURE, LocalMaximum, SearchSpace
 from subfit.estimators.problem import Fit, Problem, bic
 from subfit.numerics.model import Totals
 from subfit.numerics.solver import Curvature, Solution, maximize
@@ -36,7 +36,7 @@ NEWTON_STEPS = 80
 class Standing:
     """Where a runner is. `error` covers sampling noise, or what an unfinished climb may still gain."""
 
-    peak: Peak
+    maximum: LocalMaximum
     theta: Floats
     log_likelihood: float = 0.0
     error: float = np.inf
@@ -44,15 +44,15 @@ class Standing:
     wants: Callable[[Rows], Any] | None = None
     finish: Callable[[], Fit] | None = None
     """Carries on alone, to the job's precision."""
-    flaw: Flaw | None = None
+    degeneracy: Degeneracy | None = None
 
     @property
     def size(self) -> int:
-        return self.peak.problem.model.family.regressions
+        return self.maximum.problem.model.family.regressions
 
     @property
     def bic(self) -> float:
-        problem, parameters = self.peak.problem, int(self.peak.problem.geometry.free.sum())
+        problem, parameters = self.maximum.problem, int(self.maximum.problem.geometry.free.sum())
         return bic(problem.model, self.log_likelihood, parameters, self.tally) if self.tally else 0.0
 
 
@@ -62,18 +62,20 @@ Runner = Generator[Standing, tuple[Any, Tally], None]
 class Race:
     """With `every_size`, the best of each size runs to its exact maximum even if it cannot win."""
 
-    def __init__(self, ground: Ground, peaks: Sequence[Peak], *, every_size: bool) -> None:
-        self.problem, self.every_size = ground.problem, every_size
+    def __init__(self, space: SearchSpace, maxima: Sequence[LocalMaximum], *, every_size: bool) -> None:
+        self.problem, self.every_size = space.problem, every_size
         self.runners: list[Runner] = []
         self.standings = [
-            Standing(peak, peak.solution.theta, peak.solution.totals.value, 0.0, self.problem.resident)
-            for peak in peaks
+            Standing(
+                maximum, maximum.solution.theta, maximum.solution.totals.value, 0.0, self.problem.resident
+            )
+            for maximum in maxima
         ]
         two_step = self.problem.settings.method == "two_step"
-        if not self.problem.resident and (len(peaks) > 1 or (peaks and peaks[0].vague and not two_step)):
+        if not self.problem.resident and (len(maxima) > 1 or (maxima and maxima[0].weak and not two_step)):
             guide = Guide.of(self.problem, self.problem.pilot)
-            rows = max(self.problem.settings.sample_size // len(peaks), LEAST_SAMPLE)
-            self.runners = [_run(ground, guide, peak, rows) for peak in peaks]
+            rows = max(self.problem.settings.sample_size // len(maxima), LEAST_SAMPLE)
+            self.runners = [_run(space, guide, maximum, rows) for maximum in maxima]
             self.standings = [next(runner) for runner in self.runners]
 
     def winner(self) -> int | None:
@@ -85,12 +87,14 @@ class Race:
                 self.standings[number] = self.runners[number].send((summary, tally))
         return min(self._contenders(), key=lambda number: self.standings[number].bic, default=None)
 
-    def disqualify(self, number: int, flaw: Flaw) -> None:
-        self.standings[number] = replace(self.standings[number], flaw=flaw)
+    def disqualify(self, number: int, degeneracy: Degeneracy) -> None:
+        self.standings[number] = replace(self.standings[number], degeneracy=degeneracy)
 
     def _contenders(self, size: int | None = None) -> list[int]:
         field = {
-            n: each for n, each in enumerate(self.standings) if not each.flaw and size in (None, each.size)
+            n: each
+            for n, each in enumerate(self.standings)
+            if not each.degeneracy and size in (None, each.size)
         }
         bar = min((each.bic + 2 * SURE * each.error for each in field.values()), default=0)
         return [n for n, each in field.items() if each.bic - 2 * SURE * each.error <= bar]
@@ -108,37 +112,41 @@ class Race:
         return [number for number in numbers if self.standings[number].wants]
 
 
-def _run(ground: Ground, guide: Guide, peak: Peak, rows: int) -> Runner:
+def _run(space: SearchSpace, guide: Guide, maximum: LocalMaximum, rows: int) -> Runner:
     """Rounds of `corrected` for as long as they are sound and useful, and then exact steps.
 
-    A subsample's information is mostly noise along the ridge of a vague peak, so that gets no rounds.
+    A subsample's information is mostly noise along the ridge of a weak maximum, so that gets no rounds.
     """
-    problem, solution, blocks = peak.problem, peak.solution, list(range(len(peak.problem.passes.sizes)))
-    standing, hint = Standing(peak, solution.theta), None
+    problem, solution, blocks = (
+        maximum.problem,
+        maximum.solution,
+        list(range(len(maximum.problem.passes.sizes))),
+    )
+    standing, hint = Standing(maximum, solution.theta), None
     method: Callable[[Round], Fit] = exact if problem.settings.method == "exact" else corrected
-    for draw in range(1, 1 if peak.vague else SCORING_ROUNDS + 1):
+    for draw in range(1, 1 if maximum.weak else SCORING_ROUNDS + 1):
         anchor = solution.theta
         summary, tally = yield replace(standing, wants=scorer(problem, guide, anchor, blocks, rows, draw))
         state = refit(problem, guide, (record(problem, anchor, blocks, summary, tally),), solution, draw)
         state, verdict = judge(state) if state.sound else (state, None)
-        if verdict is None or ground.flaw(problem, state.solution.theta, on_pilot=False):
-            standing, hint = Standing(peak, anchor, summary[0].value, np.inf, tally), None
+        if verdict is None or space.degeneracy(problem, state.solution.theta, on_pilot=False):
+            standing, hint = Standing(maximum, anchor, summary[0].value, np.inf, tally), None
             break
         problem, solution, hint = state.problem, state.solution, state.solution.curvature
         error = float(np.sqrt(verdict.noise.log_likelihood))
         standing = Standing(
-            peak, solution.theta, solution.totals.value, error, tally, finish=partial(method, state)
+            maximum, solution.theta, solution.totals.value, error, tally, finish=partial(method, state)
         )
         if error < CLOSE:
             break
-    yield from _newton(ground, problem, standing, hint)
+    yield from _newton(space, problem, standing, hint)
 
 
 class _Unseen(Exception):
     """The solver has asked for totals that no pass has summed yet."""
 
 
-def _newton(ground: Ground, problem: Problem, standing: Standing, hint: Curvature | None) -> Runner:
+def _newton(space: SearchSpace, problem: Problem, standing: Standing, hint: Curvature | None) -> Runner:
     """Exact Newton steps. The solver cannot pause for a pass, so it is replayed on the totals so far."""
     model, start = problem.model, standing.theta
     seen: list[Totals] = []
@@ -165,22 +173,22 @@ def _newton(ground: Ground, problem: Problem, standing: Standing, hint: Curvatur
         )
         seen.append(totals)
         if totals.value > best:
-            flaw = ground.flaw(problem, theta, on_pilot=False)
+            degeneracy = space.degeneracy(problem, theta, on_pilot=False)
             error = totals.value - best
             if totals.squares is not None:
                 inverse = Curvature.of(totals.squares[0], problem.geometry).inverse
                 error += float(totals.gradient @ inverse @ totals.gradient) / 2
-            standing = Standing(standing.peak, theta, totals.value, error, tally, flaw=flaw)
+            standing = Standing(standing.maximum, theta, totals.value, error, tally, degeneracy=degeneracy)
             best = totals.value
     settled = solution.converged and solution.curvature.regular
     yield Standing(
-        standing.peak,
+        standing.maximum,
         solution.theta,
         solution.totals.value,
         0.0,
         tally,
         finish=partial(conclude, problem, solution, tally, [problem.pilot]),
-        flaw=None if settled else Flaw.UNSETTLED,
+        degeneracy=None if settled else Degeneracy.UNSETTLED,
     )
 
 

@@ -19,26 +19,26 @@ NARROW_ROWS = 10
 """A narrow one needs two rows for each coefficient, and this many more."""
 
 
-class Flaw(Enum):
+class Degeneracy(Enum):
     POINT_MASS = "a component collapsed onto rows that share one response, or lie exactly on one line"
     FEW_ROWS = "a component emptied, or shrank onto a few rows such as outliers"
-    UNSETTLED = "the components could not be told apart, so the likelihood had no clear peak"
+    UNSETTLED = "the components could not be told apart, so the likelihood had no clear maximum"
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class Regularity:
     coefficients: int
     """Of one component, without the aliased ones."""
     least_sigma: float
     """Below this, in the family's unit, a sigma is only rounding."""
 
-    def degenerate(self, sigma: Floats, rows: Floats) -> Flaw | None:
+    def degenerate(self, sigma: Floats, rows: Floats) -> Degeneracy | None:
         """What is wrong with components that have these sigmas and hold this many rows each."""
         few = 2 * self.coefficients + NARROW_ROWS
         if (rows[sigma < self.least_sigma] >= few).any():
-            return Flaw.POINT_MASS
+            return Degeneracy.POINT_MASS
         needed = np.where(_narrow(sigma, rows), few, self.coefficients + SPARE_ROWS)
-        return None if (rows >= needed).all() and (sigma >= self.least_sigma).all() else Flaw.FEW_ROWS
+        return None if (rows >= needed).all() and (sigma >= self.least_sigma).all() else Degeneracy.FEW_ROWS
 
     def spurious(self, sigma: Floats, proportion: Floats, member: Floats) -> bool:
         """Whether a narrow component adds no more likelihood than luck would.

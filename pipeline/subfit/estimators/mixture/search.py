@@ -11,8 +11,8 @@ from itertools import combinations
 import numpy as np
 
 from subfit.arrays import Floats, Ints
-from subfit.estimators.mixture.em import SAME, Board, Crowd, climb
-from subfit.estimators.mixture.regularity import Flaw, Yardstick
+from subfit.estimators.mixture.em import SAME, Iterates, WorkingSample, climb
+from subfit.estimators.mixture.regularity import Degeneracy, Regularity
 from subfit.estimators.mixture.starts import draw_starts
 from subfit.estimators.problem import Problem
 from subfit.families import Mixture
@@ -43,7 +43,7 @@ TWINS = 0.01
 
 
 @dataclass(frozen=True)
-class Peak:
+class LocalMaximum:
     """A regular maximum on the pilot, and how many starts led to it."""
 
     problem: Problem
@@ -55,7 +55,7 @@ class Peak:
         return log_densities(self.problem, self.solution.theta)
 
     @property
-    def vague(self) -> bool:
+    def weak(self) -> bool:
         """Whether the components overlap too much for a sample of the pilot's size to pin them down."""
         model, slopes = self.problem.model, self.problem.model.slopes
         covariance = self.solution.curvature.inverse[slopes:, slopes:] * self.problem.pilot.weight.mean()
@@ -66,39 +66,39 @@ class Peak:
         )
 
     def rules_out(self, theta: Floats) -> bool:
-        """Whether theta is further from this peak than the pilot's noise can explain."""
+        """Whether theta is further from this maximum than the pilot's noise can explain."""
         problem = self.problem
         return _behind(problem, log_densities(problem, theta), self.log_density, problem.model.size + SURE**2)
 
 
 @dataclass(frozen=True)
 class Search:
-    """One size's peaks that the pilot cannot tell from its best, best first; and each failed start's flaw."""
+    """One size's maxima that the pilot cannot tell from its best, best first; and why starts failed."""
 
     problem: Problem
     starts: int
-    peaks: list[Peak]
-    flaws: tuple[Flaw, ...]
+    maxima: list[LocalMaximum]
+    failures: tuple[Degeneracy, ...]
 
     @property
     def size(self) -> int:
         return self.problem.model.family.regressions
 
     @property
-    def vague(self) -> bool:
+    def weak(self) -> bool:
         """Whether more rows might change the outcome much."""
-        return self.peaks[0].vague if self.peaks else Flaw.POINT_MASS not in self.flaws
+        return self.maxima[0].weak if self.maxima else Degeneracy.POINT_MASS not in self.failures
 
     @property
     def pilot_bic(self) -> float:
-        if not self.peaks:
+        if not self.maxima:
             return np.inf
         penalty = self.problem.geometry.free.sum() * np.log(len(self.problem.pilot))
-        return float(penalty - 2 * self.peaks[0].log_density @ _counts(self.problem))
+        return float(penalty - 2 * self.maxima[0].log_density @ _counts(self.problem))
 
 
 @dataclass(frozen=True)
-class Ground:
+class SearchSpace:
     """What the searches of all sizes share: the pilot, and its least-squares line."""
 
     problem: Problem
@@ -106,10 +106,10 @@ class Ground:
     line: Floats
     unit: float
     """The spread of the residuals."""
-    yardstick: Yardstick
+    regularity: Regularity
 
     @classmethod
-    def of(cls, problem: Problem) -> "Ground":
+    def of(cls, problem: Problem) -> "SearchSpace":
         model, rows, weight = problem.model, problem.pilot.rows, problem.pilot.weight
         columns = np.flatnonzero(np.append(problem.geometry.free, False)[model.index[0]])
         gram, line = model.matrix.gram(rows, weight)[np.ix_(columns, columns)], np.zeros(model.matrix.width)
@@ -129,7 +129,7 @@ class Ground:
                 f"The response {model.matrix.design.variables.formula.response} {cause} on {len(rows):,} "
                 "rows, so no sigma can be positive. Check the response, and remove any term derived from it."
             )
-        return cls(problem, columns, line, unit, Yardstick(len(columns), float(least / unit)))
+        return cls(problem, columns, line, unit, Regularity(len(columns), float(least / unit)))
 
     def sized(self, size: int) -> Problem:
         problem = self.problem
@@ -140,7 +140,7 @@ class Ground:
             geometry=survey(model, problem.pilot.rows, problem.geometry.unit, problem.geometry.weight),
         )
 
-    def board(self, count: int) -> Board:
+    def working_sample(self, count: int) -> WorkingSample:
         """About `count` pilot rows, favouring rare levels and the tails, where small components lie."""
         pilot, matrix = self.problem.pilot, self.problem.model.matrix
         residual = (pilot.rows.response - matrix.times(self.line[None], pilot.rows)[0]) / self.unit
@@ -153,7 +153,7 @@ class Ground:
             chosen = np.flatnonzero(random.random(len(pilot)) < chance)
         rows, weight = pilot.rows[chosen], (pilot.weight / chance)[chosen]
         working = replace(rows, response=residual[chosen], weight=weight / weight.mean())
-        return Board(matrix, working, rows.response, self.columns, self.yardstick)
+        return WorkingSample(matrix, working, rows.response, self.columns, self.regularity)
 
     def theta(self, problem: Problem, point: Floats) -> Floats:
         """An EM point as the model's parameters, with the largest component as the logits' base."""
@@ -163,7 +163,7 @@ class Ground:
         theta[model.slopes : -1] = Mixture(len(point)).pack(*np.exp(point[:, -2:].T))
         return theta[:-1]
 
-    def flaw(self, problem: Problem, theta: Floats, *, on_pilot: bool) -> Flaw | None:
+    def degeneracy(self, problem: Problem, theta: Floats, *, on_pilot: bool) -> Degeneracy | None:
         """Why theta is no fit of the pilot, or of all the rows. The information is the solver's to check."""
         model, pilot = problem.model, problem.pilot
         family = model.family
@@ -173,61 +173,62 @@ class Ground:
         lucky = False
         if on_pilot or problem.resident:
             member = family.posterior(means, sigma, proportion, pilot.rows.response)[0]
-            rows, lucky = member.sum(axis=1), self.yardstick.spurious(sigma, proportion, member)
+            rows, lucky = member.sum(axis=1), self.regularity.spurious(sigma, proportion, member)
         twins = any(
             max(np.abs(means[a] - means[b]).max(), abs(sigma[a] - sigma[b])) < TWINS * sigma[a]
             for a, b in combinations(range(len(sigma)), 2)
         )
-        return self.yardstick.degenerate(sigma, rows) or (
-            Flaw.FEW_ROWS if lucky else Flaw.UNSETTLED if twins else None
+        return self.regularity.degenerate(sigma, rows) or (
+            Degeneracy.FEW_ROWS if lucky else Degeneracy.UNSETTLED if twins else None
         )
 
 
-def search(ground: Ground, size: int) -> Search:
-    problem = ground.sized(size)
+def search(space: SearchSpace, size: int) -> Search:
+    problem = space.sized(size)
     pilot, starts = problem.pilot, problem.settings.starts if size > 1 else 1
-    board = ground.board(max(LEAST_ROWS, ROWS_PER_PARAMETER * problem.model.size))
-    crowd = _first_climb(board, size, starts, generator(problem.settings.seed, SEARCH_DRAW + size))
-    if len(board.rows) < len(pilot):
-        board = ground.board(GROWTH * len(board.rows))
-        crowd = climb(board, crowd.best(max(4, starts // 2)), LATER_CYCLES)
+    sample = space.working_sample(max(LEAST_ROWS, ROWS_PER_PARAMETER * problem.model.size))
+    iterates = _first_climb(sample, size, starts, generator(problem.settings.seed, SEARCH_DRAW + size))
+    if len(sample.rows) < len(pilot):
+        sample = space.working_sample(GROWTH * len(sample.rows))
+        iterates = climb(sample, iterates.best(max(4, starts // 2)), LATER_CYCLES)
 
-    crowd = crowd.best(max(3, starts // 6))
+    iterates = iterates.best(max(3, starts // 6))
     leads = [
-        (ground.theta(problem, point), int(n)) for point, n in zip(crowd.points, crowd.starts, strict=True)
+        (space.theta(problem, point), int(n))
+        for point, n in zip(iterates.points, iterates.starts, strict=True)
     ]
-    return _summit(ground, Search(problem, starts, [], crowd.flaws), leads, len(board.rows))
+    return _refine(space, Search(problem, starts, [], iterates.failures), leads, len(sample.rows))
 
 
-def deepen(ground: Ground, earlier: Search) -> Search:
-    """An earlier search's peaks, followed onto this ground's larger pilot."""
+def deepen(space: SearchSpace, earlier: Search) -> Search:
+    """An earlier search's maxima, followed onto this space's larger pilot."""
     size = earlier.size
-    leads = [(peak.solution.theta, peak.starts) for peak in earlier.peaks]
-    later = _summit(ground, replace(earlier, problem=ground.sized(size)), leads, len(earlier.problem.pilot))
-    return later if later.peaks else search(ground, size)
+    leads = [(maximum.solution.theta, maximum.starts) for maximum in earlier.maxima]
+    later = _refine(space, replace(earlier, problem=space.sized(size)), leads, len(earlier.problem.pilot))
+    return later if later.maxima else search(space, size)
 
 
-def _summit(ground: Ground, sofar: Search, leads: list[tuple[Floats, int]], fitted_rows: int) -> Search:
+def _refine(space: SearchSpace, sofar: Search, leads: list[tuple[Floats, int]], fitted_rows: int) -> Search:
     """Newton's method on the pilot from each lead, a theta with its starts, that could yet be best."""
-    problem, flaws = sofar.problem, list(sofar.flaws)
-    peaks: list[Peak] = []
+    problem, failures = sofar.problem, list(sofar.failures)
+    maxima: list[LocalMaximum] = []
     slack = problem.model.size * len(problem.pilot) / fitted_rows  # what a fit to fewer rows may still gain
     for start, count in leads:
-        if len(peaks) >= FINALISTS and peaks[0].vague and not problem.resident:
-            break  # the order of vague peaks on a pilot is mostly noise
-        if peaks and _behind(problem, log_densities(problem, start), peaks[0].log_density, slack):
+        if len(maxima) >= FINALISTS and maxima[0].weak and not problem.resident:
+            break  # the order of weak maxima on a pilot is mostly noise
+        if maxima and _behind(problem, log_densities(problem, start), maxima[0].log_density, slack):
             continue
-        found = _polish(ground, problem, start)
-        if isinstance(found, Flaw):
-            flaws += [found] * count
+        found = _polish(space, problem, start)
+        if isinstance(found, Degeneracy):
+            failures += [found] * count
         else:
-            peaks = _with(peaks, Peak(problem, found, count))
+            maxima = _with(maxima, LocalMaximum(problem, found, count))
     close = [
-        peak
-        for peak in peaks[1:]
-        if not (problem.resident or _behind(problem, peak.log_density, peaks[0].log_density, SURE))
+        maximum
+        for maximum in maxima[1:]
+        if not (problem.resident or _behind(problem, maximum.log_density, maxima[0].log_density, SURE))
     ]
-    return replace(sofar, peaks=(peaks[:1] + close)[:FINALISTS], flaws=tuple(flaws))
+    return replace(sofar, maxima=(maxima[:1] + close)[:FINALISTS], failures=tuple(failures))
 
 
 def log_densities(problem: Problem, theta: Floats) -> Floats:
@@ -239,17 +240,17 @@ def same(problem: Problem, ours: Floats, theirs: Floats) -> bool:
     return bool(np.square(ours - theirs) @ _counts(problem) < SAME)
 
 
-def _first_climb(board: Board, size: int, starts: int, random: np.random.Generator) -> Crowd:
+def _first_climb(sample: WorkingSample, size: int, starts: int, random: np.random.Generator) -> Iterates:
     """Some starts split a component of the next smaller mixture, which a briefer search finds."""
     parent = None
     if size > 1 and starts > 2:
-        smaller = _first_climb(board, size - 1, max(starts // 8, 4) if size > 2 else 1, random)
+        smaller = _first_climb(sample, size - 1, max(starts // 8, 4) if size > 2 else 1, random)
         parent = next(iter(smaller.points), None)
-    points = draw_starts(board, size, starts, parent, random)
-    return climb(board, Crowd(points, np.ones(starts, int)), FIRST_CYCLES)
+    points = draw_starts(sample, size, starts, parent, random)
+    return climb(sample, Iterates(points, np.ones(starts, int)), FIRST_CYCLES)
 
 
-def _polish(ground: Ground, problem: Problem, start: Floats) -> Solution | Flaw:
+def _polish(space: SearchSpace, problem: Problem, start: Floats) -> Solution | Degeneracy:
     expansion = problem.rows / len(problem.pilot)
     solution = maximize(
         problem.likelihood([problem.pilot]),
@@ -259,14 +260,20 @@ def _polish(ground: Ground, problem: Problem, start: Floats) -> Solution | Flaw:
         steps=NEWTON_STEPS,
     )
     settled = solution.converged and solution.curvature.regular
-    return ground.flaw(problem, solution.theta, on_pilot=True) or (solution if settled else Flaw.UNSETTLED)
+    return space.degeneracy(problem, solution.theta, on_pilot=True) or (
+        solution if settled else Degeneracy.UNSETTLED
+    )
 
 
-def _with(peaks: list[Peak], new: Peak) -> list[Peak]:
-    for number, peak in enumerate(peaks):
-        if same(new.problem, new.log_density, peak.log_density):
-            return [*peaks[:number], replace(peak, starts=peak.starts + new.starts), *peaks[number + 1 :]]
-    return sorted([*peaks, new], key=lambda peak: -peak.solution.totals.value)
+def _with(maxima: list[LocalMaximum], new: LocalMaximum) -> list[LocalMaximum]:
+    for number, maximum in enumerate(maxima):
+        if same(new.problem, new.log_density, maximum.log_density):
+            return [
+                *maxima[:number],
+                replace(maximum, starts=maximum.starts + new.starts),
+                *maxima[number + 1 :],
+            ]
+    return sorted([*maxima, new], key=lambda maximum: -maximum.solution.totals.value)
 
 
 def _behind(problem: Problem, ours: Floats, theirs: Floats, slack: float) -> bool:

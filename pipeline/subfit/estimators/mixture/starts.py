@@ -6,7 +6,7 @@ from itertools import cycle, islice
 import numpy as np
 
 from subfit.arrays import Floats, Ints
-from subfit.estimators.mixture.em import Board
+from subfit.estimators.mixture.em import WorkingSample
 
 K_MEANS_STEPS = 20
 LEAST_SIGMA = 0.03
@@ -14,50 +14,50 @@ LEAST_SIGMA = 0.03
 
 
 def draw_starts(
-    board: Board, size: int, count: int, parent: Floats | None, random: np.random.Generator
+    sample: WorkingSample, size: int, count: int, parent: Floats | None, random: np.random.Generator
 ) -> Floats:
     """`count` points, of which the first is the paper's. `parent` has one component fewer."""
-    residual = board.rows.response
+    residual = sample.rows.response
 
     def cut(values: Floats, parts: int = size) -> Ints:
         """Bands of random sizes, often with a small one."""
         shares = random.dirichlet(np.full(parts, random.choice([0.5, 3.0])))
-        return _bands(values, board.rows.weight, shares + 0.005)
+        return _bands(values, sample.rows.weight, shares + 0.005)
 
     def crossing() -> Floats:
         """Positive on one of two lines that cross in a random direction, and negative on the other."""
-        spread = np.sqrt(board.gram.diagonal()[board.columns])
-        direction = np.zeros(board.matrix.width)
-        direction[board.columns] = random.standard_normal(len(spread)) / spread
-        along = board.means(direction)
+        spread = np.sqrt(sample.gram.diagonal()[sample.columns])
+        direction = np.zeros(sample.matrix.width)
+        direction[sample.columns] = random.standard_normal(len(spread)) / spread
+        along = sample.means(direction)
         return np.asarray(np.sign(along - np.median(along)))
 
     def split() -> Floats:
         assert parent is not None
-        (member,), (standardized,), _ = board.expect(parent[None])
+        (member,), (standardized,), _ = sample.expect(parent[None])
         which = random.integers(size - 1)
         within = standardized[which]
         values = (within, within, np.abs(within), within * crossing())[random.integers(4)]
         share = random.choice([0.02, 0.15, 0.5, 0.85, 0.98])
-        side = _bands(values, board.rows.weight * member[which], np.array([share, 1 - share]))
+        side = _bands(values, sample.rows.weight * member[which], np.array([share, 1 - share]))
         member = np.vstack([member, member[which] * side])
         member[which] *= 1 - side
-        return board.fit(member[None])
+        return sample.fit(member[None])
 
     def lines() -> Floats:
-        few = len(board.columns) + 1
+        few = len(sample.columns) + 1
         member = np.zeros((1, size, len(residual)))
         np.put_along_axis(member, random.integers(len(residual), size=(1, size, few)), 1, axis=-1)
-        point = board.fit(member)
+        point = sample.fit(member)
         point[..., -2], point[..., -1] = random.uniform(np.log(LEAST_SIGMA), 0, size), -np.log(size)
         return point
 
     def parted(labels: Ints) -> Floats:
-        return board.fit((labels == np.arange(size)[:, None])[None].astype(float))
+        return sample.fit((labels == np.arange(size)[:, None])[None].astype(float))
 
     first: list[Callable[[], Floats]] = [
-        lambda: parted(_k_means(board.response, board.rows.weight, size)),
-        lambda: parted(_bands(residual, board.rows.weight, np.ones(size))),
+        lambda: parted(_k_means(sample.response, sample.rows.weight, size)),
+        lambda: parted(_bands(residual, sample.rows.weight, np.ones(size))),
     ]
     varied: list[Callable[[], Floats]] = [
         split,
