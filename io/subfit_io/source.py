@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from subfit_io import columns as convert
 from subfit_io.columns import Array, Kind, Label, Values
 from subfit_io.errors import DataError
-from subfit_io.filter import Filter
+from subfit_io.filter.tree import Filter
 from subfit_io.names import unknown_column
 
 __all__ = ["Batch", "Block", "Kind", "Piece", "Source"]

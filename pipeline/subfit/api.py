@@ -15,8 +15,8 @@ from subfit.job.schema import Job
 from subfit.job.validation import nest, parse_job
 from subfit.results.result import Result
 from subfit_io.errors import DataError, JobError
-from subfit_io.location import redact, resolve
-from subfit_io.output import check_writable, read_bytes
+from subfit_io.storage.location import redact, resolve
+from subfit_io.storage.output import check_writable, read_bytes
 
 if TYPE_CHECKING:
     from subfit.engine import Plan

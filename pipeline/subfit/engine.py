@@ -22,7 +22,7 @@ from subfit.job.schema import ORDINAL, Job
 from subfit.numerics.solver import Solution
 from subfit.results.writeup import write_up
 from subfit_io.errors import DataError
-from subfit_io.open import open_source
+from subfit_io.formats import open_source
 from subfit_io.source import Source
 
 SCAN_ROWS, COMPLETE_SCAN_ROWS = 1 << 17, 1 << 14

@@ -24,7 +24,7 @@ from subfit.execution.progress import Progress, silent
 from subfit.families import LINKS, Categorical, categorical
 from subfit.limits import MAX_CLASSES, MAX_COMPONENTS, MAX_PARAMETERS
 from subfit_io.errors import JobError
-from subfit_io.output import check_writable, write_parquet
+from subfit_io.storage.output import check_writable, write_parquet
 
 CORRELATION = 0.5
 BLOCK_ROWS = 250_000

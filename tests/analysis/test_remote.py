@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import subfit
 from subfit.cli.commands import cli
-from subfit_io.output import read_bytes
+from subfit_io.storage.output import read_bytes
 from tests.analysis.support import ordinal
 from tests.s3 import s3, s3_server  # noqa: F401
 from tests.servers import Servers

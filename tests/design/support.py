@@ -10,7 +10,7 @@ import pyarrow as pa
 from subfit.design.encoding.design import Variables, build_design
 from subfit.design.encoding.rows import Rows
 from subfit.design.formula.parse import parse_formula
-from subfit_io.open import open_source
+from subfit_io.formats import open_source
 
 
 def frame(rows=400):

@@ -9,7 +9,7 @@ from subfit.design.formula.parse import parse_formula
 from subfit.families import LINKS, Mixture, categorical
 from subfit.numerics.matrix import Matrix
 from subfit.numerics.model import Model
-from subfit_io.open import open_source
+from subfit_io.formats import open_source
 
 FAMILIES = [*LINKS, "mixture"]
 

@@ -6,7 +6,7 @@ import dask
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from subfit_io.open import open_source
+from subfit_io.formats import open_source
 
 
 def write(path, row_group_size=None, **columns):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from subfit_io.errors import DataError, JobError
-from subfit_io.open import open_source
+from subfit_io.formats import open_source
 from tests.io.reading import batches, carried, kept, labels, numbers, positions, write
 
 DAYS = [dt.datetime(2020, 1, 1), dt.datetime(2020, 1, 2, 3), None, dt.datetime(2020, 11, 12)]

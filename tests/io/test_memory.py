@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from subfit_io.errors import DataError
-from subfit_io.open import open_source
+from subfit_io.formats import open_source
 from tests.io.reading import carried, kept, labels, numbers, positions
 
 VALUES = {

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from subfit_io import parquet_file
 from subfit_io.errors import DataError
-from subfit_io.open import open_source
+from subfit_io.formats import open_source
+from subfit_io.formats.parquet import file as parquet_file
 from tests.io.reading import batches, carried, labels, numbers, positions, write
 
 
@@ -262,8 +262,8 @@ def test_a_plain_read_imports_nothing_heavy(tmp_path):
     write(tmp_path / "k=a" / "a.parquet", x=[1.0, None], g=["u", None], b=[True, False])
     script = f"""
 import sys
-from subfit_io.open import open_source
-import subfit_io.output
+from subfit_io.formats import open_source
+import subfit_io.storage.output
 for batch in open_source({str(tmp_path)!r}, "k == 'a' and (x > 0 or g == 'u')").blocks[0].batches(["b"], 9):
     batch.numbers("x"), batch.labels("g"), batch.labels("b"), batch.labels("k")
 print(*sys.modules)

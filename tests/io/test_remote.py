@@ -12,8 +12,8 @@ import pytest
 import zarr
 
 from subfit_io.errors import DataError, NetworkError
-from subfit_io.open import open_source
-from subfit_io.output import check_writable, read_bytes, write_bytes, write_parquet
+from subfit_io.formats import open_source
+from subfit_io.storage.output import check_writable, read_bytes, write_bytes, write_parquet
 from tests.io.reading import labels, numbers, write
 from tests.s3 import KEY_ID, SECRET, s3, s3_server  # noqa: F401
 
@@ -23,7 +23,7 @@ X = np.random.default_rng(0).random(20)
 @pytest.fixture(autouse=True)
 def few_retries(monkeypatch):
     """Each retry waits longer than the last."""
-    monkeypatch.setattr("subfit_io.storage.ATTEMPTS", 2)
+    monkeypatch.setattr("subfit_io.storage.files.ATTEMPTS", 2)
 
 
 @pytest.fixture
@@ -150,7 +150,7 @@ def test_outputs(s3):
 
 
 def test_an_upload_that_fails_midway_is_not_published(s3, monkeypatch):
-    monkeypatch.setattr("subfit_io.output._UPLOAD_BYTES", 1 << 22)
+    monkeypatch.setattr("subfit_io.storage.output._UPLOAD_BYTES", 1 << 22)
     write_bytes(f"{s3.url}/a.gz", b"earlier")
     s3.proxy.fault = lambda method, path: 503 if "partNumber=2" in path else None
     with pytest.raises(NetworkError):

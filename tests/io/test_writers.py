@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from subfit_io.errors import DataError
-from subfit_io.open import open_source
+from subfit_io.formats import open_source
 from tests.io.reading import batches, carried, labels, numbers
 from tests.support import SHARED, needs_shared
 

@@ -10,9 +10,9 @@ import pytest
 import xarray as xr
 import zarr
 
-from subfit_io import zarr_array
 from subfit_io.errors import DataError
-from subfit_io.open import open_source
+from subfit_io.formats import open_source
+from subfit_io.formats.zarr import array as zarr_array
 from tests.io.reading import batches, carried, kept, labels, numbers
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning", "ignore::FutureWarning")
@@ -24,7 +24,7 @@ G = np.array(["é", "b"] * 50, np.dtypes.StringDType())
 @pytest.mark.parametrize(("version", "sharded"), [(2, False), (3, False), (3, True)])
 def test_columns_chunked_differently(tmp_path, monkeypatch, version, sharded):
     monkeypatch.setattr(zarr_array, "_SLAB_VALUES", 100)
-    monkeypatch.setattr("subfit_io.zarr_store.CUT_ROWS", 40)
+    monkeypatch.setattr("subfit_io.formats.zarr.group.CUT_ROWS", 40)
     group = zarr.open_group(tmp_path, mode="w", zarr_format=version)
     group.create_array("X", data=X, chunks=(10, 2), shards=(20, 4) if sharded else None)
     group.create_array("N", data=X[:, :2], chunks=(100, 2), attributes={"columns": ["u", "v"]})

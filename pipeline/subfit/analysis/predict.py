@@ -24,10 +24,10 @@ from subfit.families import Categorical, Mixture
 from subfit.job.validation import is_among
 from subfit_io.columns import kind_of
 from subfit_io.errors import DataError, JobError
-from subfit_io.open import open_source
-from subfit_io.output import check_writable, write_parquet
+from subfit_io.formats import open_source
 from subfit_io.source import Batch, Source
-from subfit_io.storage import address
+from subfit_io.storage.files import address
+from subfit_io.storage.output import check_writable, write_parquet
 
 Unseen = Literal["error", "null"]
 

@@ -10,7 +10,7 @@ import click
 import subfit
 from subfit.cli.terminal import progress_bars, reporting_failures
 from subfit.text import align, printable
-from subfit_io.location import redact
+from subfit_io.storage.location import redact
 
 DEMO_SAMPLE_SIZE = 50_000
 
@@ -137,7 +137,7 @@ def report(result: str, output: str) -> None:
 
 def _spare(result: str, output: str) -> None:
     from subfit.job.validation import is_among
-    from subfit_io.storage import address
+    from subfit_io.storage.files import address
 
     if is_among(address(output), [address(result)]):
         raise subfit.JobError("The output would overwrite the result. Choose another path.")

@@ -19,9 +19,9 @@ from distributed.comm.core import CommClosedError
 from subfit import __version__
 from subfit.execution.schedulers import Scheduler, graph_of
 from subfit_io.errors import JobError, NetworkError
-from subfit_io.location import redact
-from subfit_io.memory import Slice
+from subfit_io.formats.memory import Slice
 from subfit_io.source import Block
+from subfit_io.storage.location import redact
 
 POLL_SECONDS = 0.5
 """Between questions to the scheduler. Hearing of every task would grow with the number of blocks."""

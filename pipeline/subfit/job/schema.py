@@ -16,7 +16,7 @@ from pydantic import (
 
 from subfit.estimators import Criterion
 from subfit.limits import MAX_COMPONENTS, MAX_STARTS
-from subfit_io.location import redact
+from subfit_io.storage.location import redact
 
 T = TypeVar("T")
 

@@ -14,8 +14,8 @@ from pydantic_core import ErrorDetails
 from subfit.job.schema import ONLY_FOR, ORDINAL, SECTION_OF, SECTIONS, Job
 from subfit.limits import MAX_JOB_DEPTH
 from subfit_io.errors import JobError
-from subfit_io.location import redact, resolve
 from subfit_io.names import nearest
+from subfit_io.storage.location import redact, resolve
 
 
 class BadKeyError(JobError):

@@ -11,8 +11,8 @@ from pydantic_core import from_json
 from subfit.document import Document
 from subfit.execution.progress import Progress, silent
 from subfit.results.display import summary_html, summary_text
-from subfit_io.location import resolve
-from subfit_io.output import check_writable, write_bytes
+from subfit_io.storage.location import resolve
+from subfit_io.storage.output import check_writable, write_bytes
 
 if TYPE_CHECKING:
     import pandas as pd

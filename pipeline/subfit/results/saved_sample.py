@@ -10,8 +10,8 @@ from subfit.estimators.problem import Fit
 from subfit.execution.passes import Passes
 from subfit.numerics.sampling import Sample
 from subfit_io.columns import arrow
-from subfit_io.output import write_parquet
 from subfit_io.source import Batch
+from subfit_io.storage.output import write_parquet
 
 BATCH_ROWS = 1 << 15
 NO_SAMPLE = (

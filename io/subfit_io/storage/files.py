@@ -16,7 +16,7 @@ from urllib.parse import unquote, urlsplit
 import pyarrow as pa
 
 from subfit_io.errors import DataError, NetworkError, SubfitError
-from subfit_io.location import is_url, redact, resolve
+from subfit_io.storage.location import is_url, redact, resolve
 
 ATTEMPTS = 4
 TIMEOUT_SECONDS = 30

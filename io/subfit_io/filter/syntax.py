@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from subfit_io.columns import kind_of
 from subfit_io.errors import DataError, JobError
-from subfit_io.filter import Constant, Filter, Logic, Node, Pair, Test
+from subfit_io.filter.tree import Constant, Filter, Logic, Node, Pair, Test
 from subfit_io.names import unknown_column
 
 MAX_FILTER_LENGTH = 100_000

@@ -12,8 +12,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from subfit_io.errors import DataError
-from subfit_io.location import is_url, redact
-from subfit_io.storage import address, filesystem, is_folder, open_file, reporting
+from subfit_io.storage.files import address, filesystem, is_folder, open_file, reporting
+from subfit_io.storage.location import is_url, redact
 
 __all__ = ["check_writable", "read_bytes", "redact", "write_bytes", "write_parquet"]
 

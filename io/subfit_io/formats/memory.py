@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from subfit_io.columns import UNREADABLE, Values, from_numpy, type_of
 from subfit_io.errors import DataError
-from subfit_io.filter_syntax import parse_filter
-from subfit_io.parquet import pandas_index
+from subfit_io.filter.syntax import parse_filter
+from subfit_io.formats.parquet.table import pandas_index
 from subfit_io.source import CUT_ROWS, Block, Columns, Piece, Source, aligned
 
 

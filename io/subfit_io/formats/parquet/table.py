@@ -9,13 +9,19 @@ from itertools import accumulate, groupby
 import pyarrow as pa
 
 from subfit_io.columns import Label, common_type, kind_of, plain
-from subfit_io.discovery import Partition, constant_column, find_files, partition_type, partition_values
-from subfit_io.filter import Filter
-from subfit_io.filter_syntax import parse_filter
-from subfit_io.location import is_url
-from subfit_io.parquet_file import RowGroups, read_footer
+from subfit_io.filter.syntax import parse_filter
+from subfit_io.filter.tree import Filter
+from subfit_io.formats.parquet.discovery import (
+    Partition,
+    constant_column,
+    find_files,
+    partition_type,
+    partition_values,
+)
+from subfit_io.formats.parquet.file import RowGroups, read_footer
 from subfit_io.source import Block, Source, grouped
-from subfit_io.storage import Stamp
+from subfit_io.storage.files import Stamp
+from subfit_io.storage.location import is_url
 
 _PARALLEL_REQUESTS = 32
 

@@ -11,11 +11,11 @@ import pyarrow as pa
 from pyarrow._parquet import ColumnChunkMetaData, FileMetaData, ParquetReader
 
 from subfit_io.columns import Label, kind_of
-from subfit_io.discovery import constant_column
 from subfit_io.errors import DataError
-from subfit_io.location import is_url
+from subfit_io.formats.parquet.discovery import constant_column
 from subfit_io.source import Columns, Piece
-from subfit_io.storage import Stamp, changed, open_file, reporting, unseen
+from subfit_io.storage.files import Stamp, changed, open_file, reporting, unseen
+from subfit_io.storage.location import is_url
 
 # With no buffer Arrow holds each column chunk whole. With a small one, pages bypass it and are not copied.
 _LOCAL_BUFFER = 1 << 14

@@ -15,7 +15,7 @@ import pyarrow as pa
 from subfit_io.columns import Label, arrow
 from subfit_io.errors import DataError
 from subfit_io.names import natural
-from subfit_io.storage import is_folder, list_files, reporting
+from subfit_io.storage.files import is_folder, list_files, reporting
 
 Partition = dict[str, str | None]
 

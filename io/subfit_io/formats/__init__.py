@@ -7,10 +7,10 @@ from typing import Any
 import pyarrow as pa
 
 from subfit_io.errors import DataError
-from subfit_io.memory import open_arrow, open_pandas
-from subfit_io.parquet import open_parquet
+from subfit_io.formats.memory import open_arrow, open_pandas
+from subfit_io.formats.parquet.table import open_parquet
 from subfit_io.source import Source
-from subfit_io.storage import address, is_folder, reporting
+from subfit_io.storage.files import address, is_folder, reporting
 
 
 def open_source(data: object, filter: str | None = None, get: Callable[..., Any] | None = None) -> Source:
@@ -31,7 +31,7 @@ def _open(data: Any, filter_text: str | None, get: Callable[..., Any] | None) ->
     if paths and all(isinstance(path, str | os.PathLike) for path in paths):
         locations = [address(os.fspath(path)) for path in paths]
         if len(locations) == 1 and _is_zarr(locations[0]):
-            from subfit_io.zarr_store import open_zarr
+            from subfit_io.formats.zarr.group import open_zarr
 
             return open_zarr(locations[0], filter_text)
         return open_parquet(locations, filter_text)
@@ -44,7 +44,7 @@ def _open(data: Any, filter_text: str | None, get: Callable[..., Any] | None) ->
             table = data if isinstance(data, pa.Table) else pa.RecordBatchReader.from_stream(data).read_all()
         return open_arrow(table, filter_text)
     if classes & {"dask.Array", "dask.DataFrame", "dask_expr.DataFrame"}:
-        from subfit_io.dask_collection import open_dask
+        from subfit_io.formats.dask_collection import open_dask
 
         return open_dask(data, filter_text, get)
     if "polars.LazyFrame" in classes:

@@ -14,9 +14,9 @@ import numpy as np
 import zarr
 
 from subfit_io.columns import Array, Values, from_numpy
-from subfit_io.location import is_url
 from subfit_io.source import Columns, Piece, aligned
-from subfit_io.storage import changed, reporting, unseen
+from subfit_io.storage.files import changed, reporting, unseen
+from subfit_io.storage.location import is_url
 
 _SLAB_VALUES = 1 << 22  # decoded at once over all columns, because each call into zarr is slow to start
 _PARALLEL_READS = 16

@@ -13,9 +13,9 @@ from dask.task_spec import List, Task, TaskRef
 
 from subfit_io.columns import common_type, type_of
 from subfit_io.errors import DataError
-from subfit_io.filter import Filter
-from subfit_io.filter_syntax import parse_filter
-from subfit_io.memory import Slice, convert_columns
+from subfit_io.filter.syntax import parse_filter
+from subfit_io.filter.tree import Filter
+from subfit_io.formats.memory import Slice, convert_columns
 from subfit_io.source import Block, Columns, Source, grouped
 
 

@@ -16,11 +16,11 @@ import zarr
 
 from subfit_io.columns import UNREADABLE, type_of
 from subfit_io.errors import DataError
-from subfit_io.filter_syntax import parse_filter
+from subfit_io.filter.syntax import parse_filter
+from subfit_io.formats.zarr.array import Column, Encoding, Rows, Store, chunk_grid
 from subfit_io.names import natural
 from subfit_io.source import CUT_ROWS, Block, Notice, Source
-from subfit_io.storage import list_files, reporting
-from subfit_io.zarr_array import Column, Encoding, Rows, Store, chunk_grid
+from subfit_io.storage.files import list_files, reporting
 
 _LARGEST_WHOLE_SHARD = 4 * CUT_ROWS
 

@@ -1,0 +1,1 @@
+"""A Zarr group, as a table."""

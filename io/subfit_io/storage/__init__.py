@@ -1,0 +1,1 @@
+"""Where files are, and how they are listed, opened and written. Nothing here knows a format."""
