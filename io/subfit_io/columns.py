@@ -4,9 +4,12 @@ Arrow's own `to_numpy` and `array` import pandas, and its kernels import `pyarro
 types are read straight from their buffers.
 """
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from functools import cache
 from typing import Any, Literal, TypeAlias
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +30,6 @@ _SMALL_SPAN = 256  # whole numbers this close together are coded by subtraction,
 _EXACT_DIGITS = 15  # decimal digits that a float64 always holds
 
 
-@cache
 def plain(type_: pa.DataType) -> pa.DataType:
     """The type without the choices that only concern storage."""
     if types.is_dictionary(type_):
@@ -36,10 +38,16 @@ def plain(type_: pa.DataType) -> pa.DataType:
         return pa.string()
     if types.is_large_binary(type_) or types.is_binary_view(type_):
         return pa.binary()
+    if isinstance(type_, pa.JsonType):
+        return pa.string()
     return type_
 
 
-@cache
+def is_wide_decimal(type_: pa.DataType) -> bool:
+    """Whether it has more digits than a float64 holds."""
+    return bool(types.is_decimal(type_) and type_.precision > _EXACT_DIGITS)
+
+
 def kind_of(type_: pa.DataType) -> Kind:
     type_ = plain(type_)
     if types.is_boolean(type_):
@@ -48,12 +56,13 @@ def kind_of(type_: pa.DataType) -> Kind:
         return "number"
     if types.is_string(type_) or types.is_binary(type_) or types.is_fixed_size_binary(type_):
         return "text"
-    return "other"
+    return "text" if isinstance(type_, pa.UuidType) else "other"
 
 
 def common_type(found: Iterable[pa.DataType]) -> pa.DataType | None:
     """One type that holds them all, or None if they are of different kinds."""
-    distinct = list(dict.fromkeys(plain(type_) for type_ in found if not types.is_null(type_)))
+    # By name, because an extension type defined in Python has no hash.
+    distinct = list({str(plain(t)): plain(t) for t in found if not types.is_null(t)}.values())
     if len(distinct) < 2:
         return distinct[0] if distinct else pa.null()
     kinds = {kind_of(type_) for type_ in distinct}
@@ -110,7 +119,7 @@ def unpack(values: Values) -> tuple[Array, Mask | None]:
         return entries[codes], codes >= 0 if known is None else (codes >= 0) & known[codes]
     if types.is_decimal(type_):
         # Arrow's cast can be an ulp off, and then 0.3 would not equal 0.3.
-        if type_.precision > _EXACT_DIGITS:
+        if is_wide_decimal(type_):
             return unpack(values.cast(pa.string()).cast(pa.float64()))
         data, present = unpack(values.cast(pa.float64()))
         return data.round(type_.scale), present
@@ -140,9 +149,9 @@ def labels(values: Values) -> tuple[Array, list[Label]]:
     if not isinstance(values, np.ndarray):
         if kind_of(type_) == "text":
             return _text_labels(values)
-        if types.is_decimal(type_) and type_.scale == 0 and type_.precision > _EXACT_DIGITS:
+        if is_wide_decimal(type_):
             codes, digits = _text_labels(values.cast(type_).cast(pa.string()))
-            return codes, [int(text) for text in digits]
+            return codes, [int(n) if n == int(n) else float(n) for n in map(Decimal, map(str, digits))]
     data, present = unpack(values)
     present = not_missing(data, present)
     if present.all():
@@ -153,12 +162,29 @@ def labels(values: Values) -> tuple[Array, list[Label]]:
 
 
 def _text_labels(array: pa.Array) -> tuple[Array, list[Label]]:
+    uuids = isinstance(array.type, pa.UuidType)
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
     if not types.is_dictionary(array.type):
         array = array.cast(plain(array.type)).dictionary_encode()
     codes, entries = _indices(array), array.dictionary.to_pylist()
+    if uuids:
+        entries = [str(UUID(bytes=entry)) for entry in entries]
     if (known := _present(array.dictionary)) is not None:
         codes = np.where(known[codes], codes, -1)
     return codes, [e.decode(errors="backslashreplace") if isinstance(e, bytes) else e or "" for e in entries]
+
+
+def categories(values: Values) -> tuple[Label, ...]:
+    """The entries of the rows' dictionary, in order; none if they have no dictionary."""
+    if not isinstance(values, pa.DictionaryArray):
+        return ()
+    codes, found = labels(values.dictionary)
+    return tuple(dict.fromkeys(found[code] for code in codes.tolist() if code >= 0))
+
+
+def take(values: Values, rows: Array) -> Values:
+    return values[rows] if isinstance(values, np.ndarray) else values.take(arrow(rows, pa.int64()))
 
 
 def not_missing(data: Array, present: Mask | None) -> Mask:
@@ -190,3 +216,26 @@ def arrow(values: Values, type_: pa.DataType) -> pa.Array:
         return arrow(values.dictionary, type_).take(values.indices)
     # Widening an int64 to a float64 counts as unsafe, and is what the other files hold.
     return values if values.type == type_ else values.cast(type_, safe=not types.is_floating(type_))
+
+
+def strings(texts: Sequence[str]) -> pa.Array:
+    return _binary([text.encode(errors="backslashreplace") for text in texts]).view(pa.string())
+
+
+def _binary(entries: Sequence[bytes]) -> pa.Array:
+    offsets = np.cumsum([0, *map(len, entries)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(entries))]
+    return pa.Array.from_buffers(pa.binary(), len(entries), buffers)
+
+
+def from_labels(labels: Sequence[Label], type_name: str) -> pa.Array:
+    """Labels as the column held them, given the text of its type."""
+    name, *sizes = re.findall(r"\w+", type_name)
+    if type_name == str(pa.uuid()):
+        stored = _binary([UUID(str(label)).bytes for label in labels]).cast(pa.binary(16))
+        return pa.ExtensionArray.from_storage(pa.uuid(), stored)
+    if name.startswith("decimal"):
+        type_ = getattr(pa, name)(*map(int, sizes))
+        return strings([f"{Decimal(str(label)):.{type_.scale}f}" for label in labels]).cast(type_)
+    texts = strings(list(map(str, labels)))
+    return texts.cast(pa.binary(*map(int, sizes)) if "binary" in name else pa.type_for_alias(name))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 
 from subfit_io import columns as convert
 from subfit_io.columns import Array, Kind, Label, Values
+from subfit_io.declared import Categorical
 from subfit_io.errors import DataError
 from subfit_io.filter.tree import Filter
+from subfit_io.inventory import Inventory
 from subfit_io.names import unknown_column
 
 __all__ = ["Batch", "Block", "Kind", "Piece", "Source"]
@@ -25,7 +27,6 @@ CUT_ROWS = 250_000
 """The size of a block where the storage leaves the choice to us."""
 
 Columns = dict[str, Values]
-Notice = tuple[str, str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,11 +75,19 @@ class Batch:
         codes, labels = convert.labels(self.values[name])
         return self._filtered(codes), labels
 
+    def categories(self, name: str) -> tuple[Label, ...]:
+        """The entries of the column's dictionary in this batch, in order; none if it has no dictionary."""
+        return convert.categories(self.values[name])
+
+    def stored(self, name: str) -> Values:
+        """With every digit, for `compare`."""
+        return self.values[name] if self.kept is None else convert.take(self.values[name], self.kept)
+
     def arrow(self, name: str) -> pa.Array:
         """In the type that `Source.arrow_type` gives."""
         values = self.values[name]
         array = convert.arrow(values, self.casts.get(name, convert.type_of(values)))
-        return array if self.kept is None else array.take(convert.arrow(self.kept, pa.int64()))
+        return array if self.kept is None else convert.take(array, self.kept)
 
     def where(self, i: int) -> str:
         """The place of the batch's i-th row, for a message."""
@@ -116,11 +125,11 @@ class Source:
     """A table that can be read any number of times."""
 
     types: Mapping[str, pa.DataType]
-    blocks: Sequence[Any]
+    blocks: Sequence[Any] = ()
     """In data order: each a Block or, for the user's Dask collection, a Delayed that gives one."""
-    sizes: Sequence[int]
+    sizes: Sequence[int] = ()
     """Rows of each block, before the filter."""
-    rows: int
+    rows: int = 0
     """All rows, pruned ones included."""
     problems: Mapping[str, str] = field(default_factory=dict)
     """Why a column cannot be read. It matters only once the column is used."""
@@ -128,20 +137,35 @@ class Source:
     """Row labels of pandas or xarray: there to filter on and to carry along, but not in the schema."""
     files: Sequence[tuple[int, str]] = ()
     """Each file's first position, and its location."""
-    notices: Callable[[Sequence[str]], list[Notice]] = field(default=lambda columns: [])
-    """Codes and messages of the warnings that reading these columns deserves."""
+    inventory: Inventory = field(default_factory=Inventory)
+    categorical: Mapping[str, Categorical] = field(default_factory=dict)
+    times: frozenset[str] = frozenset()
+    """Columns of text that stands for dates or times, as in the names of folders."""
+    filtered_on: Sequence[str] = ()
 
     @cached_property
     def schema(self) -> Mapping[str, Kind]:
         return {name: convert.kind_of(type_) for name, type_ in self.types.items() if name not in self.index}
 
-    def require(self, columns: Iterable[str]) -> None:
+    @cached_property
+    def unusable(self) -> Mapping[str, str]:
+        """Why each column of the kind "other" is neither numbers nor text."""
+        return {
+            name: self.problems.get(name)
+            or f"Column {name!r} has the type {self.types[name]}, which a model cannot use. Store what you "
+            "need from it as a number or text."
+            for name, kind in self.schema.items()
+            if kind == "other"
+        }
+
+    def require(self, columns: Sequence[str]) -> None:
         """Fail unless every one of these columns can be read."""
         for name in columns:
             if name not in self.types:
                 raise DataError(unknown_column(name, self.types))
             if name in self.problems:
                 raise DataError(self.problems[name])
+        self.inventory.require(columns)
 
     def arrow_type(self, name: str) -> pa.DataType:
         return self.types[name]

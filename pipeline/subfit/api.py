@@ -16,7 +16,7 @@ from subfit.job.validation import nest, parse_job
 from subfit.results.result import Result
 from subfit_io.errors import DataError, JobError
 from subfit_io.storage.location import redact, resolve
-from subfit_io.storage.output import check_writable, read_bytes
+from subfit_io.storage.output import Outputs, check_writable, read_bytes
 
 if TYPE_CHECKING:
     from subfit.engine import Plan
@@ -38,9 +38,10 @@ def run(job: JobLike, *, data: object = None, progress: Progress = silent) -> Re
             check_writable(location)
         from subfit.engine import execute  # slow to import, so a bad job is refused first
 
-        result = Result(execute(valid, data, progress))
-    if valid.output is not None:
-        result.save(valid.output)
+        with Outputs() as outputs:
+            result = Result(execute(valid, data, progress, outputs))
+            if valid.output is not None:
+                outputs.write_bytes(valid.output, result.to_json().encode())
     return result
 
 
@@ -71,7 +72,7 @@ def check(job: JobLike) -> "Plan":
 
 def load(path: str | os.PathLike[str]) -> Result:
     """Read a saved result from a path or URL."""
-    location = resolve(os.fspath(path), Path.cwd())
+    location = resolve(path, Path.cwd())
     name, content = redact(location), read_bytes(location)
     try:
         fields = from_json(content.decode("utf-8-sig"))

@@ -59,6 +59,14 @@ class RowCounts(Part):
     crossing: int | None = None
 
 
+class FilesRead(Part):
+    """The files whose rows were read. The fingerprint changes if one is added, removed or written again."""
+
+    count: int
+    bytes: int
+    fingerprint: str
+
+
 class SampleSizes(Part):
     """Rows actually drawn for the pilot and for the subsample."""
 
@@ -194,6 +202,7 @@ class Document(Part):
     coefficients: list[Coefficient]
     warnings: list[Notice] = []
     rows: RowCounts
+    files: FilesRead | None = None
     sample: SampleSizes
     passes: float
     log_likelihood: Number

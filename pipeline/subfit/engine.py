@@ -7,6 +7,7 @@ import numpy as np
 
 from subfit.design.encoding.design import Design, Variables, build_design
 from subfit.design.encoding.levels import LevelCounts
+from subfit.design.formula.names import words
 from subfit.document import Document
 from subfit.estimators.corrected.estimator import corrected
 from subfit.estimators.corrected.rounds import first_round
@@ -17,13 +18,15 @@ from subfit.execution.passes import Passes
 from subfit.execution.progress import Progress
 from subfit.execution.schedulers import get_on, open_scheduler
 from subfit.execution.stopwatch import Stopwatch
-from subfit.job.planning import build_model, choose_settings, read_variables
+from subfit.job.planning import build_model, choose_settings, read_variables, with_declared_factors
+from subfit.job.protection import protect_files
 from subfit.job.schema import ORDINAL, Job
 from subfit.numerics.solver import Solution
 from subfit.results.writeup import write_up
 from subfit_io.errors import DataError
 from subfit_io.formats import open_source
 from subfit_io.source import Source
+from subfit_io.storage.output import Outputs
 
 SCAN_ROWS, COMPLETE_SCAN_ROWS = 1 << 17, 1 << 14
 """Rows in a batch of the scan for levels: of only their own columns, and of all the model's."""
@@ -42,7 +45,7 @@ class Plan:
 
 def plan(job: Job) -> Plan:
     """What a run would do, from the data's metadata alone."""
-    source, variables = _open(job, None)
+    job, source, variables = _open(job, None)
     formula = variables.formula
     roles = {name: "factor" if name in formula.factor_columns else "numeric" for name in formula.columns}
     method = {
@@ -53,10 +56,10 @@ def plan(job: Job) -> Plan:
     return Plan(source.rows, len(source.sizes), formula.text, formula.response, roles, method)
 
 
-def execute(job: Job, data: object, progress: Progress) -> Document:
-    """Fit `data`, or the job's own path when that is None."""
+def execute(job: Job, data: object, progress: Progress, outputs: Outputs) -> Document:
+    """Fit `data`, or the job's own path when that is None. A sample to save joins `outputs`."""
     watch = Stopwatch(progress)
-    source, variables = _open(job, data)
+    job, source, variables = _open(job, data)
     with open_scheduler(job.compute.scheduler, job.compute.workers) as scheduler:
         passes = Passes(source, variables.columns, scheduler, watch)
         passes.limit = job.estimator.max_passes or DEFAULT_MAX_PASSES
@@ -69,16 +72,27 @@ def execute(job: Job, data: object, progress: Progress) -> Document:
         if job.estimator.save_sample:
             from subfit.results.saved_sample import save_sample
 
-            fit = replace(fit, notices=fit.notices + save_sample(job.estimator.save_sample, passes, fit))
+            fit = replace(
+                fit, notices=fit.notices + save_sample(outputs, job.estimator.save_sample, passes, fit)
+            )
+        source.inventory.verify()
         return write_up(job, problem, fit, watch)
 
 
-def _open(job: Job, data: object) -> tuple[Source, Variables]:
-    get = partial(get_on, job.compute.scheduler, job.compute.workers)
-    source = open_source(job.data.path if data is None else data, job.data.filter, get)
-    variables = read_variables(job, source.schema)
+def _open(job: Job, data: object) -> tuple[Job, Source, Variables]:
+    source = open_source(
+        job.data.path if data is None else data,
+        job.data.filter,
+        get=partial(get_on, job.compute.scheduler, job.compute.workers),
+        absent_chunks=job.data.absent_chunks,
+        named=words(job.model.formula),
+    )
+    for location in filter(None, (job.output, job.estimator.save_sample)):
+        protect_files(location, source.files)
+    job = with_declared_factors(job, source)
+    variables = read_variables(job, source.schema, source.unusable)
     source.require(variables.columns)
-    return source, variables
+    return job, source, variables
 
 
 def _fit(job: Job, passes: Passes, variables: Variables) -> tuple[Problem, Fit]:
@@ -86,11 +100,15 @@ def _fit(job: Job, passes: Passes, variables: Variables) -> tuple[Problem, Fit]:
 
     def scan(*, complete: bool) -> tuple[LevelCounts, Design]:
         columns = variables.columns if complete else variables.scan_columns
-        count = partial(variables.count, complete=complete)
+        categorical = passes.source.categorical
+        listed = [name for name, declared in categorical.items() if declared.listed]
+        count = partial(variables.count, complete=complete, listed=listed)
         batch_rows = COMPLETE_SCAN_ROWS if complete else SCAN_ROWS
         counts = passes.fold("levels", count, columns=columns, batch_rows=batch_rows)
         ordinal = job.model.family in ORDINAL
-        return counts, build_design(variables, counts, levels=job.model.levels, ordinal=ordinal)
+        return counts, build_design(
+            variables, counts, levels=job.model.levels, ordinal=ordinal, categorical=categorical
+        )
 
     counts, design = scan(complete=False)
     try:
@@ -120,6 +138,7 @@ def _estimate(job: Job, passes: Passes, design: Design, counts: LevelCounts) -> 
         sizes = np.unique(job.model.components).tolist()
         fit = fit_mixture(problem, sizes, partial(_from_start, job))
     _check_missing(job, fit)
+    fit = replace(fit, notices=fit.notices + _lost_orders(job, passes.source, counts))
     return replace(problem, model=fit.model), fit
 
 
@@ -134,6 +153,22 @@ def _from_start(job: Job, problem: Problem, start: Solution) -> Fit:
         return in_memory(problem, start.theta)
     state = first_round(problem, start)
     return exact(state) if problem.settings.method == "exact" else corrected(state)
+
+
+def _lost_orders(job: Job, source: Source, counts: LevelCounts) -> tuple[tuple[str, str], ...]:
+    """A warning for each ordered column that had to be sorted, unless the job settles what hangs on that."""
+    notices = []
+    for name in counts.columns:
+        declared, is_response = source.categorical.get(name), name == counts.response
+        settled = job.model.levels or job.model.reference if is_response else job.model.factors.get(name)
+        if declared and declared.ordered and settled is None and not counts.declared_order(name, declared):
+            key = "model.levels" if is_response else "its base level in model.factors"
+            message = (
+                f"Column {name!r} is marked as ordered, but the files do not keep its order or do not agree "
+                f"on it, so its values were sorted. If that is wrong, set {key}."
+            )
+            notices.append(("order_lost", message))
+    return tuple(notices)
 
 
 def _check_missing(job: Job, fit: Fit) -> None:

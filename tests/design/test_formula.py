@@ -144,7 +144,7 @@ def test_explosive_formulas(right, message):
 @pytest.mark.parametrize("right", [".", "when", "C(when)", "np.log(when)"])
 def test_timestamps_say_what_to_do(right):
     schema = {"y": "number", "x": "number", "when": "other"}
-    with pytest.raises(DataError, match=r"'when' holds dates.*- when"):
+    with pytest.raises(DataError, match=r"'when' is neither numbers nor text.*- when"):
         parse_formula(f"y ~ {right}", schema)
     assert parse_formula("y ~ . - when", schema).columns == ("x",)
 

@@ -6,8 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from subfit_io.errors import DataError
-from subfit_io.storage.location import resolve
-from subfit_io.storage.output import check_writable, read_bytes, redact, write_bytes, write_parquet
+from subfit_io.storage.location import redact, resolve
+from subfit_io.storage.output import check_writable, read_bytes, write_bytes, write_parquet
 
 TABLE = pa.table({"p": [0.5, None], "label": ["a", "b"]})
 

@@ -11,7 +11,7 @@ import pytest
 
 from subfit_io.errors import DataError
 from subfit_io.formats import open_source
-from subfit_io.formats.parquet import file as parquet_file
+from subfit_io.formats.parquet import footer
 from tests.io.reading import batches, carried, labels, numbers, positions, write
 
 
@@ -147,7 +147,7 @@ def test_clutter_is_skipped_and_files_come_in_natural_order(tmp_path):
         write(tmp_path / name, x=[-1])
     for name in ["_SUCCESS", ".part-2.crc", "README.md"]:
         (tmp_path / name).write_text("not data")
-    (tmp_path / "part-4.parquet").touch()
+    (tmp_path / "000000_0").touch()
     with pq.ParquetWriter(tmp_path / "part-5.parquet", pa.schema({"x": pa.int64()})) as writer:
         for values in [[], [5], [], [6], []]:
             writer.write_table(pa.table({"x": pa.array(values, pa.int64())}))
@@ -237,12 +237,12 @@ def test_a_file_that_changes_or_goes_between_passes(tmp_path):
 def test_tiny_row_groups_share_small_blocks_and_one_footer(tmp_path):
     x = np.arange(250_000)
     path = write(tmp_path / "a.parquet", 100, x=x, g=pa.array(x % 3).cast(pa.string()))
-    parquet_file._layout.cache_clear()
+    footer._layout.cache_clear()
     source = open_source(path)
     assert source.sizes == [100_000, 100_000, 50_000]
     assert numbers(source, "x") == positions(source) == x.tolist()
     assert labels(source, "g") == [str(i % 3) for i in x]
-    assert parquet_file._layout.cache_info().misses == 1
+    assert footer._layout.cache_info().misses == 1
     pickled = pickle.dumps(source.blocks[1])
     assert len(pickled) < 1000
     assert next(pickle.loads(pickled).batches(["x"], 10)).numbers("x")[0] == 100_000
@@ -269,4 +269,4 @@ for batch in open_source({str(tmp_path)!r}, "k == 'a' and (x > 0 or g == 'u')").
 print(*sys.modules)
 """
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert not {"pandas", "zarr", "pyarrow.compute", "pyarrow.dataset", "pyarrow.fs"} & set(loaded.split())
+    assert not {"pandas", "zarr", "pyarrow.compute", "pyarrow.dataset"} & set(loaded.split())

@@ -117,7 +117,7 @@ def test_zarr_failures_are_never_absent_chunks(s3, store, monkeypatch):
     source = open_source(s3.upload(store))
     s3.proxy.fault = failing("GET", "x/c/1", "cut", None)
     assert numbers(source, "x") == X.tolist()
-    assert source.notices(["x"]) == []
+    assert source.inventory.notices() == []
     assert not any("unused/c" in path for _, path, _ in s3.proxy.log)
     assert SECRET.encode() not in pickle.dumps(source.blocks)
     for fault, error in [(503, NetworkError), ("cut", NetworkError), (403, DataError)]:
@@ -125,7 +125,10 @@ def test_zarr_failures_are_never_absent_chunks(s3, store, monkeypatch):
         with pytest.raises(error, match=r"t\.zarr"):
             numbers(source, "x")
     s3.client.delete_object(Bucket=s3.name, Key="t.zarr/x/c/0")
-    assert "1 of 2" in source.notices(["x"])[0][1]
+    with pytest.raises(DataError, match=r"t\.zarr changed"):
+        source.inventory.verify()
+    with pytest.raises(DataError, match="1 of 2 in 'x'"):
+        open_source(f"{s3.url}/t.zarr").require(["x"])
 
 
 def test_outputs(s3):

@@ -40,7 +40,7 @@ def test_columns_chunked_differently(tmp_path, monkeypatch, version, sharded):
     assert labels(source, "g") == carried(source, "g") == G.tolist()
     assert carried(source, "X_1") == X[:, 1].tolist()
     assert kept(tmp_path, "g == 'b' and y == 0") == list(range(3, 100, 6))
-    assert source.notices(list(source.schema)) == []
+    assert source.inventory.notices() == []
     assert next(pickle.loads(pickle.dumps(source.blocks[1])).batches(["y"], 5)).where(1).endswith("row 41")
 
 
@@ -83,9 +83,11 @@ def test_absent_chunks_are_counted_and_a_zero_is_a_label(tmp_path):
     group = zarr.open_group(tmp_path, mode="w", zarr_format=2)
     y = np.array([0, 0, 0, 1])
     group.create_array("y", data=y, chunks=(2,), fill_value=0, attributes={"_ARRAY_DIMENSIONS": ["row"]})
-    source = open_source(tmp_path)
+    with pytest.raises(DataError, match=r"1 of 2 in 'y'.*data\.absent_chunks"):
+        labels(open_source(tmp_path), "y")
+    source = open_source(tmp_path, absent_chunks="fill")
     assert labels(source, "y") == [0, 0, 0, 1]
-    ((code, message),) = source.notices(["y"])
+    ((code, message),) = source.inventory.notices()
     assert code == "absent_chunks"
     assert "1 of 2 in 'y'" in message
 
@@ -121,9 +123,14 @@ def test_faults_name_the_store(tmp_path):
         source.require(["short"])
     with pytest.raises(DataError, match=r"Cannot read .*s\.zarr"):
         numbers(source, "b")
+    source.require(["a", "c"])
+    source.inventory.verify()
     group["a"][60] = 9
     os.utime(path / "a/c/1", ns=(time.time_ns(),) * 2)  # the file system's own clock may not have ticked
     with pytest.raises(DataError, match=r"s\.zarr changed"):
+        source.inventory.verify()
+    (path / "a/c/0").unlink()
+    with pytest.raises(DataError, match=r"A worker cannot see .*a/c/0"):
         numbers(source, "a")
     shutil.rmtree(path)
     with pytest.raises(DataError, match="A worker cannot see"):

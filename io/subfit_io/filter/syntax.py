@@ -4,15 +4,19 @@ import ast
 import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, tzinfo
+from uuid import UUID
 
 import pyarrow as pa
 
 from subfit_io.columns import kind_of
 from subfit_io.errors import DataError, JobError
+from subfit_io.filter.comparison import parse_expression
+from subfit_io.filter.times import read_time
 from subfit_io.filter.tree import Constant, Filter, Logic, Node, Pair, Test
 from subfit_io.names import unknown_column
+from subfit_io.source import Source
 
 MAX_FILTER_LENGTH = 100_000
 MAX_FILTER_DEPTH = 32
@@ -46,7 +50,7 @@ def _refusal() -> JobError:
     )
 
 
-def parse_filter(text: str | None, types: Mapping[str, pa.DataType]) -> Filter | None:
+def parse_filter(text: str | None, table: Source) -> Filter | None:
     if text is None or not text.strip():
         return None
     if len(text) > MAX_FILTER_LENGTH:
@@ -64,11 +68,11 @@ def parse_filter(text: str | None, types: Mapping[str, pa.DataType]) -> Filter |
         return " " if token["space"] else repr(token[0]) if token["date"] else token[0]
 
     try:
-        tree = ast.parse(_TOKEN.sub(python, text).strip(), mode="eval")
+        tree = parse_expression(_TOKEN.sub(python, text).strip())
     except (SyntaxError, ValueError, RecursionError, MemoryError):  # the last two mean deep nesting
         raise _refusal() from None
-    reader = _Reader({f"_{number}": name for name, number in names.items()}, types)
-    return Filter(reader.node(tree.body, 0), tuple(names))
+    reader = _Reader({f"_{number}": name for name, number in names.items()}, table)
+    return Filter(reader.node(tree, 0), tuple(names))
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,7 @@ class _Reader:
     """The allow-list: any syntax that these methods do not match is refused."""
 
     names: Mapping[str, str]
-    types: Mapping[str, pa.DataType]
+    table: Source
 
     def node(self, tree: ast.expr, depth: int) -> Node:
         if depth > MAX_FILTER_DEPTH:
@@ -104,24 +108,41 @@ class _Reader:
             left, comparison, right = right, _MIRRORED.get(comparison, comparison), left
         column = self.column(left)
         if not isinstance(right, ast.Name):
-            return Test(column, comparison, (self.constant(right, column),))
+            return Test(column, comparison, (self.constant(right, column),), self.ranked(column, comparison))
         other = self.column(right)
         if self.holds(column) != self.holds(other):
             raise DataError(f"data.filter compares {column!r} with {other!r}, which is of another type.")
-        return Pair(column, comparison, other)
+        if self.ranked(column, comparison) or self.ranked(other, comparison):
+            raise DataError(
+                f"data.filter cannot rank {column!r} against {other!r}. Compare each with a category."
+            )
+        return Pair(column, comparison, other, self.holds(column))
+
+    def ranked(self, column: str, comparison: str) -> bool:
+        """Whether the comparison goes by a declared order, as it does in pandas and Polars."""
+        declared = self.table.categorical.get(column)
+        if not (declared and declared.ordered and comparison in _MIRRORED and self.holds(column) == "text"):
+            return False
+        if not declared.listed:
+            raise DataError(
+                f"data.filter cannot rank {column!r}: the files do not keep the order of its categories. "
+                "List those to keep with in [...]."
+            )
+        return True
 
     def column(self, tree: ast.expr) -> str:
         if not isinstance(tree, ast.Name) or tree.id not in self.names:
             raise _refusal()
-        if (name := self.names[tree.id]) not in self.types:
-            raise DataError(f"data.filter: {unknown_column(name, self.types)} Text needs quotes.")
+        if (name := self.names[tree.id]) not in self.table.types:
+            raise DataError(f"data.filter: {unknown_column(name, self.table.types)} Text needs quotes.")
         return name
 
     def holds(self, column: str) -> str:
-        type_ = self.types[column]
-        if pa.types.is_date(type_) or pa.types.is_timestamp(type_):
+        type_ = self.table.types[column]
+        if column in self.table.times or pa.types.is_date(type_) or pa.types.is_timestamp(type_):
             return "time"
         if kind_of(type_) == "other":
+            self.table.require([column])
             raise DataError(f"data.filter cannot compare {column!r}, of type {type_}. Use another column.")
         return kind_of(type_)
 
@@ -136,26 +157,16 @@ class _Reader:
                 raise _refusal()
         if isinstance(value, int) and abs(value) > sys.float_info.max:
             raise _refusal()
-        holds, type_ = self.holds(column), self.types[column]
+        holds, type_ = self.holds(column), self.table.types[column]
+        if isinstance(type_, pa.UuidType):
+            with suppress(ValueError):
+                return str(UUID(str(value)))
+            raise DataError(f"data.filter compares {column!r} with {value!r}, which is not a UUID in quotes.")
         match holds, value:
             case ("number", int() | float()) | ("text", str()) | ("boolean", 0 | 1):
                 return value
-            case "time", str(text) if moment := _moment(text, type_):
+            case "time", str(text) if moment := read_time(text):
                 return moment
         if pa.types.is_null(type_):
             return value
         raise DataError(f"data.filter compares {column!r} with {value!r}, but it holds {_WANTED[holds]}.")
-
-
-def _moment(text: str, type_: pa.DataType) -> datetime | None:
-    """An ISO date or time. With no offset of its own, it is on the column's clock."""
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        return None
-    zone: tzinfo = pa.lib.string_to_tzinfo(type_.tz) if getattr(type_, "tz", None) else UTC
-    if moment.tzinfo:
-        return moment
-    # Arrow gives a pytz zone where pytz is installed, and those go wrong under `replace`.
-    local: datetime = zone.localize(moment) if hasattr(zone, "localize") else moment.replace(tzinfo=zone)
-    return local

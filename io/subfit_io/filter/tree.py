@@ -7,21 +7,32 @@ in SQL. A column that is not at hand makes it both, so the same tree tells which
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from functools import reduce
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
-from subfit_io.columns import Array, Label, Mask, Values, kind_of, labels, not_missing, type_of, unpack
+from subfit_io.columns import (
+    Array,
+    Label,
+    Mask,
+    Values,
+    categories,
+    kind_of,
+    labels,
+    not_missing,
+    type_of,
+    unpack,
+)
+from subfit_io.errors import DataError
+from subfit_io.filter.comparison import compare
+from subfit_io.filter.times import microseconds, ticks, unit_of
+from subfit_io.names import listing
 
 Constant = Label | datetime
 Verdict = tuple[Mask, Mask]
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_DAY = 86_400 * 10**9
 
 
 @dataclass(frozen=True)
@@ -32,6 +43,8 @@ class Test:
     comparison: str
     """The name of a function in `operator`."""
     constants: tuple[Constant, ...]
+    ranked: bool = False
+    """Whether text is compared by its place among the column's categories."""
 
     def verdict(self, values: Mapping[str, Values], rows: int) -> Verdict:
         if self.column not in values:
@@ -40,23 +53,32 @@ class Test:
         type_ = type_of(column)
         if pa.types.is_null(type_):
             return _neither(rows)
+        holds = np.zeros(rows, np.bool_)
         if kind_of(type_) == "text":
             codes, found = labels(column)
-            holds, present = np.append(self._holds(np.array(found, object), type_), False)[codes], codes >= 0
+            present = codes >= 0
+            for constant in self.constants if present.any() else ():
+                holds |= getattr(operator, self.comparison)(*self._keys(column, found, constant))[codes]
         else:
-            data, not_null = unpack(column)
-            holds, present = self._holds(data, type_), not_missing(data, not_null)
+            present = not_missing(*unpack(column))
+            for constant in self.constants:
+                number = ticks(constant, type_) if isinstance(constant, datetime) else constant
+                holds |= compare(self.comparison, column, number)
         return holds & present, ~holds & present
 
-    def _holds(self, data: Array, type_: pa.DataType) -> Mask:
-        compare = getattr(operator, self.comparison)
-        holds = np.zeros(len(data), np.bool_)
-        with np.errstate(over="ignore"):  # a constant beyond float32 still compares rightly, as infinity
-            for constant in self.constants:
-                holds |= compare(
-                    data, _ticks(constant, type_) if isinstance(constant, datetime) else constant
-                )
-        return holds
+    def _keys(self, column: Values, found: list[Label], constant: Constant) -> tuple[Array, object]:
+        """What to compare in place of each label, and of the constant."""
+        if isinstance(constant, datetime):
+            return _times(found, on_its_clock=not constant.tzinfo), microseconds(constant)
+        if not self.ranked:
+            return np.array(found, object), constant
+        if constant not in (order := categories(column)):
+            raise DataError(
+                f"data.filter ranks {self.column!r} against {constant!r}, which is not among its ordered "
+                f"categories ({listing(order)}). Choose one of them, or list those to keep with in [...]."
+            )
+        ranks: dict[Constant, int] = {label: rank for rank, label in enumerate(order)}
+        return np.array([ranks.get(label, -1) for label in found]), ranks[constant]
 
 
 @dataclass(frozen=True)
@@ -66,15 +88,34 @@ class Pair:
     left: str
     comparison: str
     right: str
+    holds: str
+    """What both hold: "time", or their kind."""
 
     def verdict(self, values: Mapping[str, Values], rows: int) -> Verdict:
         if self.left not in values or self.right not in values:
             return _either(rows)
-        (left, has_left), (right, has_right) = _comparable(values[self.left]), _comparable(values[self.right])
+        columns = values[self.left], values[self.right]
+        (left, has_left), (right, has_right) = map(self._comparable, columns)
         if not (present := has_left & has_right).any():
             return _neither(rows)
-        holds = getattr(operator, self.comparison)(left, right)
+        if self.holds == "number":
+            holds = compare(self.comparison, *columns)
+        else:
+            holds = getattr(operator, self.comparison)(left, right)
         return holds & present, ~holds & present
+
+    def _comparable(self, column: Values) -> tuple[Array, Mask]:
+        type_ = type_of(column)
+        if kind_of(type_) == "text":
+            codes, found = labels(column)
+            if self.holds == "time":
+                return np.append(_times(found), 0).view("datetime64[us]")[codes], codes >= 0
+            return np.array([*found, ""], object)[codes], codes >= 0
+        data, not_null = unpack(column)
+        present = not_missing(data, not_null)
+        if kind_of(type_) == "other":
+            data = data.astype(np.int64).view(f"datetime64[{unit_of(type_)}]")
+        return data, present
 
 
 @dataclass(frozen=True)
@@ -112,27 +153,6 @@ def _neither(rows: int) -> Verdict:
     return np.zeros(rows, np.bool_), np.zeros(rows, np.bool_)
 
 
-def _tick(type_: pa.DataType) -> int:
-    """Nanoseconds in one unit of a date or timestamp type."""
-    if pa.types.is_timestamp(type_):
-        return _NANOSECONDS[type_.unit]
-    return _DAY if pa.types.is_date32(type_) else _NANOSECONDS["ms"]
-
-
-def _ticks(moment: datetime, type_: pa.DataType) -> float:
-    """A moment in a column's own units. Any point between two ticks compares like the halfway one."""
-    whole, rest = divmod((moment - _EPOCH) // timedelta(microseconds=1) * 1000, _tick(type_))
-    return whole + 0.5 if rest else whole
-
-
-def _comparable(column: Values) -> tuple[Array, Mask]:
-    type_ = type_of(column)
-    if kind_of(type_) == "text":
-        codes, found = labels(column)
-        return np.array([*found, ""], object)[codes], codes >= 0
-    data, not_null = unpack(column)
-    present = not_missing(data, not_null)
-    if kind_of(type_) == "other":
-        unit = {ticks: unit for unit, ticks in _NANOSECONDS.items()}.get(_tick(type_), "D")
-        data = data.astype(np.int64).view(f"datetime64[{unit}]")
-    return data, present
+def _times(texts: list[Label], *, on_its_clock: bool = False) -> Array:
+    moments = (datetime.fromisoformat(str(text)) for text in texts)
+    return np.array([microseconds(moment, on_its_clock=on_its_clock) for moment in moments], np.int64)

@@ -1,70 +1,83 @@
-"""The way in: from whatever the user calls data to a Source."""
+"""The way in: from whatever the user calls data to a Source.
+
+A format is a module with a function `read(data, options)`, and a line in `FORMATS`. It finds the pieces of
+its table and hands them to `assemble`; or, if it keeps its rows in Parquet, it finds the files and hands
+them to `parquet.table.read_files`.
+"""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any
 
-import pyarrow as pa
-
 from subfit_io.errors import DataError
-from subfit_io.formats.memory import open_arrow, open_pandas
-from subfit_io.formats.parquet.table import open_parquet
+from subfit_io.formats.base import Locations, Options
 from subfit_io.source import Source
-from subfit_io.storage.files import address, is_folder, reporting
+from subfit_io.storage.failures import reporting
+from subfit_io.storage.files import is_folder
+from subfit_io.storage.location import address, is_web, join
 
 
-def open_source(data: object, filter: str | None = None, get: Callable[..., Any] | None = None) -> Source:
+def _instance_of(*names: str) -> Callable[[object], bool]:
+    """Classes are known by name, so that none of these libraries is imported just to ask."""
+    return lambda data: any(
+        f"{cls.__module__.partition('.')[0]}.{cls.__name__}" in names for cls in type(data).__mro__
+    )
+
+
+def _is_zarr(data: object) -> bool:
+    if not isinstance(data, Locations) or len(data) > 1:
+        return False
+    (location,) = data
+    if is_web(location):
+        return location.rstrip("/").endswith(".zarr")
+    with reporting(location):
+        markers = (join(location, name) for name in ("zarr.json", ".zgroup", ".zarray"))
+        return bool(is_folder(location)) and any(is_folder(marker) is False for marker in markers)
+
+
+FORMATS: dict[str, Callable[[object], bool]] = {
+    "zarr.group": _is_zarr,
+    "parquet.table": lambda data: isinstance(data, Locations),
+    "memory": _instance_of("pandas.DataFrame", "polars.DataFrame", "pyarrow.Table", "pyarrow.RecordBatch"),
+    "dask_collection": _instance_of("dask.Array", "dask.DataFrame", "dask_expr.DataFrame"),
+}
+"""Each format's module, imported only when needed, and its test of the data. The first to pass reads them."""
+
+
+def locations_of(data: object) -> Locations:
+    """The paths, URLs or globs that the data are. There are none for a table."""
+    paths: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
+    return Locations(map(address, paths) if all(isinstance(p, str | os.PathLike) for p in paths) else ())
+
+
+def open_source(data: object, filter: str | None = None, **options: Any) -> Source:
     """Plan the reading of a path, URL, glob or list of them, or of a table or a Dask collection.
 
-    `get(graph, key)` runs the graph that counts a Dask collection's rows. By default it runs on this thread.
+    The keywords are the fields of `Options`.
     """
-    source = _open(data, filter, get)
+    data = locations_of(data) or data
+    module = next((name for name, claims in FORMATS.items() if claims(data)), None)
+    if module is None:
+        raise DataError(_why_unreadable(data))
+    source: Source = import_module(f"{__name__}.{module}").read(data, Options(filter, **options))
     if not source.rows:
         raise DataError("The data have no rows. Check the path, or the step that made them.")
     if not source.blocks:
         raise DataError("No rows are left: data.filter rules out every partition. Check its values.")
+    source.require(source.filtered_on)
     return source
 
 
-def _open(data: Any, filter_text: str | None, get: Callable[..., Any] | None) -> Source:
-    paths = data if isinstance(data, list | tuple) else [data]
-    if paths and all(isinstance(path, str | os.PathLike) for path in paths):
-        locations = [address(os.fspath(path)) for path in paths]
-        if len(locations) == 1 and _is_zarr(locations[0]):
-            from subfit_io.formats.zarr.group import open_zarr
-
-            return open_zarr(locations[0], filter_text)
-        return open_parquet(locations, filter_text)
-    # Classes are known by name, so that none of these libraries is imported just to ask.
-    classes = {f"{cls.__module__.partition('.')[0]}.{cls.__name__}" for cls in type(data).__mro__}
-    if "pandas.DataFrame" in classes:
-        return open_pandas(data, filter_text)
-    if classes & {"pyarrow.Table", "pyarrow.RecordBatch", "polars.DataFrame"}:
-        with reporting("the table"):
-            table = data if isinstance(data, pa.Table) else pa.RecordBatchReader.from_stream(data).read_all()
-        return open_arrow(table, filter_text)
-    if classes & {"dask.Array", "dask.DataFrame", "dask_expr.DataFrame"}:
-        from subfit_io.formats.dask_collection import open_dask
-
-        return open_dask(data, filter_text, get)
-    if "polars.LazyFrame" in classes:
-        raise DataError(
-            "A Polars LazyFrame cannot be read in blocks. Pass its Parquet path, or .collect() it."
-        )
+def _why_unreadable(data: object) -> str:
+    if _instance_of("polars.LazyFrame")(data):
+        return "A Polars LazyFrame cannot be read in blocks. Pass its Parquet path, or .collect() it."
     if hasattr(data, "__next__") or (hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype")):
-        raise DataError(
+        return (
             f"A {type(data).__name__} is a stream that may be read only once, and a fit makes several "
             "passes. Write it to Parquet, or collect it with pyarrow.table()."
         )
-    raise DataError(
+    return (
         f"Cannot read data from this {type(data).__name__}. Pass a path or a list of paths, a pandas or "
         "Polars DataFrame, an Arrow table, or a Dask array or DataFrame."
     )
-
-
-def _is_zarr(location: str) -> bool:
-    with reporting(location):
-        if not is_folder(location):
-            return location.startswith("http") and location.rstrip("/").endswith(".zarr")
-        markers = (f"{location.rstrip('/')}/{name}" for name in ("zarr.json", ".zgroup", ".zarray"))
-        return any(is_folder(marker) is False for marker in markers)

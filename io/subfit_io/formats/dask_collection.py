@@ -1,6 +1,7 @@
 """The user's own Dask array or DataFrame. Each chunk becomes a block where it is computed."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 from uuid import uuid4
@@ -15,37 +16,43 @@ from subfit_io.columns import common_type, type_of
 from subfit_io.errors import DataError
 from subfit_io.filter.syntax import parse_filter
 from subfit_io.filter.tree import Filter
-from subfit_io.formats.memory import Slice, convert_columns
+from subfit_io.formats.base import Options
+from subfit_io.formats.memory import Slice, convert_columns, pandas_categorical
 from subfit_io.source import Block, Columns, Source, grouped
 
 
-def open_dask(collection: Any, filter_text: str | None, get: Callable[..., Any] | None) -> Source:
+def read(collection: Any, options: Options) -> Source:
     is_frame = hasattr(collection, "columns")
     chunks, sizes, example = _of_frame(collection) if is_frame else _of_array(collection)
     if np.isnan(sizes).any():
-        sizes = _lengths(chunks, get or get_sync)
+        sizes = _lengths(chunks, options.get or get_sync)
     columns, problems = convert_columns(_named(example))
     types = {name: type_of(column) for name, column in columns.items()}
-    filter_ = parse_filter(filter_text, types)
     starts = [0, *accumulate(sizes)]
+    categorical = pandas_categorical(example) if is_frame else {}
+    table = Source(types, rows=starts[-1], problems=problems, categorical=categorical)
+    filter_ = parse_filter(options.filter, table)
     groups = grouped(sizes)
     plan = delayed((types, filter_), traverse=False)
     block = delayed(_block)
     blocks = [
         block(plan, [(starts[i], sizes[i]) for i in group], *(chunks[i] for i in group)) for group in groups
     ]
-    source = Source(types, blocks, [sum(sizes[i] for i in group) for group in groups], starts[-1], problems)
-    source.require(filter_.columns if filter_ else ())
-    return source
+    sizes = [sum(sizes[i] for i in group) for group in groups]
+    return replace(table, blocks=blocks, sizes=sizes, filtered_on=filter_.columns if filter_ else ())
 
 
 def _lengths(chunks: Sequence[Any], get: Callable[..., Any]) -> Sequence[int]:
     # The chunks share one graph. Combining them as Delayed objects would copy it once for each.
     name = f"lengths-{uuid4().hex}"
-    lengths = {(name, n): Task((name, n), len, TaskRef(chunk.key)) for n, chunk in enumerate(chunks)}
+    lengths = {(name, n): Task((name, n), _length, TaskRef(chunk.key)) for n, chunk in enumerate(chunks)}
     return list(
         get({**chunks[0].dask, **lengths, name: Task(name, list, List(*map(TaskRef, lengths)))}, name)
     )
+
+
+def _length(chunk: Any) -> int:
+    return int(chunk.shape[0])  # a sparse array has no len
 
 
 def _of_frame(frame: Any) -> tuple[Sequence[Any], Sequence[Any], Any]:
@@ -67,8 +74,9 @@ def _of_array(array: Any) -> tuple[Sequence[Any], Sequence[int], Any]:
 
 
 def _named(chunk: Any) -> Iterable[tuple[object, Any]]:
-    if not isinstance(chunk, np.ndarray):
+    if hasattr(chunk, "columns"):
         return list(chunk.items())
+    chunk = np.asarray(chunk.todense()) if hasattr(chunk, "todense") else chunk
     if chunk.dtype.names:
         return [(name, chunk[name]) for name in chunk.dtype.names]
     return [(f"X_{number}", column) for number, column in enumerate(chunk.T)]
@@ -80,7 +88,7 @@ def _block(
     types, filter_ = plan
     pieces = []
     for (start, rows), chunk in zip(spans, chunks, strict=True):
-        if len(chunk) != rows:
+        if chunk.shape[0] != rows:
             raise DataError(
                 "The Dask collection gave other rows when computed again. Persist it, or save it."
             )

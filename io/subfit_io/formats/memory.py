@@ -1,5 +1,6 @@
 """Tables that are already in memory: Arrow, pandas and Polars."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,11 +8,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from subfit_io.columns import UNREADABLE, Values, from_numpy, type_of
+from subfit_io.columns import UNREADABLE, Values, from_numpy, kind_of, strings, type_of
+from subfit_io.declared import Categorical, categorical_columns, pandas_index
 from subfit_io.errors import DataError
 from subfit_io.filter.syntax import parse_filter
-from subfit_io.formats.parquet.table import pandas_index
-from subfit_io.source import CUT_ROWS, Block, Columns, Piece, Source, aligned
+from subfit_io.formats.base import Options, assemble
+from subfit_io.source import CUT_ROWS, Columns, Piece, Source, aligned
+
+_REFUSALS = (pa.ArrowException, TypeError, ValueError, OverflowError)
+"""What Arrow raises for values that it has no type for."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +47,63 @@ class Slice(Piece):
         return Slice, (self.start, self.rows, columns, self.problems)
 
 
+@dataclass(frozen=True)
+class _Sparse:
+    """A sparse pandas column that stands in for a chunked array, and is made dense only as it is read."""
+
+    array: Any
+    type: pa.DataType
+
+    def __getitem__(self, rows: slice) -> "_Sparse":
+        return _Sparse(self.array[rows], self.type)
+
+    @property
+    def chunks(self) -> list[pa.Array]:
+        return [pa.array(self.array.to_dense(), self.type, from_pandas=True)]
+
+
+def read(data: Any, options: Options) -> Source:
+    index: frozenset[str] = frozenset()
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        data = pa.Table.from_batches([data]) if isinstance(data, pa.RecordBatch) else data
+        named, index = zip(data.column_names, data.columns, strict=True), pandas_index(data.schema)
+        columns, problems = convert_columns(named)
+        categorical = categorical_columns(data.schema)
+    elif hasattr(data, "iter_columns"):  # Polars, a column at a time, since Arrow refuses some of its types
+        columns, problems = convert_columns((series.name, series) for series in data.iter_columns())
+        fields = [(name, c.type) for name, c in columns.items() if isinstance(c, pa.ChunkedArray)]
+        categorical = categorical_columns(pa.schema(fields))
+    else:
+        columns, problems = convert_columns(data.items())
+        categorical = pandas_categorical(data)
+    rows, types = len(data), {name: type_of(column) for name, column in columns.items()}
+    table = Source(types, rows=rows, problems=problems, index=index, categorical=categorical)
+    blocks = [
+        (
+            Slice(
+                start,
+                min(CUT_ROWS, rows - start),
+                {n: c[start : start + CUT_ROWS] for n, c in columns.items()},
+            ),
+        )
+        for start in range(0, rows, CUT_ROWS)
+    ]
+    return assemble(table, blocks, parse_filter(options.filter, table))
+
+
+def pandas_categorical(frame: Any) -> dict[str, Categorical]:
+    dtypes = (
+        (str(name), dtype, getattr(dtype, "pyarrow_dtype", None)) for name, dtype in frame.dtypes.items()
+    )
+    return {
+        name: Categorical(bool(dtype.ordered if arrow is None else True))
+        for name, dtype, arrow in dtypes
+        if dtype.name == "category" or getattr(arrow, "ordered", False)
+    }
+
+
 def convert_columns(named: Iterable[tuple[object, Any]]) -> tuple[Columns, dict[str, str]]:
-    """Columns of NumPy, pandas or Arrow as a Slice holds them, and why some cannot be read."""
+    """Columns of NumPy, pandas, Polars or Arrow as a Slice holds them, and why some cannot be read."""
     columns: Columns = {}
     problems = {}
     for key, column in named:
@@ -52,20 +112,36 @@ def convert_columns(named: Iterable[tuple[object, Any]]) -> tuple[Columns, dict[
             problems[name] = f"The data have more than one column named {name!r}. Rename one."
         try:
             columns[name] = _converted(column)
-        except (pa.ArrowException, TypeError, OverflowError) as error:
+        except _REFUSALS as error:
             columns[name] = pa.chunked_array([], UNREADABLE)
-            problems[name] = f"Column {name!r} is not all numbers or all text ({error}). Convert it to one."
+            fault = (
+                "is not all numbers or all text" if column.dtype == "O" else f"has the type {column.dtype}"
+            )
+            problems[name] = f"Column {name!r} {fault} ({error}). Convert it to plain numbers or text."
     return columns, problems
 
 
 def _converted(column: Any) -> Values:
     if isinstance(column, pa.ChunkedArray):
+        if pa.types.is_dictionary(column.type) and str(column.type.value_type).startswith(
+            "extension<pandas."
+        ):
+            return _converted(column.to_pandas())  # only pandas can name its intervals and periods
         # A slice of a view type keeps the text of every row alive.
         return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
+    if not hasattr(column, "ndim"):  # Polars
+        if column.dtype.is_object():
+            raise TypeError("Arrow would get only the objects' addresses")
+        return _converted(pa.chunked_array(column))
     if column.ndim != 1:
         raise TypeError("it is nested")
     if isinstance(column.dtype, np.dtype):
         values = from_numpy(np.asanyarray(column))
+    elif column.dtype.name == "category":
+        values = _dictionary(column.array)
+    elif column.dtype.name.startswith("Sparse"):
+        held = np.append(column.array.sp_values[:1], column.array[:1].to_dense())
+        return _Sparse(column.array, pa.array(column.array.sp_values if held.dtype == "O" else held).type)
     else:
         values = pa.array(column, from_pandas=True)
     if isinstance(values, np.ndarray):
@@ -73,26 +149,35 @@ def _converted(column: Any) -> Values:
     return pa.chunked_array([values]) if isinstance(values, pa.Array) else values
 
 
-def open_pandas(frame: Any, filter_text: str | None) -> Source:
-    return _open(frame.items(), len(frame), frozenset(), filter_text)
+def _dictionary(categorical: Any) -> pa.Array:
+    """Categories that are neither numbers nor text, such as intervals, are named as pandas prints them."""
+    try:
+        array = pa.array(categorical, from_pandas=True)
+        if kind_of(array.type) != "other" or pa.types.is_temporal(array.type.value_type):
+            return array
+    except _REFUSALS:
+        pass
+    codes = pa.array(categorical.codes, mask=categorical.codes < 0)
+    return pa.DictionaryArray.from_arrays(codes, strings(list(map(str, categorical.categories))))
 
 
-def open_arrow(table: pa.Table, filter_text: str | None) -> Source:
-    named = zip(table.column_names, table.columns, strict=True)
-    return _open(named, table.num_rows, pandas_index(table.schema), filter_text)
+def with_index_of(data: Any, table: pa.Table) -> pa.Table:
+    """The table such that `to_pandas` gives it the index of the data, if they are a pandas frame."""
+    if not (hasattr(data, "iloc") and hasattr(data, "to_numpy")):
+        return table
+    import pandas as pd
 
-
-def _open(named: Iterable[tuple[object, Any]], rows: int, index: frozenset[str], text: str | None) -> Source:
-    columns, problems = convert_columns(named)
-    types = {name: type_of(column) for name, column in columns.items()}
-    filter_ = parse_filter(text, types)
-    pieces = [
-        Slice(
-            start, min(CUT_ROWS, rows - start), {n: c[start : start + CUT_ROWS] for n, c in columns.items()}
-        )
-        for start in range(0, rows, CUT_ROWS)
-    ]
-    blocks = [Block((piece,), filter_) for piece in pieces]
-    source = Source(types, blocks, [piece.rows for piece in pieces], rows, problems, index)
-    source.require(filter_.columns if filter_ else ())
-    return source
+    index = data.index
+    if index.names == [None] and index.equals(pd.RangeIndex(len(index))):
+        return table
+    # Unnamed levels are stored under names of their own, which no other column has.
+    unnamed = pd.DataFrame(index=index.set_names([None] * index.nlevels))
+    try:
+        levels = pa.Table.from_pandas(unnamed, preserve_index=True)
+    except _REFUSALS:
+        levels = pa.Table.from_pandas(unnamed.rename(index=str), preserve_index=True)
+    note = levels.schema.pandas_metadata | {"column_indexes": []}
+    for level, name, column in zip(note["columns"], index.names, levels.columns, strict=True):
+        level["name"] = name if name is None or isinstance(name, str | int) else str(name)
+        table = table.append_column(level["field_name"], column)
+    return table.replace_schema_metadata({**(table.schema.metadata or {}), b"pandas": json.dumps(note)})

@@ -1,21 +1,21 @@
-"""Write files so that a failure leaves the earlier one whole."""
+"""Write files so that a failure leaves the earlier ones whole."""
 
 import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Self
 
 import pyarrow as pa
 
 from subfit_io.errors import DataError
-from subfit_io.storage.files import address, filesystem, is_folder, open_file, reporting
-from subfit_io.storage.location import is_url, redact
-
-__all__ = ["check_writable", "read_bytes", "redact", "write_bytes", "write_parquet"]
+from subfit_io.storage.failures import reporting
+from subfit_io.storage.files import filesystem, is_folder, open_file
+from subfit_io.storage.location import address, is_url
 
 _UPLOAD_BYTES = 1 << 25  # in flight at once
 
@@ -43,20 +43,49 @@ def read_bytes(location: str | Path) -> bytes:
 
 
 def write_bytes(location: str | Path, data: bytes) -> None:
-    target = address(location)
-    with _draft(target) as draft, reporting(target, "write"):
-        draft.write_bytes(data)
+    with Outputs() as outputs:
+        outputs.write_bytes(location, data)
 
 
 def write_parquet(location: str | Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
-    """Write each table as it comes. What `tables` raises passes through unchanged."""
-    from pyarrow.parquet import ParquetWriter
+    with Outputs() as outputs:
+        outputs.write_parquet(location, schema, tables)
 
-    target = address(location)
-    # Floats seldom repeat, and trying a dictionary on them is most of the cost of writing.
-    repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
-    with _draft(target) as draft:
+
+class Outputs:
+    """Files that are published together when the `with` block ends well, or not at all.
+
+    Each is first written whole to a local draft. No store can swap two files in one step, so if one
+    fails to take its place, those before it are put back.
+    """
+
+    def __init__(self) -> None:
+        self._drafts: dict[str, Path] = {}
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        with self._cleanup:
+            if failure is None:
+                self._publish()
+
+    def write_bytes(self, location: str | Path, data: bytes) -> None:
+        target = address(location)
         with reporting(target, "write"):
+            self._drafts[target] = draft = self._draft(target)
+            draft.write_bytes(data)
+
+    def write_parquet(self, location: str | Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+        """Write each table as it comes. What `tables` raises passes through unchanged."""
+        from pyarrow.parquet import ParquetWriter
+
+        target = address(location)
+        # Floats seldom repeat, and trying a dictionary on them is most of the cost of writing.
+        repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+        with reporting(target, "write"):
+            self._drafts[target] = draft = self._draft(target)
             writer = ParquetWriter(draft, schema, use_dictionary=repeating)
         try:
             for table in tables:
@@ -65,6 +94,33 @@ def write_parquet(location: str | Path, schema: pa.Schema, tables: Iterable[pa.T
         finally:
             with reporting(target, "write"):
                 writer.close()
+
+    def _draft(self, target: str) -> Path:
+        """A name for a local file, on the target's own disk if it has one."""
+        _require_file(target)
+        folder = Path(tempfile.gettempdir()) if is_url(target) else Path(target).resolve().parent
+        folder.mkdir(parents=True, exist_ok=True)
+        draft = folder / _draft_name()
+        self._cleanup.callback(_discard, draft)
+        return draft
+
+    def _publish(self) -> None:
+        earlier = {target: self._copy_of(target) for target in list(self._drafts)[:-1]}
+        with ExitStack() as undo:
+            for target, draft in self._drafts.items():
+                _put(draft, target)
+                if target in earlier:
+                    undo.callback(_put, earlier[target], target)
+            undo.pop_all()
+
+    def _copy_of(self, target: str) -> Path | None:
+        with reporting(target, "write"):
+            if is_folder(target) is None:
+                return None
+            copy = self._draft(target)
+            with open_file(target)[0] as file, copy.open("wb") as kept:
+                shutil.copyfileobj(file, kept, _UPLOAD_BYTES)
+            return copy
 
 
 def _draft_name() -> str:
@@ -77,24 +133,23 @@ def _require_file(target: str) -> None:
         raise DataError(f"Cannot write {target}: it is a folder or a device. Give the name of a file.")
 
 
-@contextmanager
-def _draft(target: str) -> Iterator[Path]:
-    """A local file to fill, which takes the target's place only if all goes well."""
+def _discard(draft: Path) -> None:
+    with suppress(OSError):
+        draft.unlink()
+
+
+def _put(draft: Path | None, target: str) -> None:
+    """Make the target this file, or with None remove it."""
     with reporting(target, "write"):
-        _require_file(target)
-        folder = Path(tempfile.gettempdir()) if is_url(target) else Path(target).resolve().parent
-        folder.mkdir(parents=True, exist_ok=True)
-    draft = folder / _draft_name()
-    try:
-        yield draft
-        with reporting(target, "write"):
-            if is_url(target):
-                _upload(draft, target)
-            else:
-                _replace(draft, Path(target).resolve())
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+        if draft and is_url(target):
+            _upload(draft, target)
+        elif draft:
+            _replace(draft, Path(target).resolve())
+        elif is_url(target):
+            system, path = filesystem(target)
+            system.delete_file(path)
+        else:
+            Path(target).resolve().unlink()
 
 
 def _upload(draft: Path, url: str) -> None:

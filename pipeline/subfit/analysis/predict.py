@@ -1,7 +1,5 @@
 """Predictions from a result: one row for each row of the data, in order, in bounded memory."""
 
-import os
-import re
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -21,12 +19,13 @@ from subfit.execution.passes import Passes
 from subfit.execution.progress import Progress
 from subfit.execution.schedulers import get_on, open_scheduler
 from subfit.families import Categorical, Mixture
-from subfit.job.validation import is_among
-from subfit_io.columns import kind_of
+from subfit.job.protection import data_paths, protect, protect_files
+from subfit_io.columns import from_labels, kind_of
 from subfit_io.errors import DataError, JobError
-from subfit_io.formats import open_source
+from subfit_io.formats import locations_of, open_source
+from subfit_io.formats.memory import with_index_of
 from subfit_io.source import Batch, Source
-from subfit_io.storage.files import address
+from subfit_io.storage.location import address
 from subfit_io.storage.output import check_writable, write_parquet
 
 Unseen = Literal["error", "null"]
@@ -57,6 +56,7 @@ def predict(
     output: str | None,
     keep: Sequence[str],
     unseen: Unseen,
+    absent_chunks: str,
     scheduler: str | None,
     workers: int | None,
     progress: Progress,
@@ -64,11 +64,21 @@ def predict(
     """See `Result.predict`."""
     if unseen not in ("error", "null"):
         raise JobError(f"unseen is {unseen!r}. Choose 'error' or 'null'.")
+    if absent_chunks not in ("error", "fill"):
+        raise JobError(f"absent_chunks is {absent_chunks!r}. Choose 'error' or 'fill'.")
     if workers is not None and workers < 1:
         raise JobError(f"workers is {workers}. Choose 1 or more.")
-    source, restored = open_source(data, get=partial(get_on, scheduler, workers)), restore(document)
+    kinds, restored = document.design.kinds, restore(document)
+    source = open_source(
+        data,
+        get=partial(get_on, scheduler, workers),
+        absent_chunks=absent_chunks,
+        named=kinds,
+        text=[name for name, kind in kinds.items() if kind == "text"],
+    )
     if output is not None:
-        _protect(data, source, output)
+        protect(address(output), [*locations_of(data), *data_paths(document.job)], parquet=True)
+        protect_files(address(output), source.files)
         check_writable(output)
     scorer = _scorer(document, restored, source, keep, unseen)
     width, counts = len(scorer.schema), Counter[str]()
@@ -80,6 +90,7 @@ def predict(
             for batch, counted in scored:
                 counts.update(vars(counted))
                 yield batch
+        source.inventory.verify()
 
     with (
         open_scheduler(scheduler, workers) as running,
@@ -87,7 +98,8 @@ def predict(
     ):
         if output is None:
             table = pa.Table.from_batches(stream, scorer.schema)
-            return table.replace_schema_metadata({name: str(count) for name, count in counts.items()})
+            table = table.replace_schema_metadata({name: str(count) for name, count in counts.items()})
+            return with_index_of(data, table)
         write_parquet(output, scorer.schema, _row_groups(stream, GROUP_VALUES // width))
     return Counts(**counts)
 
@@ -182,34 +194,14 @@ def _scorer(
                 f"Convert it to {kind}, or fit again."
             )
     kept = tuple(pa.field(name, source.arrow_type(name)) for name in keep)
-    scorer = _Scorer(restored, unseen, kept, _labels(document) if design.classes else None, response)
+    labels = from_labels(design.classes, document.design.response_type) if design.classes else None
+    scorer = _Scorer(restored, unseen, kept, labels, response)
     for name in keep:
         if scorer.schema.names.count(name) > 1:
             raise JobError(
                 f"Cannot keep the column {name!r}: a prediction has that name. Rename it in the data."
             )
     return scorer
-
-
-def _protect(data: object, source: Source, output: str) -> None:
-    paths = data if isinstance(data, list | tuple) else [data]
-    inputs = [address(os.fspath(path)) for path in paths if isinstance(path, str | os.PathLike)]
-    if is_among(address(output), [*inputs, *(file for _, file in source.files)]):
-        raise JobError(
-            f"The output {address(output)} would overwrite the data, or lie among its files. "
-            "Choose another path."
-        )
-
-
-def _labels(document: Document) -> pa.Array:
-    """Built from buffers, since `pa.array` imports pandas, and cast from text, which suits every type."""
-    texts = [str(label).encode() for label in document.design.classes]
-    offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
-    labels = pa.StringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(b"".join(texts)))
-    name, *sizes = re.findall(r"\w+", document.design.response_type)
-    if name.startswith("decimal"):
-        return labels.cast(pa.decimal256(76, 38)).cast(getattr(pa, name)(*map(int, sizes)), safe=False)
-    return labels.cast(pa.binary(*map(int, sizes)) if "binary" in name else pa.type_for_alias(name))
 
 
 def _largest(values: Floats) -> Ints:

@@ -10,7 +10,7 @@ import click
 import subfit
 from subfit.cli.terminal import progress_bars, reporting_failures
 from subfit.text import align, printable
-from subfit_io.storage.location import redact
+from subfit_io.storage.location import address, redact
 
 DEMO_SAMPLE_SIZE = 50_000
 
@@ -108,6 +108,11 @@ def check(job: str) -> None:
     default="error",
     help="What a factor level that the fit never saw gives.",
 )
+@click.option(
+    "--absent-chunks",
+    type=click.Choice(["error", "fill"]),
+    help="What an absent Zarr chunk gives.  [default: as in the fit]",
+)
 @click.option("--scheduler", metavar="ADDRESS", help="A Dask scheduler.  [default: local threads]")
 @click.option("--workers", type=int, help="Local threads.  [default: the cores available]")
 def predict(result: str, data: tuple[str, ...], output: str, **options: Any) -> None:
@@ -136,10 +141,9 @@ def report(result: str, output: str) -> None:
 
 
 def _spare(result: str, output: str) -> None:
-    from subfit.job.validation import is_among
-    from subfit_io.storage.files import address
+    from subfit_io.storage.overlap import is_one_of
 
-    if is_among(address(output), [address(result)]):
+    if is_one_of(address(output), [address(result)]):
         raise subfit.JobError("The output would overwrite the result. Choose another path.")
 
 

@@ -9,9 +9,9 @@ from time import monotonic
 from typing import Any
 from uuid import uuid4
 
-import dask.array as da
 import dask.config
 import distributed
+from dask.array.core import Array
 from dask.task_spec import Alias, DataNode
 from dask.utils import parse_timedelta
 from distributed.comm.core import CommClosedError
@@ -54,7 +54,7 @@ class Cluster(Scheduler):
             _require_version("The Dask scheduler", version)
             self._check_workers(self.client.nthreads())
 
-    def compute(self, array: da.Array, watched: str, report: Callable[[int], None]) -> Any:
+    def compute(self, array: Array, watched: str, report: Callable[[int], None]) -> Any:
         report(0)
         result = self._run(graph_of(array), (array.name, 0), watched, report)
         report(len(array.dask.layers.get(watched, ())))

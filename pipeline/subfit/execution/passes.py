@@ -16,8 +16,10 @@ from functools import partial, reduce
 from typing import Any, Generic, TypeVar, cast
 from uuid import uuid4
 
-import dask.array as da
 import numpy as np
+
+# With array.query-planning on, `dask.array.Array` is another class, which takes no graph.
+from dask.array.core import Array
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
@@ -106,11 +108,11 @@ class Passes:
         self.count += per_row * scanned
         return summary
 
-    def _rows(self, chosen: Sequence[int]) -> da.Array:
+    def _rows(self, chosen: Sequence[int]) -> Array:
         """These blocks as the chunks of an array, with one element for each row."""
         name = f"rows-{uuid4().hex}"
         layer = {(name, n): self._nodes[number] for n, number in enumerate(chosen)}
-        return da.Array(layer, name, (tuple(self.sizes[chosen].tolist()),), meta=_META)
+        return Array(layer, name, (tuple(self.sizes[chosen].tolist()),), meta=_META)
 
     def stream(
         self, stage: str, transform: Callable[[Batch], S], *, batch_rows: int, window_rows: int
@@ -149,7 +151,7 @@ class Passes:
                 first = chosen.stop
                 yield outputs, int(starts[first])
 
-    def _map(self, work: Callable[[Block, int], object], chosen: Sequence[int]) -> da.Array:
+    def _map(self, work: Callable[[Block, int], object], chosen: Sequence[int]) -> Array:
         """An array with one element for each block: what `work` makes of it, fused with the read."""
         rows = self._rows(chosen)
         # As a node of its own, the work and its model travel to each worker once, not with every task.
@@ -162,7 +164,7 @@ class Passes:
         return _array("summary", calls, HighLevelGraph({shared: inputs}, {shared: set()}), shared)
 
 
-def _reduce(summaries: da.Array) -> da.Array:
+def _reduce(summaries: Array) -> Array:
     """An array of one element: the sum, taken over a tree whose shape depends only on the length."""
     while len(summaries) > 1:
         parts = [TaskRef((summaries.name, n)) for n in range(len(summaries))]
@@ -171,12 +173,12 @@ def _reduce(summaries: da.Array) -> da.Array:
     return summaries
 
 
-def _array(label: str, calls: Sequence[tuple[Any, ...]], graph: HighLevelGraph, after: str) -> da.Array:
+def _array(label: str, calls: Sequence[tuple[Any, ...]], graph: HighLevelGraph, after: str) -> Array:
     """An array with one element for each call, as a layer on top of the graph's layer `after`."""
     name = f"{label}-{uuid4().hex}"
     layer: dict[Any, Any] = {(name, n): Task((name, n), *call) for n, call in enumerate(calls)}
     graph = HighLevelGraph({**graph.layers, name: layer}, {**graph.dependencies, name: {after}})
-    return da.Array(graph, name, ((1,) * len(calls),), meta=_META)
+    return Array(graph, name, ((1,) * len(calls),), meta=_META)
 
 
 def _listed(transform: Callable[[Batch], S], batch: Batch) -> list[S]:

@@ -10,9 +10,9 @@ from importlib.util import find_spec
 from itertools import count
 from typing import Any, TypeVar
 
-import dask.array as da
 import dask.threaded
 import numpy as np
+from dask.array.core import Array
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
 
@@ -32,7 +32,7 @@ class Scheduler:
     pool: ThreadPoolExecutor
     """Always local threads, even when passes run on a cluster."""
 
-    def compute(self, array: da.Array, watched: str, report: Callable[[int], None]) -> Any:
+    def compute(self, array: Array, watched: str, report: Callable[[int], None]) -> Any:
         """The array's only chunk. `report` hears how many tasks of the layer `watched` are done."""
         done = count(1)
 
@@ -53,7 +53,7 @@ class Scheduler:
         return [DataNode(None, block) for block in blocks]
 
 
-def graph_of(array: da.Array) -> dict[Any, Any]:
+def graph_of(array: Array) -> dict[Any, Any]:
     """The array's tasks as they were built. Optimizing them would cost more than it saves."""
     return {key: task for layer in array.dask.layers.values() for key, task in layer.items()}
 

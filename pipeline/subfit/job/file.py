@@ -75,6 +75,8 @@ def read_job_file(path: Path) -> JobFile:
         keys = reader.document()
     except ReaderError:
         raise _at(path, None, "This is not UTF-8 text. A job is a YAML file, saved as UTF-8.") from None
+    except AssertionError:  # how ruamel.yaml refuses a %YAML line
+        raise _at(path, None, "Only YAML 1.1 and 1.2 are known. Remove the %YAML line.") from None
     except MarkedYAMLError as error:
         mark = error.context_mark if "simple key" in str(error.context) else error.problem_mark
         raise _at(path, mark.line + 1, f"Not valid YAML: {error.problem}. {_SYNTAX_HELP}") from None

@@ -94,6 +94,7 @@ class Data(Section):
     path: _Location | Annotated[list[_Location], Field(min_length=1)] | None = None
     filter: _Text | None = None
     max_missing: _Share = 1.0
+    absent_chunks: Literal["error", "fill"] = "error"
 
 
 class Model(Section):

@@ -2,20 +2,21 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from copy import copy
-from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from subfit.job.protection import danger, data_paths
 from subfit.job.schema import ONLY_FOR, ORDINAL, SECTION_OF, SECTIONS, Job
 from subfit.limits import MAX_JOB_DEPTH
 from subfit_io.errors import JobError
 from subfit_io.names import nearest
 from subfit_io.storage.location import redact, resolve
+from subfit_io.storage.overlap import is_one_of
 
 
 class BadKeyError(JobError):
@@ -167,35 +168,14 @@ def _resolve_paths(job: Job, base: Path) -> Job:
 
 
 def _protect_inputs(job: Job, file: Path | None) -> None:
-    """Refuse an output that would replace the job or its data, or be read as data by the next run."""
-    paths = [job.data.path] if isinstance(job.data.path, str) else job.data.path or []
-    sources = [os.path.realpath(path) for path in paths]
-    taken = dict.fromkeys(sources, "the data")
-    if file is not None:
-        taken[os.path.realpath(file)] = "the job file"
+    """Refuse an output that would replace the job, its data or its other output."""
+    taken = {} if file is None else {resolve(file, Path.cwd()): "the job file"}
     for key, location in (("output", job.output), ("save_sample", job.estimator.save_sample)):
         if location is None:
             continue
-        target = Path(os.path.realpath(location))
-        if str(target) in taken:
-            raise _bad(key, f"would overwrite {taken[str(target)]}. Choose another path.")
-        harmless = key == "output" and target.suffix == ".json" and target.name != "zarr.json"
-        if not harmless and is_among(location, sources):
-            raise _bad(key, "is among the files of data.path. Choose a path outside the data.")
-        taken[str(target)] = "the output"
-
-
-def is_among(location: str, sources: Iterable[str]) -> bool:
-    """Whether writing there would replace or join one of these files, folders or globs."""
-    target = Path(os.path.realpath(location))
-    return any(_within(target, os.path.realpath(source)) for source in sources)
-
-
-def _within(target: Path, source: str) -> bool:
-    """Whether `source`, a folder or a glob, takes in `target`."""
-    pattern = Path(source).parts
-    if "**" in pattern:
-        return fnmatch(str(target), source.replace(f"**{os.sep}", "*"))
-    return target.is_relative_to(source) or (
-        len(target.parts) >= len(pattern) and all(map(fnmatch, target.parts, pattern))
-    )
+        if harm := danger(location, data_paths(job), parquet=key == "save_sample"):
+            raise _bad(key, harm)
+        for other, name in taken.items():
+            if is_one_of(location, [other]):
+                raise _bad(key, f"would overwrite {name}. Choose another path.")
+        taken[location] = "the output"

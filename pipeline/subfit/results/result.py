@@ -3,15 +3,15 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic_core import from_json
 
 from subfit.document import Document
 from subfit.execution.progress import Progress, silent
+from subfit.job.protection import data_paths, protect
 from subfit.results.display import summary_html, summary_text
-from subfit_io.storage.location import resolve
+from subfit_io.storage.location import address
 from subfit_io.storage.output import check_writable, write_bytes
 
 if TYPE_CHECKING:
@@ -55,6 +55,7 @@ class Result:
         output: str | os.PathLike[str] | None = None,
         keep: Sequence[str] = (),
         unseen: Literal["error", "null"] = "error",
+        absent_chunks: Literal["error", "fill"] | None = None,
         scheduler: str | None = None,
         workers: int | None = None,
         progress: Progress = silent,
@@ -66,8 +67,10 @@ class Result:
         data : anything that `subfit.fit` takes. The job's filter is not applied.
         output : a Parquet path or URL to stream to; the counts of rows and of nulls are then returned.
             Without it the answer is an Arrow table, with the counts in its schema's metadata.
+            For a pandas frame, its `to_pandas()` has the frame's index.
         keep : columns of the data to copy beside the predictions.
         unseen : whether a factor level that the fit never saw is an error, or gives nulls.
+        absent_chunks : as `data.absent_chunks`, whose value in the fit is the default.
         scheduler, workers : as in a job's `compute` section. The fit's own are not used.
         progress : called with (stage, done, total) as the rows go by.
         """
@@ -79,6 +82,7 @@ class Result:
             output=None if output is None else os.fspath(output),
             keep=keep,
             unseen=unseen,
+            absent_chunks=absent_chunks or self.document.job.data.absent_chunks,
             scheduler=scheduler,
             workers=workers,
             progress=progress,
@@ -88,7 +92,7 @@ class Result:
         """Write one self-contained HTML page to a path or URL."""
         from subfit.results.report import render
 
-        _write(path, render(self.document))
+        self._write(path, render(self.document))
 
     def to_json(self) -> str:
         """The text that `save` writes."""
@@ -101,7 +105,7 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the JSON to a path or URL. An earlier file there is replaced whole or not at all."""
-        _write(path, self.to_json())
+        self._write(path, self.to_json())
 
     def __repr__(self) -> str:
         document = self.document
@@ -113,8 +117,8 @@ class Result:
     def _repr_html_(self) -> str:
         return summary_html(self.document)
 
-
-def _write(path: str | os.PathLike[str], text: str) -> None:
-    location = resolve(os.fspath(path), Path.cwd())
-    check_writable(location)
-    write_bytes(location, text.encode())
+    def _write(self, path: str | os.PathLike[str], text: str) -> None:
+        location = address(path)
+        protect(location, data_paths(self.document.job), parquet=False)
+        check_writable(location)
+        write_bytes(location, text.encode())

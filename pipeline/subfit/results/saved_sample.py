@@ -11,7 +11,7 @@ from subfit.execution.passes import Passes
 from subfit.numerics.sampling import Sample
 from subfit_io.columns import arrow
 from subfit_io.source import Batch
-from subfit_io.storage.output import write_parquet
+from subfit_io.storage.output import Outputs
 
 BATCH_ROWS = 1 << 15
 NO_SAMPLE = (
@@ -21,7 +21,7 @@ NO_SAMPLE = (
 )
 
 
-def save_sample(location: str, passes: Passes, fit: Fit) -> tuple[tuple[str, str], ...]:
+def save_sample(outputs: Outputs, location: str, passes: Passes, fit: Fit) -> tuple[tuple[str, str], ...]:
     """Write the model's columns as stored, with `row_number` and `probability`. Returns any warning.
 
     A fit without a sample writes no rows, so that an earlier run's sample cannot pass for this one's.
@@ -43,7 +43,7 @@ def save_sample(location: str, passes: Passes, fit: Fit) -> tuple[tuple[str, str
         while name in columns:
             name = f"_{name}"
         table = table.append_column(name, values)
-    write_parquet(location, table.schema, [table])
+    outputs.write_parquet(location, table.schema, [table])
     return () if fit.samples else (NO_SAMPLE,)
 
 

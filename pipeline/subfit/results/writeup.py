@@ -11,13 +11,14 @@ import pyarrow
 import subfit
 from subfit.analysis.naming import name_coefficients
 from subfit.arrays import Floats, Mask
-from subfit.document import Coefficient, DesignRecord, Document, Notice, RowCounts, SampleSizes
+from subfit.document import Coefficient, DesignRecord, Document, FilesRead, Notice, RowCounts, SampleSizes
 from subfit.estimators.problem import Fit, Problem
 from subfit.execution.stopwatch import Stopwatch
 from subfit.families import Categorical
 from subfit.inference.wald import z_test
 from subfit.job.schema import Job
 from subfit.numerics.model import Model
+from subfit_io.inventory import Inventory
 
 
 def write_up(job: Job, problem: Problem, fit: Fit, watch: Stopwatch) -> Document:
@@ -43,7 +44,7 @@ def write_up(job: Job, problem: Problem, fit: Fit, watch: Stopwatch) -> Document
         method_used=fit.method,  # type: ignore[arg-type]
         coefficients=coefficients,
         warnings=_warnings(fit, coefficients)
-        + [Notice(code=c, message=m) for c, m in (*fit.notices, *source.notices(variables.columns))],
+        + [Notice(code=c, message=m) for c, m in (*fit.notices, *source.inventory.notices())],
         rows=RowCounts(
             read=source.rows,
             used=tally.used,
@@ -55,6 +56,7 @@ def write_up(job: Job, problem: Problem, fit: Fit, watch: Stopwatch) -> Document
             weight_sum=tally.weight_sum,
             crossing=fit.crossed if job.model.family == "cumulative" else None,
         ),
+        files=_files(source.inventory),
         sample=SampleSizes(
             pilot=fit.pilot_size,
             size=sum(map(len, fit.samples)) if fit.sample_size is None else fit.sample_size,
@@ -80,6 +82,13 @@ def write_up(job: Job, problem: Problem, fit: Fit, watch: Stopwatch) -> Document
         covariance=_listed(covariance, inference.ok, order),
         subsampling_covariance=_listed(noise, inference.ok, order) if fit.method == "two_step" else None,
         **fit.details,
+    )
+
+
+def _files(inventory: Inventory) -> FilesRead | None:
+    sizes = [stamp.size for stamp in inventory.stamps().values()]
+    return (
+        FilesRead(count=len(sizes), bytes=sum(sizes), fingerprint=inventory.fingerprint()) if sizes else None
     )
 
 

@@ -1,36 +1,29 @@
 """Find the data files that paths, folders and globs stand for, and the Hive partitions they lie in."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Sequence
+from fnmatch import fnmatch
 from functools import partial
-from itertools import pairwise, takewhile
+from itertools import takewhile
 from os.path import commonprefix
-from urllib.parse import unquote
 
-import numpy as np
-import pyarrow as pa
-
-from subfit_io.columns import Label, arrow
 from subfit_io.errors import DataError
+from subfit_io.formats.parquet.managed import may_be_log, refuse_managed
+from subfit_io.formats.parquet.partitions import Partition, doubts, partition_of, unclear
 from subfit_io.names import natural
-from subfit_io.storage.files import is_folder, list_files, reporting
+from subfit_io.storage.failures import reporting
+from subfit_io.storage.files import is_folder, list_files
+from subfit_io.storage.location import WILDCARD, join
+from subfit_io.storage.overlap import matches
 
-Partition = dict[str, str | None]
-
-_WILDCARD = re.compile(r"[*?\[]")
 _NOTES = re.compile(
     r"(readme|licen[sc]e|manifest)$|.*\.(md|rst|txt|html|pdf|ya?ml|log|crc)$|.*\$folder\$$", re.I
 )
-_TABLE_FORMAT = re.compile(r"(^|/)(_delta_log/|\.hoodie/|metadata/[^/]*\.metadata\.json(\.gz)?$)")
 _HIDDEN_IN_VALUE = re.compile(
     r"(?:.*/)?([^/]+=[^/]*)/(?:[^/=]+/)*?(?!_temporary/)([._][^/=]*)/(?:.*/)?(part\.[0-9]+\.parquet)?"
 )
 """A hidden folder below a key=value one, or a file in it that is named as Dask names them."""
-_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
-_FLOAT = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+([eE][-+]?[0-9]+)?|e[-+][0-9]+)|nan|NaN")
-_NULL = "__HIVE_DEFAULT_PARTITION__"
+_PARQUET = (".parquet", ".parq", ".pq")
 
 
 def find_files(locations: Sequence[str]) -> tuple[dict[str, Partition], dict[str, str]]:
@@ -49,33 +42,8 @@ def find_files(locations: Sequence[str]) -> tuple[dict[str, Partition], dict[str
                     f"data.path names {file} twice. Its rows would count double, so name it once."
                 )
             steps[file] = file[len(root) :].split("/")[:-1]
-            pairs = (part.partition("=") for part in steps[file])
-            files[file] = {
-                unquote(k): None if v == _NULL else unquote(v) for k, sign, v in pairs if k and sign
-            }
-    return files, _doubts(steps)
-
-
-def _doubts(folders: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    """Dask leaves a slash in a value unescaped, so its rest becomes a folder that others lack."""
-    keys = Counter(key for parts in folders.values() for key in set(map(_key, parts)) if key)
-    return {
-        key: _unclear(file, above, below)
-        for file, parts in folders.items()
-        for above, below in pairwise(parts)
-        if (key := _key(above)) and keys[_key(below)] < keys[key]
-    }
-
-
-def _key(folder: str) -> str:
-    return unquote(folder.partition("=")[0]) if "=" in folder else ""
-
-
-def _unclear(file: str, above: str, below: str) -> str:
-    return (
-        f"The folders of {file} leave {_key(above)!r} unclear: {below!r} may be a folder, or go on from "
-        f"{above!r} after a slash. Keep only key=value folders, and write any slash in a value as %2F."
-    )
+            files[file] = partition_of(steps[file])
+    return files, doubts(steps)
 
 
 def _expand(location: str) -> tuple[str, list[str]]:
@@ -88,18 +56,21 @@ def _expand(location: str) -> tuple[str, list[str]]:
         folder = location.rstrip("/")
         pattern: list[str] = []
         if is_a_folder is None:
-            while _WILDCARD.search(folder) and not is_folder(folder):
+            while WILDCARD.search(folder) and not is_folder(folder):
                 folder, _, last = folder.rpartition("/")
                 pattern.insert(0, last)
-            if not pattern or not is_folder(folder):
+            if not pattern or not is_folder(join(folder, "")):
                 raise FileNotFoundError(location)
-        sizes = list_files(folder, partial(_worth_listing, pattern))
-        chosen = {name: size for name, size in sizes.items() if _matches(name.split("/"), pattern)}
-        names = sorted((name for name, size in chosen.items() if size and _is_data(name)), key=natural)
-        _refuse_tables(folder, sizes, names)
+        listed = list_files(folder, partial(_worth_listing, pattern))
+        chosen = [name for name in listed if matches(name.split("/"), pattern)]
+        # An empty file is a marker, unless it is named as Parquet and marks no folder.
+        folders = {name[: cut.start()] for name in listed for cut in re.finditer("/", name)}
+        full = (n for n in chosen if listed[n].size or (n.lower().endswith(_PARQUET) and n not in folders))
+        names = sorted(filter(_is_data, full), key=natural)
+        refuse_managed(folder, listed, names)
         for name in chosen:
             if (hidden := _HIDDEN_IN_VALUE.fullmatch(name)) and hidden[3]:
-                raise DataError(_unclear(f"{folder}/{name}", hidden[1], hidden[2]))
+                raise DataError(unclear(f"{folder}/{name}", hidden[1], hidden[2]))
     if not names:
         raise DataError(f"Found no Parquet files at {location}. Check the path.")
     return folder, names
@@ -107,21 +78,12 @@ def _expand(location: str) -> tuple[str, list[str]]:
 
 def _worth_listing(pattern: Sequence[str], name: str) -> bool:
     """Keeps a glob in a home folder from walking all of it. A folder's name ends in a slash."""
-    if _TABLE_FORMAT.search(name) or name == "metadata/":
+    if may_be_log(name):
         return True
     parts = name.rstrip("/").split("/")
     fixed = takewhile(lambda part: part != "**", pattern)
     wanted = _is_data(name) or bool(_HIDDEN_IN_VALUE.fullmatch(name))
-    return wanted and all(map(fnmatchcase, parts, fixed))
-
-
-def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
-    """Whether a glob matches a file, or a folder above it."""
-    if not pattern:
-        return True
-    if pattern[0] == "**":
-        return any(_matches(parts[skipped:], pattern[1:]) for skipped in range(len(parts)))
-    return bool(parts) and fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+    return wanted and all(map(fnmatch, parts, fixed))
 
 
 def _is_data(name: str) -> bool:
@@ -132,50 +94,3 @@ def _is_data(name: str) -> bool:
     if file.startswith("_"):
         return file.endswith(".parquet")
     return not file.startswith(".") and not _NOTES.match(file)
-
-
-def _refuse_tables(folder: str, listed: Iterable[str], chosen: Sequence[str]) -> None:
-    """Refuse a folder that is, holds, or is a partition of a table kept by a transaction log."""
-    inside = {name[: mark.end(1)] for name in listed if (mark := _TABLE_FORMAT.search(name))}
-    tables = [f"{folder}/{root}" for root in inside if not root or any(n.startswith(root) for n in chosen)]
-    above = re.sub(r"(/[^/]+=[^/]*)+$", "", folder)
-    if above != folder and is_folder(f"{above}/_delta_log"):
-        tables.append(above)
-    if tables:
-        raise DataError(
-            f"{min(tables)} is a Delta, Iceberg or Hudi table, whose Parquet files can include deleted rows. "
-            "Export its current rows to plain Parquet first."
-        )
-
-
-def partition_type(texts: Iterable[str | None]) -> pa.DataType:
-    """The type that suits a key's values in all folders. Leading zeros mean text."""
-    distinct = {text for text in texts if text is not None}
-    if not distinct:
-        return pa.null()
-    if distinct <= {"true", "false", "True", "False"}:
-        return pa.bool_()
-    if all(_INTEGER.fullmatch(text) for text in distinct):
-        return pa.int64() if all(abs(int(text)) < 2**63 for text in distinct) else pa.string()
-    if all(_INTEGER.fullmatch(text) or _FLOAT.fullmatch(text) for text in distinct):
-        return pa.float64()
-    return pa.string()
-
-
-def partition_values(partition: Partition, types: Mapping[str, pa.DataType]) -> dict[str, Label | None]:
-    parse = {pa.bool_(): lambda text: text.lower() == "true", pa.int64(): int, pa.float64(): float}
-    return {
-        key: None if text is None else parse.get(types[key], str)(text) for key, text in partition.items()
-    }
-
-
-def constant_column(value: Label | None, rows: int) -> pa.Array:
-    if value is None:
-        return pa.nulls(rows)
-    if not isinstance(value, str):
-        filled = np.full(rows, value)
-        return arrow(filled, pa.from_numpy_dtype(filled.dtype))
-    text = value.encode(errors="backslashreplace")
-    offsets = np.array([0, len(text)], np.int32)
-    entry = pa.Array.from_buffers(pa.string(), 1, [None, pa.py_buffer(offsets), pa.py_buffer(text)])
-    return pa.DictionaryArray.from_arrays(arrow(np.zeros(rows, np.int8), pa.int8()), entry)

@@ -1,29 +1,31 @@
 """Plan the reading of many Parquet files as one table."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate, groupby
 
 import pyarrow as pa
 
 from subfit_io.columns import Label, common_type, kind_of, plain
+from subfit_io.declared import Categorical, common_categorical, pandas_index
 from subfit_io.filter.syntax import parse_filter
 from subfit_io.filter.tree import Filter
-from subfit_io.formats.parquet.discovery import (
+from subfit_io.formats.base import Locations, Options, assemble
+from subfit_io.formats.parquet.discovery import find_files
+from subfit_io.formats.parquet.file import RowGroups
+from subfit_io.formats.parquet.footer import Footer, read_footer
+from subfit_io.formats.parquet.partitions import (
     Partition,
+    are_times,
     constant_column,
-    find_files,
     partition_type,
     partition_values,
 )
-from subfit_io.formats.parquet.file import RowGroups, read_footer
-from subfit_io.source import Block, Source, grouped
-from subfit_io.storage.files import Stamp
+from subfit_io.inventory import Inventory
+from subfit_io.source import Source, grouped
+from subfit_io.storage.files import Stamp, for_each
 from subfit_io.storage.location import is_url
-
-_PARALLEL_REQUESTS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +33,8 @@ class _Shape:
     """The columns of a file. Files that agree on them share one."""
 
     types: Mapping[str, pa.DataType]
-    repeated: frozenset[str]
+    problems: Mapping[str, str]
+    categorical: Mapping[str, Categorical]
     index: frozenset[str]
     from_folders: frozenset[str]
 
@@ -41,78 +44,84 @@ class _File:
     location: str
     stamp: Stamp
     shape: _Shape
-    partition: Mapping[str, Label | None]
+    constants: Mapping[str, Label | None]
+    """Partition keys with one value here: by the folders or, if the file stores them, by its statistics."""
     groups: Sequence[int]
     start: int
 
 
-def open_parquet(locations: Sequence[str], filter_text: str | None) -> Source:
-    partitions, doubts = find_files(locations)
-    files, key_types = _survey(locations, partitions)
+def read(locations: Locations, options: Options) -> Source:
+    return read_files(*find_files(locations), options)
+
+
+def read_files(partitions: Mapping[str, Partition], doubts: Mapping[str, str], options: Options) -> Source:
+    """These files as one table, in this order. `doubts` says why some keys cannot be trusted."""
+    keys = dict.fromkeys(key for partition in partitions.values() for key in partition)
+    texts = {key: [partition.get(key) for partition in partitions.values()] for key in keys}
+    key_types = {key: pa.string() if key in options.text else partition_type(texts[key]) for key in keys}
+    files = _survey(partitions, key_types, pruning=options.filter is not None)
     # A writer with no rows to go by often guesses the types, so an empty file has no say.
     files = [file for file in files if any(file.groups)] or files
-    names = list(dict.fromkeys(name for shape in _shapes(files) for name in shape.types))
-    types, problems, casts = _unify(names, files)
-    # A column that the files also hold is read from them, but its folders must not prune.
-    unclear = {key: why for key, why in doubts.items() if any(key in s.from_folders for s in _shapes(files))}
-    filter_ = parse_filter(filter_text, types)
-    kept = files
-    if filter_:
-        keys = [key for key, type_ in key_types.items() if kind_of(type_) == kind_of(types.get(key, type_))]
-        trusted = set(filter_.columns) - problems.keys() - doubts.keys()
-        kept = _prune(files, filter_, [key for key in keys if key in trusted])
-        types, problems, casts = _unify(names, kept or files)
-        filter_ = parse_filter(filter_text, types)  # the pruned files may have hidden a column's type
-    blocks = [Block(pieces, filter_, casts) for pieces in _cut(kept)]
-    source = Source(
-        types,
-        blocks,
-        sizes=[sum(piece.rows for piece in block.pieces) for block in blocks],
+    shapes = _shapes(files)
+    names = list(dict.fromkeys(name for shape in shapes for name in shape.types))
+    unclear = {key: why for key, why in doubts.items() if any(key in s.from_folders for s in shapes)}
+    whole = Source(
+        {},
         rows=files[-1].start + sum(files[-1].groups),
-        problems=problems | unclear,
-        index=frozenset().union(*(shape.index for shape in _shapes(files))),
+        index=frozenset().union(*(shape.index for shape in shapes)),
         files=[(file.start, file.location) for file in files],
+        times=frozenset(k for k in keys if all(k in s.from_folders for s in shapes) and are_times(texts[k])),
     )
-    source.require(filter_.columns if filter_ else ())
-    return source
+    table, casts = _unify(whole, names, files)
+    if filter_ := parse_filter(options.filter, table):
+        ranked = {name for name, each in table.categorical.items() if each.ordered and each.listed}
+        files = _prune(files, filter_, set(filter_.columns) - table.problems.keys() - unclear.keys() - ranked)
+        if files:
+            table, casts = _unify(whole, names, files)
+            filter_ = parse_filter(options.filter, table)  # the pruned files may have hidden a column's type
+    inventory = Inventory({file.location: file.stamp for file in files})
+    table = replace(table, problems={**table.problems, **unclear}, inventory=inventory)
+    return assemble(table, _cut(files), filter_, casts)
 
 
 def _survey(
-    locations: Sequence[str], partitions: Mapping[str, Partition]
-) -> tuple[list[_File], dict[str, pa.DataType]]:
-    """Read every footer. Also gives the type of each partition key."""
-    keys = dict.fromkeys(key for partition in partitions.values() for key in partition)
-    key_types = {key: partition_type(partition.get(key) for partition in partitions.values()) for key in keys}
+    partitions: Mapping[str, Partition], key_types: Mapping[str, pa.DataType], *, pruning: bool
+) -> list[_File]:
+    """Read every footer."""
     files: list[_File] = []
     shapes: dict[tuple[object, ...], _Shape] = {}
     start = 0
-    pool = ThreadPoolExecutor(_PARALLEL_REQUESTS)
-    try:
-        footers = (pool.map if any(map(is_url, locations)) else map)(read_footer, partitions)
-        for (location, partition), footer in zip(partitions.items(), footers, strict=True):
-            identity = (footer.schema.serialize().to_pybytes(), *partition)
-            if identity not in shapes:
-                shapes[identity] = _shape(footer.schema, {key: key_types[key] for key in partition})
-            values = partition_values(partition, key_types)
-            files.append(_File(location, footer.stamp, shapes[identity], values, footer.groups, start))
-            start += sum(footer.groups)
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return files, key_types
+    footers = for_each(
+        lambda location: read_footer(location, partitions[location] if pruning else ()),
+        partitions,
+        remote=any(map(is_url, partitions)),
+    )
+    for (location, partition), footer in zip(partitions.items(), footers, strict=True):
+        identity = (footer.schema.serialize().to_pybytes(), *partition, *footer.categorical.items())
+        if identity not in shapes:
+            shapes[identity] = _shape(location, footer, {key: key_types[key] for key in partition})
+        shape = shapes[identity]
+        values = partition_values({key: partition[key] for key in shape.from_folders}, key_types)
+        files.append(
+            _File(location, footer.stamp, shape, {**values, **footer.constants}, footer.groups, start)
+        )
+        start += sum(footer.groups)
+    return files
 
 
-def _shape(schema: pa.Schema, key_types: Mapping[str, pa.DataType]) -> _Shape:
+def _shape(location: str, footer: Footer, key_types: Mapping[str, pa.DataType]) -> _Shape:
+    schema = footer.schema
     stored = {field.name: plain(field.type) for field in schema}
     from_folders = {key: type_ for key, type_ in key_types.items() if key not in stored}
-    repeated = frozenset(name for name, count in Counter(schema.names).items() if count > 1)
-    return _Shape(stored | from_folders, repeated, pandas_index(schema), frozenset(from_folders))
-
-
-def pandas_index(schema: pa.Schema) -> frozenset[str]:
-    """The columns in which pandas or Dask stored an index, even if a later tool dropped their note of it."""
-    noted = (schema.pandas_metadata or {}).get("index_columns", [])
-    unnamed = ("__index_level_", "__null_dask_index__")
-    return frozenset(name for name in schema.names if name in noted or name.startswith(unnamed))
+    repeated = {
+        name: f"{location} has more than one column named {name!r}. Rename one."
+        for name, count in Counter(schema.names).items()
+        if count > 1
+    }
+    problems = {**footer.problems, **repeated}
+    return _Shape(
+        stored | from_folders, problems, footer.categorical, pandas_index(schema), frozenset(from_folders)
+    )
 
 
 def _shapes(files: Iterable[_File]) -> dict[_Shape, str]:
@@ -124,43 +133,47 @@ def _shapes(files: Iterable[_File]) -> dict[_Shape, str]:
 
 
 def _unify(
-    names: Sequence[str], files: Sequence[_File]
-) -> tuple[dict[str, pa.DataType], dict[str, str], dict[str, pa.DataType]]:
-    """Each column's type; why some cannot be used; and the types of those that need a cast."""
+    table: Source, names: Sequence[str], files: Sequence[_File]
+) -> tuple[Source, dict[str, pa.DataType]]:
+    """The table with the columns as these files have them, and the types of those that need a cast."""
     shapes = _shapes(files)
-    types, problems, casts = {}, {}, {}
+    types, problems, categorical, casts = {}, {}, {}, {}
     for name in names:
-        found: dict[pa.DataType, str] = {}
+        found: dict[str, tuple[pa.DataType, str]] = {}
         for shape, location in shapes.items():
             if name in shape.types:
-                found.setdefault(shape.types[name], location)
+                found.setdefault(str(shape.types[name]), (shape.types[name], location))
             else:
                 problems[name] = (
                     f"Column {name!r} is absent from {location}. Leave out the column or the file."
                 )
-            if name in shape.repeated:
-                problems[name] = f"{location} has more than one column named {name!r}. Rename one."
-        common = common_type(found)
+            if name in shape.problems:
+                problems[name] = shape.problems[name]
+        common = common_type(type_ for type_, _ in found.values())
         if common is None:
-            first, *others = (type_ for type_ in found if not pa.types.is_null(type_))
-            other = next((type_ for type_ in others if common_type([first, type_]) is None), others[-1])
+            first, *others = (each for each in found.values() if not pa.types.is_null(each[0]))
+            other = next((each for each in others if common_type([first[0], each[0]]) is None), others[-1])
             problems[name] = (
-                f"Column {name!r} is {first} in {found[first]} but {other} in {found[other]}. "
+                f"Column {name!r} is {first[0]} in {first[1]} but {other[0]} in {other[1]}. "
                 "Write it with one type in every file."
             )
             common = pa.null()
         types[name] = common
         if len(found) > 1 or any(name in shape.from_folders for shape in shapes):
             casts[name] = common
-    return types, problems, casts
+        valued = (shape for shape in shapes if shape.types.get(name) != pa.null())
+        declared = common_categorical(shape.categorical.get(name) for shape in valued)
+        if declared and kind_of(common) != "other":
+            categorical[name] = declared
+    return replace(table, types=types, problems=problems, categorical=categorical), casts
 
 
-def _prune(files: Sequence[_File], filter_: Filter, keys: Sequence[str]) -> list[_File]:
-    """The files whose folders do not rule out every row."""
+def _prune(files: Sequence[_File], filter_: Filter, trusted: Collection[str]) -> list[_File]:
+    """The files whose partition keys do not rule out every row."""
     verdicts: dict[tuple[tuple[str, Label | None], ...], bool] = {}
 
     def may_match(file: _File) -> bool:
-        known = tuple((key, file.partition[key]) for key in keys if key in file.partition)
+        known = tuple((key, file.constants[key]) for key in trusted if key in file.constants)
         if known not in verdicts:
             verdicts[known] = bool(filter_.keeps({key: constant_column(v, 1) for key, v in known}, 1)[0])
         return verdicts[known]
@@ -176,7 +189,7 @@ def _cut(files: Sequence[_File]) -> list[tuple[RowGroups, ...]]:
     def piece(file: _File, numbers: Sequence[int]) -> RowGroups:
         run = range(numbers[0], numbers[-1] + 1)
         first, end = offsets[file][run.start], offsets[file][run.stop]
-        partition = {key: file.partition[key] for key in file.shape.from_folders}
+        partition = {key: file.constants[key] for key in file.shape.from_folders}
         return RowGroups(
             file.start + first, end - first, file.location, file.stamp, run, file.start, partition
         )

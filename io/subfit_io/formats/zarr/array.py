@@ -1,60 +1,23 @@
-"""Read the rows of Zarr arrays, undoing the packing and masking that xarray writes (the CF conventions)."""
+"""Read the rows of Zarr arrays."""
 
-import base64
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, product
-from pathlib import Path
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import zarr
+from zarr.storage import StorePath, WrapperStore
 
-from subfit_io.columns import Array, Values, from_numpy
+from subfit_io.formats.zarr.encoding import Encoding, fill_means_missing
 from subfit_io.source import Columns, Piece, aligned
-from subfit_io.storage.files import changed, reporting, unseen
-from subfit_io.storage.location import is_url
+from subfit_io.storage.failures import reporting, unseen
+from subfit_io.storage.location import is_url, join
 
 _SLAB_VALUES = 1 << 22  # decoded at once over all columns, because each call into zarr is slow to start
 _PARALLEL_READS = 16
-
-
-@dataclass(frozen=True)
-class Encoding:
-    missing: tuple[float, ...] = ()
-    scale: float | None = None
-    offset: float | None = None
-    boolean: bool = False
-
-    @classmethod
-    def of(cls, array: Any) -> "Encoding":
-        if array.dtype.kind not in "iuf":
-            return cls()
-        attrs = array.attrs
-        scale, offset = attrs.get("scale_factor"), attrs.get("add_offset")
-        fill = attrs.get("_FillValue")
-        if isinstance(fill, str) and array.metadata.zarr_format == 3:
-            fill = np.frombuffer(base64.b64decode(fill), "<f8").item()
-        # In version 2 the marker is the array's fill value. But 0 is also zarr's default, and a usual label.
-        packed = scale is not None or offset is not None
-        if "_ARRAY_DIMENSIONS" in attrs and fill is None and (packed or array.metadata.fill_value != 0):
-            fill = array.metadata.fill_value
-        markers = [*np.ravel([] if fill is None else fill), *np.ravel(attrs.get("missing_value", []))]
-        missing = tuple(marker.item() for marker in markers if not np.isnan(marker))
-        return cls(missing, scale, offset, attrs.get("dtype") == "bool")
-
-    def decode(self, stored: Array) -> Values:
-        data = stored.astype(np.bool_) if self.boolean else stored
-        if self.scale is not None or self.offset is not None:
-            data = data.astype(np.float64) * (1 if self.scale is None else self.scale) + (self.offset or 0)
-        if self.missing and (absent := np.logical_or.reduce([stored == m for m in self.missing])).any():
-            data = (
-                np.where(absent, np.nan, data) if data.dtype.kind == "f" else np.ma.array(data, mask=absent)
-            )
-        return from_numpy(data)
 
 
 @dataclass(frozen=True)
@@ -73,6 +36,8 @@ class Store:
     opened: int
     """When the job first looked at it, in nanoseconds."""
     columns: Mapping[str, Column]
+    fills: bool
+    """Whether an absent chunk reads as the fill value, whatever that is."""
 
 
 def chunk_grid(array: Any) -> tuple[int, ...]:
@@ -80,12 +45,27 @@ def chunk_grid(array: Any) -> tuple[int, ...]:
     return tuple(array.shards or array.chunks)
 
 
+class _Whole(WrapperStore[Any]):
+    """A store whose chunks were all there when the job began. A worker's own copy may lack some."""
+
+    location: str
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        if (content := await super().get(key, prototype, byte_range)) is None:
+            raise unseen(join(self.location, key))
+        return content
+
+
 @lru_cache(maxsize=4096)
-def _open(location: str, name: str, opened: int) -> tuple[Any, Encoding]:
+def _open(location: str, name: str, opened: int, fills: bool) -> tuple[Any, Encoding]:
     try:
-        array = zarr.open_array(location, path=name, mode="r")
+        array: Any = zarr.open_array(location, path=name, mode="r")
     except FileNotFoundError as error:
         raise unseen(location) from error
+    if not fills and not fill_means_missing(array):
+        whole = _Whole(array.store)
+        whole.location = location
+        array = zarr.Array(zarr.AsyncArray(array.metadata, StorePath(whole, array.path)))
     return array, Encoding.of(array)
 
 
@@ -111,7 +91,7 @@ class Rows(Piece):
             yield from aligned(streams, self.rows, rows)
 
     def _array(self, name: str) -> tuple[Any, Encoding]:
-        return _open(self.store.location, name, self.store.opened)
+        return _open(self.store.location, name, self.store.opened, self.store.fills)
 
     def _sharing_chunks(self, names: Sequence[str]) -> list[dict[str, Column]]:
         """Columns that lie in the same chunks, so that each chunk is decoded once."""
@@ -136,20 +116,6 @@ class Rows(Piece):
             down = slice(start, min(end, start // chunk * chunk + step))
             selection = ((across, down) if first.row_axis else (down, across))[: array.ndim]
             stored = array[selection]
-            self._require_unchanged(first.array, array, selection)
             stored = stored.T if array.ndim == 2 and not first.row_axis else np.atleast_2d(stored)
             yield {name: encoding.decode(stored[number - across.start]) for name, number in numbers.items()}
             start = down.stop
-
-    def _require_unchanged(self, name: str, array: Any, selection: Sequence[slice]) -> None:
-        """Fail if a local chunk was written, or its folder altered, since the job began."""
-        if is_url(self.store.location):
-            return
-        spans = zip(selection, chunk_grid(array), strict=True)
-        folder = Path(self.store.location, name)
-        for chunk in product(*(range(s.start // size, (s.stop - 1) // size + 1) for s, size in spans)):
-            path = folder / array.metadata.encode_chunk_key(chunk)
-            while not path.exists():
-                path = path.parent
-            if self.store.opened < path.stat().st_mtime_ns <= time.time_ns():
-                raise changed(self.store.location)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from subfit.arrays import Floats, Ints, Mask
 from subfit.design.labels import Label
+from subfit_io.columns import Values, take
 from subfit_io.errors import DataError
 from subfit_io.source import Batch
 
@@ -31,7 +32,7 @@ class Cells:
         overrides: Overrides | None = None,
     ) -> None:
         given = overrides or {}
-        self._batch = batch
+        self._batch, self._overridden = batch, given.keys()
         self._numbers = {
             name: np.broadcast_to(given[name], batch.length) if name in given else batch.numbers(name)
             for name in (*numeric, *([] if weights is None else [weights]))
@@ -70,6 +71,14 @@ class Cells:
         """May be the batch's own memory: do not write to it."""
         return self._remaining(self._numbers[name]).astype(np.float64, copy=False)
 
+    def stored(self, name: str) -> Values:
+        """A numeric column in its own type, with every digit."""
+        values = self._numbers[name] if name in self._overridden else self._batch.stored(name)
+        return values if self._index is None else take(values, self._index)
+
+    def categories(self, name: str) -> tuple[Label, ...]:
+        return self._batch.categories(name)
+
     def copy(self, name: str, out: Floats) -> None:
         values = self._numbers[name]
         if self._index is not None and values.dtype == out.dtype:
@@ -85,7 +94,12 @@ class Cells:
     def level_numbers(self, name: str, numbers: Mapping[Label, int]) -> NDArray[np.intp]:
         """Each row's label, as its number; -1 for one that has none."""
         codes, values = self.labels(name)
-        return np.array([numbers.get(value, -1) for value in values], dtype=np.intp).take(codes)
+        found = np.array([numbers.get(value, -1) for value in values], dtype=np.intp)
+        if fractions := [n for n in np.flatnonzero(found < 0).tolist() if isinstance(values[n], float)]:
+            # 0.1 is the same level in single and in double precision.
+            near = {_single(label): number for label, number in numbers.items() if isinstance(label, float)}
+            found[fractions] = [near.get(_single(float(values[n])), -1) for n in fractions]
+        return found.take(codes)
 
     def _remaining(self, values: NDArray[Any]) -> NDArray[Any]:
         return values if self._index is None else values.take(self._index)
@@ -100,6 +114,11 @@ class Cells:
                 "be finite and not negative: mend the data, or leave such rows out with data.filter."
             )
         return np.asarray(weight == 0)
+
+
+def _single(value: float) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.float32(value))
 
 
 def _finite(values: NDArray[Any]) -> bool:

@@ -75,7 +75,7 @@ class Run:
             if part.factor:
                 pieces.append(levels[part.columns[0]] == np.arange(len(suffixes))[:, None] + reduced)
             else:
-                values = evaluate(part.expression, cells.numbers)
+                values = evaluate(part.expression, cells)
                 pieces.append(part.spline.basis(values) if part.spline else values[None])
         with np.errstate(all="ignore"):
             out[...] = reduce(_row_products, pieces)

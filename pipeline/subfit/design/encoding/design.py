@@ -19,6 +19,7 @@ from subfit.design.formula.expressions import evaluate
 from subfit.design.formula.terms import Term
 from subfit.design.labels import Label, match_label
 from subfit.limits import MAX_PARAMETERS
+from subfit_io.declared import Categorical
 from subfit_io.errors import DataError, JobError
 from subfit_io.names import listing
 from subfit_io.source import Batch
@@ -96,7 +97,7 @@ class Design:
             response = self._level_numbers(cells, formula.response_column)
             class_counts = np.bincount(response, minlength=len(self.classes))
         else:
-            response = np.array(evaluate(formula.outcome.expression, cells.numbers), dtype=np.float64)
+            response = np.array(evaluate(formula.outcome.expression, cells), dtype=np.float64)
             _require_finite(response[None], Term((formula.outcome,)), cells)
             class_counts = np.zeros(0, dtype=np.intp)
         weight = np.ones(cells.length)
@@ -144,7 +145,7 @@ class Design:
         """A mixture's response on every row of the batch; NaN where it is missing or not finite."""
         outcome = self.variables.formula.outcome
         cells = Cells(batch, numeric=outcome.columns)
-        values = evaluate(outcome.expression, cells.numbers)
+        values = evaluate(outcome.expression, cells)
         response = np.full(batch.length, np.nan)
         response[cells.index] = np.where(np.isfinite(values), values, np.nan)
         return response
@@ -206,7 +207,12 @@ class Design:
 
 
 def build_design(
-    variables: Variables, counts: LevelCounts, *, levels: Sequence[Label] | None, ordinal: bool
+    variables: Variables,
+    counts: LevelCounts,
+    *,
+    levels: Sequence[Label] | None,
+    ordinal: bool,
+    categorical: Mapping[str, Categorical] | None = None,
 ) -> Design:
     """Fix the classes and the factors' levels, from the counts over all the data."""
     formula = variables.formula
@@ -215,12 +221,13 @@ def build_design(
             "No rows are left to fit: each is left out by data.filter, has a weight of zero, or lacks a "
             f"value in one of the columns {listing(variables.columns)}."
         )
+    declared = {name: counts.declared_order(name, (categorical or {}).get(name)) for name in counts.columns}
     classes: tuple[Label, ...] = ()
     if variables.categorical:
         name = formula.response_column
-        classes = order_classes(name, counts.columns[name], levels, ordinal=ordinal)
+        classes = order_classes(name, counts.columns[name], levels, declared[name], ordinal=ordinal)
     factor_levels = {
-        name: order_levels(name, counts.columns[name], formula.bases.get(name))
+        name: order_levels(name, counts.columns[name], formula.bases.get(name), declared[name])
         for name in formula.factor_columns
     }
     return Design(variables, classes, factor_levels)
@@ -246,7 +253,7 @@ def _require_finite(values: Floats, term: Term, cells: Cells) -> None:
     for part in term.parts:
         if part.spline:
             lower, *_, upper = part.spline.breaks
-            if not lower <= evaluate(part.expression, cells.numbers)[row] <= upper:
+            if not lower <= evaluate(part.expression, cells)[row] <= upper:
                 problem, advice = "is outside its bounds", "Widen the bounds, use np.clip inside bs"
     raise DataError(
         f"{term.text} {problem} at {cells.where(row)}, where {inputs}. "

@@ -2,14 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from subfit.design.encoding.cells import Cells
 from subfit.design.labels import Label, match_label
 from subfit.limits import MAX_CLASSES, MAX_FACTOR_LEVELS
+from subfit_io.declared import Categorical, common_order
 from subfit_io.errors import DataError, JobError
 from subfit_io.names import listing
 
@@ -22,6 +23,8 @@ class LevelCounts:
     columns: Mapping[str, Mapping[Label, int]]
     response: str | None = None
     """The column whose labels are classes, if any."""
+    lists: Mapping[str, frozenset[tuple[Label, ...]]] = field(default_factory=dict)
+    """For each column that lists its categories, the different lists that came with its rows."""
 
     def __post_init__(self) -> None:
         for name, counts in self.columns.items():
@@ -40,26 +43,48 @@ class LevelCounts:
         merged = {
             name: dict(Counter(own) + Counter(other.columns[name])) for name, own in self.columns.items()
         }
-        return LevelCounts(self.rows + other.rows, merged, self.response)
+        lists = {name: own | other.lists[name] for name, own in self.lists.items()}
+        return LevelCounts(self.rows + other.rows, merged, self.response, lists)
+
+    def declared_order(self, name: str, declared: Categorical | None) -> list[Label] | None:
+        """The labels that have rows, in the order that all the data declare, if they do."""
+        order = declared and common_order(self.lists.get(name, ()), ordered=declared.ordered)
+        # astype("category") sorts the labels, and so says nothing of their order.
+        if not declared or not order or (not declared.ordered and list(order) == sorted(order)):
+            return None
+        return [label for label in order if label in self.columns[name]]
 
 
-def count_levels(cells: Cells, columns: Sequence[str], response: str | None) -> LevelCounts:
-    return LevelCounts(cells.length, {name: _count(cells, name) for name in columns}, response)
+def count_levels(
+    cells: Cells, columns: Sequence[str], response: str | None, listed: Collection[str] = ()
+) -> LevelCounts:
+    counts = {name: _count(cells, name) for name in columns}
+    lists = {
+        name: frozenset([cells.categories(name)] if counts[name] else [])
+        for name in columns
+        if name in listed
+    }
+    return LevelCounts(cells.length, counts, response, lists)
 
 
 def order_classes(
-    name: str, found: Mapping[Label, int], levels: Sequence[Label] | None, *, ordinal: bool
+    name: str,
+    found: Mapping[Label, int],
+    levels: Sequence[Label] | None,
+    declared: list[Label] | None,
+    *,
+    ordinal: bool,
 ) -> tuple[Label, ...]:
-    """The response's labels as the data hold them, in the declared order or else sorted."""
-    labels = sorted(found)
+    """The response's labels as the data hold them: in the job's order, or the data's, or else sorted."""
+    labels = declared or sorted(found)
     if levels is not None:
-        labels = _declared(name, found, levels)
+        labels = _as_listed(name, found, levels)
     if len(labels) < 2:
         raise DataError(
             f"The response {name!r} is {labels[0]!r} on every usable row, and a model needs two classes "
             "or more. Check data.filter and the missing values."
         )
-    if levels is None and ordinal and isinstance(labels[0], str):
+    if levels is None and declared is None and ordinal and isinstance(labels[0], str):
         raise JobError(
             f"The response {name!r} is text, so an ordinal family needs its order. List its values from "
             f"lowest to highest in model.levels: {listing(labels, MAX_CLASSES)}."
@@ -67,9 +92,11 @@ def order_classes(
     return tuple(labels)
 
 
-def order_levels(name: str, found: Mapping[Label, int], base: Label | None) -> tuple[Label, ...]:
-    """A factor's levels: the base, then the others sorted."""
-    labels = sorted(found)
+def order_levels(
+    name: str, found: Mapping[Label, int], base: Label | None, declared: list[Label] | None
+) -> tuple[Label, ...]:
+    """A factor's levels: the base, then the others in the data's order, or else sorted."""
+    labels = declared or sorted(found)
     first = labels[0] if base is None else match_label(base, labels)
     if first is None:
         raise DataError(
@@ -94,7 +121,7 @@ def _count(cells: Cells, name: str) -> dict[Label, int]:
     return counts
 
 
-def _declared(name: str, found: Mapping[Label, int], levels: Sequence[Label]) -> list[Label]:
+def _as_listed(name: str, found: Mapping[Label, int], levels: Sequence[Label]) -> list[Label]:
     matches = [match_label(level, found) for level in levels]
     labels = [label for label in matches if label is not None]
     if repeated := [label for label, times in Counter(labels).items() if times > 1]:

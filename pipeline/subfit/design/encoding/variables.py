@@ -1,5 +1,6 @@
 """What a fit reads, as far as that is known before any row is."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -39,10 +40,13 @@ class Variables:
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*self.scan_columns, *self.formula.columns]))
 
-    def count(self, batch: Batch, complete: bool) -> LevelCounts:
-        """Count the labels on usable rows, judged by `columns` if `complete`, else by `scan_columns`."""
+    def count(self, batch: Batch, complete: bool, listed: Collection[str] = ()) -> LevelCounts:
+        """Count the labels on usable rows, judged by `columns` if `complete`, else by `scan_columns`.
+
+        Also note the categories of the `listed` columns.
+        """
         response = self.formula.response_column if self.categorical else None
-        return count_levels(self.cells(batch, complete), self._labelled, response)
+        return count_levels(self.cells(batch, complete), self._labelled, response, listed)
 
     def cells(self, batch: Batch, complete: bool) -> Cells:
         response = () if self.categorical else self.formula.outcome.columns

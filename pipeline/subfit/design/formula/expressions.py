@@ -1,16 +1,18 @@
 """Row-wise arithmetic. Python syntax is translated through an allow-list, and never run as code."""
 
 import ast
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from subfit.arrays import Floats
 from subfit.design.formula.names import column_of, reveal
 from subfit.limits import MAX_EXPRESSION_DEPTH
+from subfit_io.columns import Values, numbers
 from subfit_io.errors import JobError
+from subfit_io.filter.comparison import compare
 from subfit_io.source import Kind
 
 
@@ -23,7 +25,14 @@ class Apply:
 
 
 Expression: TypeAlias = str | float | Apply
-"""A column's name, a constant, or a function of expressions."""
+"""A column's name, a constant, or a function of expressions. A long whole number stays an int."""
+
+
+class Columns(Protocol):
+    def numbers(self, name: str) -> Floats: ...
+
+    def stored(self, name: str) -> Values: ...
+
 
 FUNCTIONS = {
     **dict.fromkeys(["log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "cbrt", "square"], 1),
@@ -57,6 +66,7 @@ _COMPARISONS: dict[type[ast.AST], str] = {
     ast.Eq: "equal",
     ast.NotEq: "not_equal",
 }
+_OPERATOR_NAMES = dict(zip(_COMPARISONS.values(), ("lt", "le", "gt", "ge", "eq", "ne"), strict=True))
 _LOGIC: dict[type[ast.AST], str] = {
     ast.BitAnd: "logical_and",
     ast.And: "logical_and",
@@ -93,13 +103,15 @@ def translate(node: ast.expr, schema: Mapping[str, Kind], depth: int = 0) -> Exp
 
     match node:
         case ast.Constant(value=int() | float() as number):
-            return float(number)
+            return float(number) if isinstance(number, int) and float(number) == number else number
         case ast.Name(id=word):
             return _numeric(column_of(word, schema), schema)
         case ast.Attribute() if ast.unparse(node) in _CONSTANTS:
             return _CONSTANTS[ast.unparse(node)]
         case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
             return Apply(_OPERATORS[type(op)], (inner(left), inner(right)))
+        case ast.UnaryOp(ast.USub(), ast.Constant(value=int() | float() as number)):
+            return inner(ast.Constant(-number))
         case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
             return Apply(_OPERATORS[type(op)], (inner(operand),))
         case ast.BinOp(_, ast.BitXor(), _):
@@ -123,16 +135,36 @@ def translate(node: ast.expr, schema: Mapping[str, Kind], depth: int = 0) -> Exp
     )
 
 
-def evaluate(expression: Expression, column: Callable[[str], Floats]) -> Any:
-    """Float64 values, one a row or a single constant. A condition gives 0 or 1."""
-    if isinstance(expression, str):
-        return column(expression)
-    if isinstance(expression, float):
-        return expression
-    arguments = [evaluate(argument, column) for argument in expression.arguments]
+def evaluate(expression: Expression, columns: Columns | None) -> Any:
+    """Float64 values, one a row or a single constant. A condition gives 0 or 1.
+
+    The sides of a comparison are worked out at their columns' own precision, so that it picks the rows
+    that the filter and pandas pick.
+    """
+
+    def value(part: Expression, compared: bool) -> Any:
+        if isinstance(part, str):
+            assert columns is not None
+            own = numbers(columns.stored(part)) if compared else None
+            return own if own is not None and own.dtype.kind == "f" else columns.numbers(part)
+        if not isinstance(part, Apply):
+            return float(part)
+        if part.function in _OPERATOR_NAMES:
+            result = compare(_OPERATOR_NAMES[part.function], *map(side, part.arguments))
+        else:
+            result = getattr(np, part.function)(*(value(each, compared) for each in part.arguments))
+        if np.ndim(result) == 0:
+            return float(result)  # a plain float takes on the precision of the array that it meets
+        return result if result.dtype.kind == "f" else result.astype(np.float64)
+
+    def side(part: Expression) -> Any:
+        if isinstance(part, str) and columns is not None:
+            return columns.stored(part)
+        return value(part, True) if isinstance(part, Apply) else part
+
     # Callers find the infinities and NaNs afterwards, and name the row.
     with np.errstate(all="ignore"):
-        return np.asarray(getattr(np, expression.function)(*arguments), dtype=np.float64)
+        return value(expression, False)
 
 
 def columns_in(expression: Expression) -> Iterator[str]:

@@ -44,6 +44,12 @@ def disguise(text: str, columns: Collection[str]) -> str:
     return _TOKEN.sub(swap, text)
 
 
+def words(text: str) -> set[str]:
+    """Whatever in the text could be a column's name."""
+    found = (token["word"] or token["quoted"] for token in _TOKEN.finditer(text))
+    return {word.replace("``", "`") for word in found if word}
+
+
 def reveal(text: str) -> str:
     return ALIAS.sub(lambda match: quote(bytes.fromhex(match[1]).decode(errors="replace")), text)
 

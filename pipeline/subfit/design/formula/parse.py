@@ -70,8 +70,12 @@ def parse_formula(
     exclude: Sequence[str] = (),
     shared: str | Sequence[str] = "none",
     extra_terms: Mapping[Label, Sequence[str]] | None = None,
+    unusable: Mapping[str, str] | None = None,
 ) -> Formula:
-    """Read a formula, and the job keys that name its terms. `exclude` names the weight columns."""
+    """Read a formula, and the job keys that name its terms.
+
+    `exclude` names the weight columns, and `unusable` says what is wrong with those of the kind "other".
+    """
     bases = dict(factors or {})
     parser = Parser(schema, bases)
     sides = parser.sides(text)
@@ -93,7 +97,7 @@ def parse_formula(
     )
     if not formula.intercept and not formula.parts:
         raise JobError("The formula has no terms and no intercept. Add a predictor, or write y ~ 1.")
-    _check_columns(formula, schema, exclude)
+    _check_columns(formula, schema, exclude, unusable or {})
     return formula
 
 
@@ -165,14 +169,13 @@ def _index(terms: Sequence[Term]) -> dict[object, Term]:
     return {key: term for term in terms for key in (term, _loosely(term))}
 
 
-def _check_columns(formula: Formula, schema: Mapping[str, Kind], weights: Sequence[str]) -> None:
+def _check_columns(
+    formula: Formula, schema: Mapping[str, Kind], weights: Sequence[str], unusable: Mapping[str, str]
+) -> None:
     for column in (*formula.outcome.columns, *formula.columns):
         if schema[column] == "other":
-            raise DataError(
-                f"Column {column!r} holds dates, times or nested values, which a model cannot use. Store "
-                "what you need from it as a number or text, or leave it out of the formula "
-                f'(after ".", with "- {quote(column)}").'
-            )
+            reason = unusable.get(column, f"Column {column!r} is neither numbers nor text.")
+            raise DataError(f'{reason} Or leave it out of the formula (after ".", with "- {quote(column)}").')
     for column in formula.outcome.columns:
         if column in formula.columns:
             raise JobError(f"Column {column!r} is both the response and a predictor. Remove the predictor.")

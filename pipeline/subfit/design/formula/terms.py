@@ -11,6 +11,7 @@ from subfit.arrays import Floats
 from subfit.design.formula.expressions import Expression, columns_in, evaluate, show, translate
 from subfit.design.formula.names import column_of, quote
 from subfit_io.errors import JobError
+from subfit_io.filter.comparison import parse_expression
 from subfit_io.source import Kind
 
 _MAX_DEGREE = 10
@@ -82,7 +83,7 @@ INTERCEPT = Term(())
 
 def read_part(code: str, schema: Mapping[str, Kind], factors: Collection[str]) -> Part:
     """The part for one piece of Python syntax whose columns are aliases."""
-    node = ast.parse(code.strip(), mode="eval").body
+    node = parse_expression(code.strip())
     spline = None
     match node:
         case ast.Name(id=word):
@@ -109,11 +110,11 @@ def _read_spline(call: ast.Call, schema: Mapping[str, Kind]) -> Spline:
             f"In {show(call)}, {cause}. Write it as bs(x, knots=[2, 5], lower_bound=0, upper_bound=10)."
         )
 
-    def from_column(name: str) -> Floats:
-        raise refusal(f"the knots, bounds and degree must be numbers, not the column {name!r}")
-
     def number(node: ast.expr) -> float:
-        return float(evaluate(translate(node, schema), from_column))
+        expression = translate(node, schema)
+        for name in columns_in(expression):
+            raise refusal(f"the knots, bounds and degree must be numbers, not the column {name!r}")
+        return float(evaluate(expression, None))
 
     given = {keyword.arg: keyword.value for keyword in call.keywords}
     if "df" in given or len(call.args) > 1 or not {"lower_bound", "upper_bound"} <= given.keys():

@@ -1,0 +1,63 @@
+"""What a writer declared about its columns: which are categories, and which are only an index."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from subfit_io.columns import Label
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """A column of categories. It is a factor, even if they are numbers."""
+
+    ordered: bool
+    """Whether they are ranked, as against merely listed."""
+    listed: bool = True
+    """Whether the rows come with a dictionary that has the categories in their order."""
+
+
+def categorical_columns(schema: pa.Schema, *, typed: bool = True) -> dict[str, Categorical]:
+    """Ordered dictionaries, and what pandas marked. A plain dictionary is only an encoding.
+
+    If the schema is `typed` as its writer had it, a mark on a column that is no dictionary is stale.
+    """
+    marked = {
+        column.get("field_name", column["name"]): Categorical(bool((column["metadata"] or {}).get("ordered")))
+        for column in (schema.pandas_metadata or {}).get("columns", [])
+        if column.get("pandas_type") == "categorical"
+    }
+    for field in schema:
+        if not pa.types.is_dictionary(field.type):
+            if typed:
+                marked.pop(field.name, None)
+        elif field.type.ordered:
+            marked[field.name] = Categorical(True)
+    return marked
+
+
+def common_categorical(found: Iterable[Categorical | None]) -> Categorical | None:
+    """The declaration of a column that lies in several files. They must all make it."""
+    distinct = set(found)
+    made = [each for each in distinct if each]
+    if not made or None in distinct:
+        return None
+    return Categorical(all(each.ordered for each in made), all(each.listed for each in made))
+
+
+def common_order(lists: Collection[Sequence[Label]], *, ordered: bool) -> Sequence[Label] | None:
+    """The order that all these lists of categories give, if they agree. Ranked ones may leave some out."""
+    longest = max(lists, key=len, default=())
+    for each in lists:
+        rest = iter(longest)
+        if not (each and all(label in rest for label in each) if ordered else each == longest):
+            return None
+    return longest or None
+
+
+def pandas_index(schema: pa.Schema) -> frozenset[str]:
+    """The columns in which pandas or Dask stored an index, even if a later tool dropped their note of it."""
+    noted = (schema.pandas_metadata or {}).get("index_columns", [])
+    unnamed = ("__index_level_", "__null_dask_index__")
+    return frozenset(name for name in schema.names if name in noted or name.startswith(unnamed))

@@ -1,0 +1,61 @@
+"""Whether writing to one location would touch another, however the two are spelt."""
+
+import os
+import posixpath
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from fnmatch import fnmatch
+from pathlib import Path
+
+from subfit_io.storage.location import WILDCARD, is_url, lineage, resolve
+
+_SAME_STORE = {"https": "http", "abfss": "abfs", "az": "abfs"}
+
+
+def is_one_of(location: str, others: Iterable[str]) -> bool:
+    """Whether these canonical locations include this one, under any name."""
+    return _identity(location) in map(_identity, others)
+
+
+def is_among(location: str, sources: Iterable[str]) -> bool:
+    """Whether writing there would replace or join one of these files, folders or globs."""
+    spellings = {location, real(location)}
+    above = [(_identity(folder), names) for each in spellings for folder, names in lineage(each)]
+    for source in sources:
+        for folder, pattern in lineage(source):
+            # A name such as [old] may be a folder's own, or a glob.
+            identity = _identity(folder)
+            if any(place == identity and matches(names, pattern) for place, names in above):
+                return True
+            if not WILDCARD.search(folder):
+                break
+    return False
+
+
+def matches(names: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Whether a glob matches a file, or a folder above it."""
+    if not pattern:
+        return True
+    if pattern[0] == "**":
+        return any(matches(names[skipped:], pattern[1:]) for skipped in range(len(names)))
+    return bool(names) and fnmatch(names[0], pattern[0]) and matches(names[1:], pattern[1:])
+
+
+def real(location: str) -> str:
+    """The location with no link, `..` or doubled slash in it."""
+    if not is_url(location):
+        return resolve(os.path.realpath(location), Path.cwd())
+    scheme, _, rest = location.partition("://")
+    host, _, key = rest.partition("/")
+    return f"{scheme}://{host}{posixpath.normpath('/' + key.lstrip('/'))}"
+
+
+def _identity(location: str) -> object:
+    """The disk's own number for what exists, which sees through hard links, mounts and letter case."""
+    if is_url(location):
+        scheme, _, host, key = real(location).split("/", 3)
+        return _SAME_STORE.get(scheme[:-1], scheme[:-1]), host.lower(), key
+    with suppress(OSError):
+        if (status := Path(location).stat()).st_ino:  # some network drives number nothing
+            return status.st_dev, status.st_ino
+    return os.path.normcase(real(location))
