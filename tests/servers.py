@@ -51,7 +51,8 @@ class Servers:
     def _start(self, *arguments, **environment):
         command = [sys.executable, "-m", "dask", *arguments, *LOOPBACK]
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
-        ours = {"PYTHONPATH": str(ROOT), "AWS_EC2_METADATA_DISABLED": "true", "OPENBLAS_NUM_THREADS": "2"}
+        path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        ours = {"PYTHONPATH": path, "AWS_EC2_METADATA_DISABLED": "true", "OPENBLAS_NUM_THREADS": "2"}
         with self.log.open("a") as log:
             process = subprocess.Popen(
                 command, cwd=self.folder, env=inherited | ours | environment, stdout=log, stderr=log
