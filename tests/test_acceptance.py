@@ -141,7 +141,7 @@ def test_absent_zarr_chunks_are_counted_in_a_warning(tmp_path):
     group = zarr.open_group(tmp_path / "d.zarr", mode="w")
     for name, values in data.items():
         group.create_array(name, data=values, chunks=(10,) if name == "b" else (3000,), fill_value=0)
-    result = fit(tmp_path / "d.zarr", "y ~ a + b")
+    result = fit(tmp_path / "d.zarr", "y ~ a + b", absent_chunks="fill")
     assert_same(result, fit(data, "y ~ a + b"))
     (warning,) = result.to_dict()["warnings"]
     assert warning["code"] == "absent_chunks" and "2" in warning["message"]

@@ -84,6 +84,6 @@ def test_any_layout_gives_the_same_fit(seed, table, truth, tmp_path):
         table = table.take(random.permutation(ROWS)) if order == "shuffled" else table.sort_by(order)
     [as_files, as_files, as_folders, as_zarr][seed % 4](random, table, tmp_path / "data")
     for method in METHODS:
-        result = fit(tmp_path / "data", method=method, seed=seed)
+        result = fit(tmp_path / "data", method=method, seed=seed, absent_chunks="fill")
         assert_matches(result, truth, method)
         assert result.to_dict()["rows"]["used"] == truth.to_dict()["rows"]["used"]

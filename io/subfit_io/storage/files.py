@@ -106,8 +106,8 @@ def for_each(function: Callable[[str], T], items: Iterable[str], *, remote: bool
 
 def open_file(location: str) -> tuple[pa.NativeFile, Stamp]:
     if not is_url(location):
-        file = pa.OSFile(location)
-        return file, _local_stamp(os.fstat(file.fileno()))
+        stamp = _local_stamp(Path(location).stat())  # first, so that a swap just now shows at the next look
+        return pa.OSFile(location), stamp
     system, path = filesystem(location)
     if not system.type_name.startswith("py::"):
         file = system.open_input_file(path)

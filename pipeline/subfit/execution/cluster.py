@@ -84,7 +84,7 @@ class Cluster(Scheduler):
             finally:
                 future.release()  # which also cancels whatever has not started
 
-    def _watch(self, future: distributed.Future[Any], watched: str, report: Callable[[int], None]) -> None:
+    def _watch(self, future: "distributed.Future[Any]", watched: str, report: Callable[[int], None]) -> None:
         """Wait for the future. The work is submitted first, since an adaptive cluster starts with none."""
         reported, alive = 0, monotonic()
         while not _settles(future):
@@ -172,7 +172,7 @@ def _require_version(who: str, version: object) -> None:
         raise JobError(f"{who} {problem}. Install subfit {__version__} there, as here, and restart it.")
 
 
-def _settles(future: distributed.Future[Any]) -> bool:
+def _settles(future: "distributed.Future[Any]") -> bool:
     with suppress(TimeoutError, CancelledError):
         future.exception(POLL_SECONDS)
     return bool(future.done())
