@@ -164,3 +164,15 @@ def test_each_example_job_runs(command, tmp_path, config):
     assert all(c.status == "ok" and c.std_error > 0 for c in document.coefficients)
     assert (document.method_used == "two_step") == (document.job.estimator.method == "two_step")
     assert Path(document.job.estimator.save_sample or output).exists()
+
+
+def test_an_unknown_yaml_version_and_dasks_query_planning(folder, command):
+    job = "data: {path: d.parquet}\nmodel: {family: baseline, formula: y ~ x1}\n"
+    (folder / "new.yaml").write_text(f"%YAML 1.3\n---\n{job}")
+    assert "Remove the %YAML line" in command("run", "new.yaml").stderr
+    (folder / "job.yaml").write_text(job)
+    planning = os.environ | {"DASK_ARRAY__QUERY_PLANNING": "True"}
+    run = subprocess.run(
+        [sys.executable, "-m", "subfit", "run", "job.yaml"], env=planning, capture_output=True
+    )
+    assert json.loads(run.stdout)["rows"]["used"] == 2000

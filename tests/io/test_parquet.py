@@ -183,11 +183,28 @@ def test_far_dates_in_sparks_timestamps(tmp_path):
     assert positions(open_source(tmp_path, "until > 2030-01-01")) == [1]
 
 
-def test_a_partition_of_a_delta_table_is_refused(tmp_path):
-    write(tmp_path / "k=1" / "a.parquet", x=[1])
-    write(tmp_path / "_delta_log" / "0.json", x=[1])
-    with pytest.raises(DataError, match="deleted rows"):
-        open_source(tmp_path / "k=1")
+@pytest.mark.parametrize(
+    "marker",
+    ["_delta_log/0.json", "metadata/v2.metadata.json", ".hoodie/hoodie.properties", "_spark_metadata/0"],
+)
+def test_a_folder_inside_a_managed_table_is_refused(tmp_path, marker):
+    file = write(tmp_path / "t/data/2024/k=1/a.parquet", x=[1])
+    write(tmp_path / "t/metadata/notes.metadata.json", x=[1])
+    (tmp_path / "link").symlink_to(file.parent)
+    assert open_source(tmp_path / "t/data").rows == 1
+    write(tmp_path / "t" / marker, x=[1])
+    for path in ["t/data", "t/data/2024/k=1", "t/data/*/*/*.parquet", "*/data", "link"]:
+        with pytest.raises(DataError, match=r"/t is .*deleted rows"):
+            open_source(tmp_path / path)
+    assert open_source(file).rows == 1
+
+
+def test_a_part_with_no_bytes_is_an_error(tmp_path):
+    write(tmp_path / "part-0.parquet", x=[1])
+    (tmp_path / "part-1.parquet").touch()
+    for path in (tmp_path, tmp_path / "*.parquet", tmp_path / "part-1.parquet"):
+        with pytest.raises(DataError, match=r"part-1\.parquet has no bytes"):
+            open_source(path)
 
 
 def test_wrong_paths_name_the_cause_and_create_nothing(tmp_path):

@@ -3,7 +3,9 @@ import io
 import pickle
 import threading
 from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import boto3
 import fsspec
 import numpy as np
 import pyarrow as pa
@@ -13,6 +15,7 @@ import zarr
 
 from subfit_io.errors import DataError, NetworkError
 from subfit_io.formats import open_source
+from subfit_io.storage.aws import endpoint_and_region
 from subfit_io.storage.output import check_writable, read_bytes, write_bytes, write_parquet
 from tests.io.reading import labels, numbers, write
 from tests.s3 import KEY_ID, SECRET, s3, s3_server  # noqa: F401
@@ -192,3 +195,115 @@ def test_a_store_that_only_fsspec_knows(tmp_path):
     write_parquet(f"{folder}/k=1/a.parquet", table.schema, [table])
     assert numbers(open_source(folder, "k == 1"), "x") == X.tolist()
     fsspec.filesystem("memory").rm(folder, recursive=True)
+
+
+def test_an_empty_object_does_not_hide_its_folder(s3, tmp_path):
+    write(tmp_path / "t" / "p.parquet" / "a.parquet", x=[1])
+    url = s3.upload(tmp_path / "t")
+    for key in ("t", "t/p.parquet"):
+        s3.client.put_object(Bucket=s3.name, Key=key, Body=b"")
+    assert [open_source(url + rest).rows for rest in ("", "/", "/*.parquet")] == [1, 1, 1]
+
+
+def test_tables_are_sought_above_a_folder_as_far_as_access_goes(s3, tmp_path):
+    write(tmp_path / "t" / "data" / "a.parquet", x=[1])
+    write(tmp_path / "t" / "metadata" / "00001-a.metadata.json", x=[1])
+    url = s3.upload(tmp_path / "t")
+    with pytest.raises(DataError, match="an Iceberg table"):
+        open_source(f"{url}/data")
+    s3.proxy.fault = lambda method, path: None if "t/data" in path.replace("%2F", "/") else 403
+    assert open_source(f"{url}/data").rows == 1
+
+
+def test_a_store_is_listed_afresh_and_a_rewritten_chunk_is_noticed(s3, store):
+    source = open_source(s3.upload(store))
+    assert numbers(source, "x") == X.tolist()
+    group = zarr.open_group(store)
+    group.create_array("z", data=X)
+    group["x"][:] = -X
+    assert numbers(open_source(s3.upload(store)), "z") == X.tolist()
+    with pytest.raises(DataError, match=r"t\.zarr changed"):
+        source.inventory.verify()
+
+
+@pytest.fixture
+def web(tmp_path):
+    """Serves the temporary folder by ranges, with neither tags nor times."""
+
+    class Files(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if not (path := tmp_path / self.path[1:]).is_file():
+                return self.send_error(404)
+            first, _, last = self.headers.get("Range", "bytes=0-")[6:].partition("-")
+            content = path.read_bytes()[int(first) : int(last) + 1 if last else None]
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content * (self.command == "GET"))
+
+        do_HEAD = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Files) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
+@pytest.mark.parametrize("version", [2, 3])
+def test_half_a_store_on_the_web(web, tmp_path, version):
+    group = zarr.open_group(tmp_path / "s.zarr", mode="w", zarr_format=version)
+    group.create_array("y", data=np.array([0, 0, 1, 2]), chunks=(2,), fill_value=0)
+    with pytest.raises(DataError, match="consolidate_metadata"):
+        open_source(f"{web}/s.zarr")
+    zarr.consolidate_metadata(tmp_path / "s.zarr")
+    with pytest.raises(DataError, match=r"1 of 2 in 'y'.*data\.absent_chunks"):
+        numbers(open_source(f"{web}/s.zarr"), "y")
+    assert numbers(open_source(f"{web}/s.zarr", absent_chunks="fill"), "y") == [0, 0, 1, 2]
+
+
+def test_a_rewrite_on_the_web_is_noticed_with_or_without_a_tag(web, s3, tmp_path):
+    def publish(value):
+        pq.write_table(pa.table({"x": [value]}), tmp_path / "a.parquet", compression=None)
+        s3.upload(tmp_path / "a.parquet")
+        s3.client.put_object_acl(Bucket=s3.name, Key="a.parquet", ACL="public-read")
+
+    for root in (web, f"http://127.0.0.1:{s3.proxy.server_port}/{s3.name}"):
+        publish(1)
+        source = open_source(f"{root}/a.parquet")
+        publish(2)
+        with pytest.raises(DataError, match=r"a\.parquet changed"):
+            numbers(source, "x")
+        assert numbers(open_source(f"{root}/a.parquet"), "x") == [2]
+
+
+PROFILES = """
+[default]
+endpoint_url = http://127.0.0.1:1
+[profile plain]
+region = eu-west-1
+endpoint_url = http://127.0.0.1:2
+[profile served]
+endpoint_url = http://127.0.0.1:3
+services = lab
+[services lab]
+s3 =
+  endpoint_url = http://127.0.0.1:4
+"""
+
+
+@pytest.mark.parametrize("profile", ["default", "plain", "served"])
+@pytest.mark.parametrize("variable", [None, "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"])
+def test_the_endpoint_is_the_one_that_boto_finds(s3, tmp_path, monkeypatch, profile, variable):
+    """No request is made."""
+    (tmp_path / "config").write_text(PROFILES)
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_PROFILE", profile)
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    if variable:
+        monkeypatch.setenv(variable, "http://127.0.0.1:5")
+    client = boto3.Session().client("s3").meta
+    assert endpoint_and_region() == (client.endpoint_url, client.region_name)
+    monkeypatch.setenv("AWS_PROFILE", "typo")
+    with pytest.raises(DataError, match="profile 'typo'"):
+        endpoint_and_region()

@@ -136,3 +136,65 @@ def test_faults_name_the_store(tmp_path):
     with pytest.raises(DataError, match="A worker cannot see"):
         numbers(source, "c")
     assert not path.exists()
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_absent_chunks_are_missing_rows_if_the_fill_value_says_so(tmp_path, version):
+    group = zarr.open_group(tmp_path, mode="w", zarr_format=version)
+    group.create_array("x", data=np.array([np.nan, np.nan, 1, 2]), chunks=(2,), fill_value=np.nan)
+    group.create_array("n", data=np.array([1, 2, -1, -1]), chunks=(2,), fill_value=-1).attrs[
+        "missing_value"
+    ] = -1
+    group.create_array("X", data=np.array([[0, 1]] * 4), chunks=(2, 1), fill_value=0)
+    source = open_source(tmp_path)
+    assert [numbers(source, name) for name in ("x", "n", "X_1")] == [
+        [None, None, 1, 2],
+        [1, 2, None, None],
+        [1] * 4,
+    ]
+    assert len(source.inventory.stamps()) == 4
+    with pytest.raises(DataError, match="2 of 4 in 'X'"):
+        source.require(["X_0"])
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_xarrays_missing_text_and_durations(tmp_path, version):
+    text = np.array(["a", "NA", "b"], object)
+    variables = {
+        "marked": ("row", text, {"missing_value": "NA"}),
+        "filled": ("row", np.array(["a", np.nan, "b"], object)),
+        "wait": ("row", pd.to_timedelta([1, 2, 3], "h")),
+        "age": ("row", [1.0, 2.0, 3.0], {"units": "days"}),
+    }
+    encoding = {"filled": {"_FillValue": "NA"}} if version == 2 else {}  # xarray cannot write it in version 3
+    xr.Dataset(variables).to_zarr(tmp_path / "s", zarr_format=version, encoding=encoding)
+    source = open_source(tmp_path / "s")
+    assert labels(source, "marked") == ["a", None, "b"]
+    assert labels(source, "filled") == ["a", None if version == 2 else "", "b"]
+    assert numbers(source, "age") == [1, 2, 3]
+    with pytest.raises(DataError, match=r"'wait'.*encoded times"):
+        source.require(["wait"])
+
+
+@pytest.mark.parametrize("rows", [2, 100])
+def test_the_rows_are_the_dimension_of_the_named_columns(tmp_path, rows):
+    variables = {"X": (("row", "f"), X[:rows]), "mean": ("f", X.mean(0)), "sd": ("f", X.std(0))}
+    data = xr.Dataset(variables | {"grid": ("g", np.ones(500))}, coords={"f": list("abcd")})
+    data.to_zarr(tmp_path / "s")
+    assert numbers(open_source(tmp_path / "s", named=["b"]), "b") == X[:rows, 1].tolist()
+
+
+def test_an_array_that_zarr_cannot_open_matters_only_when_used(tmp_path):
+    group = zarr.open_group(tmp_path, mode="w")
+    for name in "xu":
+        group.create_array(name, data=X[:, 0])
+    group.create_array("W", data=X, attributes={"columns": ["too", "few"]})
+    group.create_group("sub")
+    (tmp_path / "u/zarr.json").write_text(
+        (tmp_path / "u/zarr.json").read_text().replace("float64", "bfloat16")
+    )
+    source = open_source(tmp_path)
+    assert numbers(source, "x") == X[:, 0].tolist()
+    for name, reason in [("u", "bfloat16"), ("W_0", "as many names")]:
+        with pytest.raises(DataError, match=f"'{name}'.*{reason}"):
+            source.require([name])

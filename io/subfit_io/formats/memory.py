@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -114,9 +115,8 @@ def convert_columns(named: Iterable[tuple[object, Any]]) -> tuple[Columns, dict[
             columns[name] = _converted(column)
         except _REFUSALS as error:
             columns[name] = pa.chunked_array([], UNREADABLE)
-            fault = (
-                "is not all numbers or all text" if column.dtype == "O" else f"has the type {column.dtype}"
-            )
+            type_ = str(column.type if isinstance(column, pa.ChunkedArray) else column.dtype)
+            fault = "is not all numbers or all text" if type_ == "object" else f"has the type {type_}"
             problems[name] = f"Column {name!r} {fault} ({error}). Convert it to plain numbers or text."
     return columns, problems
 
@@ -126,7 +126,8 @@ def _converted(column: Any) -> Values:
         if pa.types.is_dictionary(column.type) and str(column.type.value_type).startswith(
             "extension<pandas."
         ):
-            return _converted(column.to_pandas())  # only pandas can name its intervals and periods
+            named = [_as_printed(chunk.indices, chunk.dictionary.to_pandas()) for chunk in column.chunks]
+            return pa.chunked_array(named, pa.dictionary(column.type.index_type, pa.string()))
         # A slice of a view type keeps the text of every row alive.
         return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
     if not hasattr(column, "ndim"):  # Polars
@@ -150,15 +151,16 @@ def _converted(column: Any) -> Values:
 
 
 def _dictionary(categorical: Any) -> pa.Array:
-    """Categories that are neither numbers nor text, such as intervals, are named as pandas prints them."""
-    try:
+    with suppress(*_REFUSALS):
         array = pa.array(categorical, from_pandas=True)
         if kind_of(array.type) != "other" or pa.types.is_temporal(array.type.value_type):
             return array
-    except _REFUSALS:
-        pass
-    codes = pa.array(categorical.codes, mask=categorical.codes < 0)
-    return pa.DictionaryArray.from_arrays(codes, strings(list(map(str, categorical.categories))))
+    return _as_printed(pa.array(categorical.codes, mask=categorical.codes < 0), categorical.categories)
+
+
+def _as_printed(codes: pa.Array, categories: Iterable[object]) -> pa.Array:
+    """Categories that are neither numbers nor text, such as intervals, become the text that pandas shows."""
+    return pa.DictionaryArray.from_arrays(codes, strings(list(map(str, categories))))
 
 
 def with_index_of(data: Any, table: pa.Table) -> pa.Table:
