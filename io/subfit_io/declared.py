@@ -24,7 +24,9 @@ def categorical_columns(schema: pa.Schema, *, typed: bool = True) -> dict[str, C
     If the schema is `typed` as its writer had it, a mark on a column that is no dictionary is stale.
     """
     marked = {
-        column.get("field_name", column["name"]): Categorical(bool((column["metadata"] or {}).get("ordered")))
+        str(column.get("field_name") or column.get("name")): Categorical(
+            bool((column.get("metadata") or {}).get("ordered"))
+        )
         for column in (schema.pandas_metadata or {}).get("columns", [])
         if column.get("pandas_type") == "categorical"
     }
@@ -34,6 +36,8 @@ def categorical_columns(schema: pa.Schema, *, typed: bool = True) -> dict[str, C
                 marked.pop(field.name, None)
         elif field.type.ordered:
             marked[field.name] = Categorical(True)
+        elif typed and marked.get(field.name) == Categorical(True):  # made anew, as from folders' names
+            marked[field.name] = Categorical(True, listed=False)
     return marked
 
 

@@ -18,7 +18,8 @@ from subfit.execution.passes import Passes
 from subfit.execution.progress import Progress
 from subfit.execution.schedulers import get_on, open_scheduler
 from subfit.execution.stopwatch import Stopwatch
-from subfit.job.planning import build_model, choose_settings, read_variables, with_declared_factors
+from subfit.job.declared import lost_orders, with_declared_factors
+from subfit.job.planning import build_model, choose_settings, read_variables
 from subfit.job.protection import protect_files
 from subfit.job.schema import ORDINAL, Job
 from subfit.numerics.solver import Solution
@@ -138,7 +139,7 @@ def _estimate(job: Job, passes: Passes, design: Design, counts: LevelCounts) -> 
         sizes = np.unique(job.model.components).tolist()
         fit = fit_mixture(problem, sizes, partial(_from_start, job))
     _check_missing(job, fit)
-    fit = replace(fit, notices=fit.notices + _lost_orders(job, passes.source, counts))
+    fit = replace(fit, notices=fit.notices + lost_orders(job, passes.source, counts))
     return replace(problem, model=fit.model), fit
 
 
@@ -153,22 +154,6 @@ def _from_start(job: Job, problem: Problem, start: Solution) -> Fit:
         return in_memory(problem, start.theta)
     state = first_round(problem, start)
     return exact(state) if problem.settings.method == "exact" else corrected(state)
-
-
-def _lost_orders(job: Job, source: Source, counts: LevelCounts) -> tuple[tuple[str, str], ...]:
-    """A warning for each ordered column that had to be sorted, unless the job settles what hangs on that."""
-    notices = []
-    for name in counts.columns:
-        declared, is_response = source.categorical.get(name), name == counts.response
-        settled = job.model.levels or job.model.reference if is_response else job.model.factors.get(name)
-        if declared and declared.ordered and settled is None and not counts.declared_order(name, declared):
-            key = "model.levels" if is_response else "its base level in model.factors"
-            message = (
-                f"Column {name!r} is marked as ordered, but the files do not keep its order or do not agree "
-                f"on it, so its values were sorted. If that is wrong, set {key}."
-            )
-            notices.append(("order_lost", message))
-    return tuple(notices)
 
 
 def _check_missing(job: Job, fit: Fit) -> None:

@@ -142,3 +142,12 @@ def test_predictions_carry_a_frames_index(index):
     result, frame = fit(FRAME, "y ~ x"), FRAME.set_axis(index)
     expected = result.predict(FRAME, keep=["x"]).to_pandas().set_axis(index)
     pd.testing.assert_frame_equal(result.predict(frame, keep=["x"]).to_pandas(), expected)
+
+
+def test_an_order_that_partition_folders_lost_is_not_passed_over(tmp_path):
+    FRAME.to_parquet(tmp_path, partition_cols=["y", "grade"])
+    assert [warning.code for warning in fit(tmp_path, "y ~ x").document.warnings] == ["order_lost"]
+    assert_same(fit(tmp_path, "y ~ x", reference="control"), fit(FRAME, "y ~ x"))
+    for data in (tmp_path, pq.read_table(tmp_path)):
+        with pytest.raises(subfit.JobError, match="needs its order"):
+            fit(data, "grade ~ x", "cumulative")

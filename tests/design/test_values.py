@@ -56,7 +56,9 @@ def test_a_comparison_picks_the_same_rows_everywhere(values, type_, condition, t
     flag = np.isin(G, true)
     table = pa.table({"y": Y, "v": three(values, type_), "w": [BIG + 1] * 600, "flag": flag})
     assert kept(table, condition) == np.flatnonzero(flag).tolist()
-    fit(table, f"y ~ I({condition})", output=tmp_path / "r.json")
+    assert_same(
+        fit(table, f"y ~ (I({condition}))"), fit(table, f"y ~ I({condition})", output=tmp_path / "r.json")
+    )
     predicted = subfit.load(tmp_path / "r.json").predict(table)["p_1"]
     np.testing.assert_allclose(predicted, np.where(flag, Y[flag].mean(), Y[~flag].mean()), atol=1e-7)
 

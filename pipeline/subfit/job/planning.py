@@ -13,7 +13,7 @@ from subfit.limits import MAX_PARAMETERS
 from subfit.numerics.matrix import Matrix
 from subfit.numerics.model import Errors, Model
 from subfit_io.errors import JobError
-from subfit_io.source import Kind, Source
+from subfit_io.source import Kind
 
 EXACT_BELOW = 2e8
 """With N d^2 under this, an exact fit takes hardly longer than a subsampled one."""
@@ -29,21 +29,6 @@ LEAST_ROWS = 30
 """A Poisson sample that expects fewer could come out empty."""
 STARTS = 40
 SKETCH_ROWS, SKETCH_ROWS_PER_PARAMETER = 5000, 50
-
-
-def with_declared_factors(job: Job, source: Source) -> Job:
-    """The job with each predictor that the data declare as categories among its factors.
-
-    Text is a factor anyway. The others go in the job so that its result can read them in any new data.
-    """
-    declared = [name for name in source.categorical if source.schema.get(name) in ("number", "boolean")]
-    if not declared:
-        return job
-    parts = read_variables(job, source.schema, source.unusable).formula.parts
-    alone = {part.columns[0] for part in parts if part.plain and not part.factor}
-    return job.replace(
-        "model", factors={name: None for name in declared if name in alone} | job.model.factors
-    )
 
 
 def read_variables(

@@ -90,7 +90,7 @@ class Layout:
         stored = (self.metadata.metadata or {}).get(_WRITERS_SCHEMA)
         declared = _declared(stored) if stored else categorical_columns(self.schema, typed=False)
         return {
-            name: replace(each, listed=name in self.text and self._has_dictionary(name))
+            name: replace(each, listed=each.listed and name in self.text and self._has_dictionary(name))
             for name, each in declared.items()
         }
 

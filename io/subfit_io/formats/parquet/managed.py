@@ -16,8 +16,8 @@ _LOGS = {
     "metadata": "an Iceberg table",
 }
 _ENTRY = re.compile(
-    r"(?P<root>(?:.*/)??)(?P<log>_delta_log|\.hoodie|_spark_metadata"
-    r"|metadata(?=/v?\d[^/]*\.metadata\.json(?:\.gz)?$))/"
+    r"(?P<root>(?:.*/)??)(?P<log>(?:_delta_log|_spark_metadata)(?=/)|\.hoodie(?=/|_partition_metadata)"
+    r"|metadata(?=/v?\d[^/]*\.metadata\.json(?:\.gz)?$))"
 )
 
 
@@ -31,19 +31,23 @@ def refuse_managed(folder: str, listed: Iterable[str], chosen: Sequence[str]) ->
     for root, log in sorted({entry.group("root", "log") for entry in map(_ENTRY.match, listed) if entry}):
         if not root or any(name.startswith(root) for name in chosen):
             raise _refusal(join(folder, root), log)
-    for above, names in lineage(real(join(folder, "")))[1:]:
+    for above, _ in lineage(real(join(folder, ""))):
         for log in _LOGS:
-            # Many a folder is called metadata, and Iceberg keeps its files under data.
-            if (log != "metadata" or names[0] == "data") and _has_log(above, log):
+            if _has_log(above, log):
                 raise _refusal(above, log)
 
 
 def _has_log(root: str, log: str) -> bool:
     folder = join(root, log)
+
+    def is_entry(name: str) -> bool:
+        return bool(_ENTRY.match(f"{log}/{name}"))
+
     try:
-        if not is_folder(folder):
-            return False
-        return log != "metadata" or any(_ENTRY.match(f"{log}/{name}") for name in list_files(folder))
+        # Many a folder is called metadata.
+        return bool(is_folder(folder)) and (
+            log != "metadata" or any(map(is_entry, list_files(folder, is_entry)))
+        )
     except OSError as error:
         if is_denied(error):  # the right to read a folder need not reach above it
             return False

@@ -3,6 +3,7 @@
 # formulaic ships no types.
 # mypy: disable-error-code="import-untyped, misc"
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -16,6 +17,10 @@ from subfit_io.errors import JobError
 
 Terms: TypeAlias = OrderedSet[Term]
 
+# formulaic rewrites a call's numbers as floats, so one that could lose digits goes through it as a name.
+_LONG_NUMBER = re.compile(r"(?<![\w.])(?=[\d.]{17})(\d*)\.(\d*)(?![\w.])")
+_LONG_NAME = re.compile(r"\b_long_(\d*)_(\d*)_\b")
+
 
 def expand(code: str, dot: Sequence[str]) -> tuple[list[list[str]], list[str], list[str]]:
     """The code of each term's parts; then every name and every call met, in removed terms too.
@@ -23,6 +28,7 @@ def expand(code: str, dot: Sequence[str]) -> tuple[list[list[str]], list[str], l
     Bad syntax raises SyntaxError.
     """
     parser = DefaultFormulaParser(_Resolver(), feature_flags=DefaultFormulaParser.FeatureFlags.NONE)
+    code = _LONG_NUMBER.sub(r"_long_\1_\2_", code)
     try:
         tokens = list(parser.get_tokens(code))
         # Wide sums are slow to expand, so count before expanding.
@@ -32,16 +38,20 @@ def expand(code: str, dot: Sequence[str]) -> tuple[list[list[str]], list[str], l
         raise SyntaxError(str(error)) from error
     return (
         [_codes(term) for term in terms],
-        [token.token for token in tokens if token.kind is Token.Kind.NAME],
-        [token.token for token in tokens if token.kind is Token.Kind.PYTHON],
+        [_restored(token.token) for token in tokens if token.kind is Token.Kind.NAME],
+        [_restored(token.token) for token in tokens if token.kind is Token.Kind.PYTHON],
     )
+
+
+def _restored(code: str) -> str:
+    return _LONG_NAME.sub(r"\1.\2", code)
 
 
 def _codes(term: Term) -> list[str]:
     for factor in term.factors:
         if factor.eval_method is Factor.EvalMethod.LITERAL and factor.expr != "1":
             raise JobError(f"The formula multiplies a term by {factor.expr}. Write I({factor.expr} * x).")
-    return [factor.expr for factor in term.factors if factor.expr != "1"]
+    return [_restored(factor.expr) for factor in term.factors if factor.expr != "1"]
 
 
 def _interact(left: Terms, right: Terms) -> Terms:
