@@ -87,6 +87,7 @@ def test_numbers_are_a_factor_in_the_fit_and_in_any_new_data(holder, tmp_path):
     fit(HOLDERS[holder](FRAME, tmp_path / "d"), "y ~ x + site", output=tmp_path / "r.json")
     result, truth = subfit.load(tmp_path / "r.json"), fit(plain, "y ~ x + site", factors=["site"])
     assert_same(result, truth)
+    assert_same(fit(FRAME, "y ~ I(site)"), fit(plain, "y ~ I(site)"))
     np.testing.assert_allclose(result.predict(plain)["p_case"], truth.predict(FRAME)["p_case"])
 
 

@@ -4,6 +4,7 @@ import uuid
 from decimal import Decimal
 
 import dask.array as da
+import dask.dataframe as dd
 import duckdb
 import numpy as np
 import pandas as pd
@@ -129,6 +130,7 @@ def test_odd_columns_are_harmless_unused_and_refused_for_the_true_reason(tmp_pat
         (FRAME.assign(c=pd.Series(["\udc80"] * 600, dtype=object)), "surrogates"),
         (FRAME.assign(c=[1.0, "ten or more"] * 300), "not all numbers or all text"),
         (FRAME.assign(c=X * 1j), "complex"),
+        (dd.from_pandas(FRAME.assign(c=pd.interval_range(0, 600)), 2), "interval"),
     ]:
         assert_same(fit(data), fit(FRAME))
         with pytest.raises(subfit.DataError, match=f"'c'.*{reason}"):

@@ -26,10 +26,10 @@ def read(collection: Any, options: Options) -> Source:
     chunks, sizes, example = _of_frame(collection) if is_frame else _of_array(collection)
     if np.isnan(sizes).any():
         sizes = _lengths(chunks, options.get or get_sync)
-    columns, problems = convert_columns(_named(example))
+    columns, problems = convert_columns(example)
     types = {name: type_of(column) for name, column in columns.items()}
     starts = [0, *accumulate(sizes)]
-    categorical = pandas_categorical(example) if is_frame else {}
+    categorical = pandas_categorical(collection) if is_frame else {}
     table = Source(types, rows=starts[-1], problems=problems, categorical=categorical)
     filter_ = parse_filter(options.filter, table)
     groups = grouped(sizes)
@@ -56,9 +56,13 @@ def _length(chunk: Any) -> int:
 
 
 def _of_frame(frame: Any) -> tuple[Sequence[Any], Sequence[Any], Any]:
-    """The chunks, their lengths (NaN if unknown), and a few made-up rows of the right types."""
+    """The chunks, their lengths (NaN if unknown), and made-up columns of the right types."""
+    from dask.dataframe.utils import meta_nonempty
+
     chunks = frame.to_delayed()
-    return chunks, [np.nan] * len(chunks), frame._meta_nonempty
+    # Only objects need values to show their type, and Dask cannot make them up for every other.
+    example = [(name, meta_nonempty(c) if c.dtype == "O" else c) for name, c in frame._meta.items()]
+    return chunks, [np.nan] * len(chunks), example
 
 
 def _of_array(array: Any) -> tuple[Sequence[Any], Sequence[int], Any]:
@@ -70,7 +74,8 @@ def _of_array(array: Any) -> tuple[Sequence[Any], Sequence[int], Any]:
         )
     if array.ndim == 2:
         array = array.rechunk({1: -1})
-    return array.to_delayed().ravel().tolist(), array.chunks[0], np.zeros((1, *array.shape[1:]), array.dtype)
+    example = _named(np.zeros((1, *array.shape[1:]), array.dtype))
+    return array.to_delayed().ravel().tolist(), array.chunks[0], example
 
 
 def _named(chunk: Any) -> Iterable[tuple[object, Any]]:

@@ -16,7 +16,7 @@ def with_declared_factors(job: Job, source: Source) -> Job:
     if not declared:
         return job
     parts = read_variables(job, source.schema, source.unusable).formula.parts
-    alone = {part.columns[0] for part in parts if part.plain and not part.factor}
+    alone = {part.name for part in parts if part.name == part.expression}
     return job.replace(
         "model", factors={name: None for name in declared if name in alone} | job.model.factors
     )
