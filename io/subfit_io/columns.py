@@ -32,6 +32,8 @@ _EXACT_DIGITS = 15  # decimal digits that a float64 always holds
 
 def plain(type_: pa.DataType) -> pa.DataType:
     """The type without the choices that only concern storage."""
+    if types.is_primitive(type_):
+        return type_
     if types.is_dictionary(type_):
         return plain(type_.value_type)
     if types.is_large_string(type_) or types.is_string_view(type_):

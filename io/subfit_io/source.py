@@ -80,8 +80,11 @@ class Batch:
         return convert.categories(self.values[name])
 
     def stored(self, name: str) -> Values:
-        """With every digit, for `compare`."""
-        return self.values[name] if self.kept is None else convert.take(self.values[name], self.kept)
+        """Numbers with every digit, for `compare`. What stands in a null's place means nothing."""
+        values = self.values[name]
+        if not pa.types.is_decimal(convert.type_of(values)):
+            values = convert.unpack(values)[0]
+        return values if self.kept is None else convert.take(values, self.kept)
 
     def arrow(self, name: str) -> pa.Array:
         """In the type that `Source.arrow_type` gives."""

@@ -104,9 +104,17 @@ def for_each(function: Callable[[str], T], items: Iterable[str], *, remote: bool
         pool.shutdown(cancel_futures=True)
 
 
+def stamp_of(location: str) -> Stamp:
+    if not is_url(location):
+        return _local_stamp(os.stat(location))  # noqa: PTH116 (a Path costs more than the call)
+    file, stamp = open_file(location)
+    file.close()
+    return stamp
+
+
 def open_file(location: str) -> tuple[pa.NativeFile, Stamp]:
     if not is_url(location):
-        stamp = _local_stamp(Path(location).stat())  # first, so that a swap just now shows at the next look
+        stamp = stamp_of(location)  # first, so that a swap just now shows at the next look
         return pa.OSFile(location), stamp
     system, path = filesystem(location)
     if not system.type_name.startswith("py::"):

@@ -12,7 +12,7 @@ from subfit_io.formats.parquet.footer import layout_of, open_reader
 from subfit_io.formats.parquet.partitions import constant_column
 from subfit_io.source import Columns, Piece
 from subfit_io.storage.failures import changed, is_absent, reporting, unseen
-from subfit_io.storage.files import Stamp, open_file
+from subfit_io.storage.files import Stamp, open_file, stamp_of
 from subfit_io.storage.location import is_url
 
 # With no buffer Arrow holds each column chunk whole. With a small one, pages bypass it and are not copied.
@@ -47,30 +47,33 @@ class RowGroups(Piece):
             if name in self.partition
         }
         remaining = self.rows
-        with reporting(self.location):
-            with self._unchanged() as file:
+        with self._reporting():
+            file, stamp = open_file(self.location)
+            with file:
+                self._require_unchanged(stamp)
                 for batch in self._decode(file, stored, rows):
                     length = batch.num_rows
                     values = dict(zip(stored, batch.columns, strict=True))
                     values.update((name, column[:length]) for name, column in constants.items())
                     remaining -= length
                     yield length, values
-            with self._unchanged():
-                if remaining:
-                    raise OSError("its pages and its footer disagree on the number of rows")
+            self._require_unchanged(stamp_of(self.location))
+            if remaining:
+                raise OSError("its pages and its footer disagree on the number of rows")
 
     @contextmanager
-    def _unchanged(self) -> Iterator[pa.NativeFile]:
-        try:
-            file, stamp = open_file(self.location)
-        except FileNotFoundError as error:
-            if not is_absent(error):
+    def _reporting(self) -> Iterator[None]:
+        with reporting(self.location):
+            try:
+                yield
+            except FileNotFoundError as error:
+                if is_absent(error):
+                    raise unseen(self.location) from error
                 raise
-            raise unseen(self.location) from error
-        with file:
-            if stamp != self.stamp:
-                raise changed(self.location)
-            yield file
+
+    def _require_unchanged(self, stamp: Stamp) -> None:
+        if stamp != self.stamp:
+            raise changed(self.location)
 
     def _decode(self, file: pa.NativeFile, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
         layout = layout_of(self.location, self.stamp, file)
