@@ -57,7 +57,7 @@ def _length(chunk: Any) -> int:
 
 def _of_frame(frame: Any) -> tuple[Sequence[Any], Sequence[Any], Any]:
     """The chunks, their lengths (NaN if unknown), and made-up columns of the right types."""
-    from dask.dataframe.utils import meta_nonempty
+    from dask.dataframe.dispatch import meta_nonempty
 
     chunks = frame.to_delayed()
     # Only objects need values to show their type, and Dask cannot make them up for every other.
