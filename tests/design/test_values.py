@@ -1,6 +1,8 @@
 """Values mean the same in a filter, a formula and a prediction, and unused columns do no harm."""
 
+import gc
 import uuid
+import weakref
 from decimal import Decimal
 
 import dask.array as da
@@ -15,6 +17,7 @@ import pytest
 import scipy.sparse
 
 import subfit
+from tests.design.support import batches, design_of
 from tests.io.reading import kept
 from tests.support import SHARED, assert_same, needs_shared
 
@@ -169,3 +172,17 @@ def test_the_result_says_which_files_were_read(tmp_path):
     pq.write_table(pa.table(FRAME[1:]), tmp_path / "c")
     assert len({files.fingerprint for files in (first, renamed, fit(tmp_path).document.files)}) == 3
     assert fit(FRAME).document.files is None
+
+
+def test_a_batch_is_freed_without_the_garbage_collector():
+    """The command seldom collects, so a cycle through a batch would hold the data in memory."""
+    design = design_of(FRAME, "y ~ I(np.abs(x) > 1)")
+    batch = batches(FRAME, design.variables.columns)[0]
+    alive = weakref.ref(batch)
+    gc.disable()
+    try:
+        design.encode(batch)
+        del batch
+        assert alive() is None
+    finally:
+        gc.enable()

@@ -141,30 +141,33 @@ def evaluate(expression: Expression, columns: Columns | None) -> Any:
     The sides of a comparison are worked out at their columns' own precision, so that it picks the rows
     that the filter and pandas pick.
     """
-
-    def value(part: Expression, compared: bool) -> Any:
-        if isinstance(part, str):
-            assert columns is not None
-            own = numbers(columns.stored(part)) if compared else None
-            return own if own is not None and own.dtype.kind == "f" else columns.numbers(part)
-        if not isinstance(part, Apply):
-            return float(part)
-        if part.function in _OPERATOR_NAMES:
-            result = compare(_OPERATOR_NAMES[part.function], *map(side, part.arguments))
-        else:
-            result = getattr(np, part.function)(*(value(each, compared) for each in part.arguments))
-        if np.ndim(result) == 0:
-            return float(result)  # a plain float takes on the precision of the array that it meets
-        return result if result.dtype.kind == "f" else result.astype(np.float64)
-
-    def side(part: Expression) -> Any:
-        if isinstance(part, str) and columns is not None:
-            return columns.stored(part)
-        return value(part, True) if isinstance(part, Apply) else part
-
     # Callers find the infinities and NaNs afterwards, and name the row.
     with np.errstate(all="ignore"):
-        return value(expression, False)
+        return _value(expression, columns, compared=False)
+
+
+def _value(expression: Expression, columns: Columns | None, *, compared: bool) -> Any:
+    if isinstance(expression, str):
+        assert columns is not None
+        own = numbers(columns.stored(expression)) if compared else None
+        return own if own is not None and own.dtype.kind == "f" else columns.numbers(expression)
+    if not isinstance(expression, Apply):
+        return float(expression)
+    function, arguments = expression.function, expression.arguments
+    if function in _OPERATOR_NAMES:
+        result = compare(_OPERATOR_NAMES[function], *(_side(each, columns) for each in arguments))
+    else:
+        result = getattr(np, function)(*(_value(each, columns, compared=compared) for each in arguments))
+    if np.ndim(result) == 0:
+        return float(result)  # a plain float takes on the precision of the array that it meets
+    return result if result.dtype.kind == "f" else result.astype(np.float64)
+
+
+def _side(expression: Expression, columns: Columns | None) -> Any:
+    """One side of a comparison. A column or a constant on its own keeps every digit."""
+    if isinstance(expression, str) and columns is not None:
+        return columns.stored(expression)
+    return _value(expression, columns, compared=True) if isinstance(expression, Apply) else expression
 
 
 def columns_in(expression: Expression) -> Iterator[str]:
