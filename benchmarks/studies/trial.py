@@ -18,7 +18,8 @@ from subfit.engine import SCAN_ROWS, _open
 from subfit.estimators import Criterion
 from subfit.estimators.corrected.estimator import judge
 from subfit.estimators.corrected.rounds import first_round, next_round
-from subfit.estimators.mixture.search import SearchSpace, search
+from subfit.estimators.mixture.search import search_sizes
+from subfit.estimators.mixture.space import SearchSpace
 from subfit.estimators.pilot import fit_pilot, prepare
 from subfit.estimators.two_step.criteria import Information, criterion_matrix, scores
 from subfit.estimators.two_step.estimator import estimate
@@ -54,7 +55,7 @@ class Trial:
         if model.family.concave:
             self.problem, self.start = problem, fit_pilot(problem)
         else:
-            maximum = search(SearchSpace.of(problem), model.family.regressions).maxima[0]
+            maximum = search_sizes(SearchSpace.of(problem), [model.family.regressions])[0].maxima[0]
             self.problem, self.start = maximum.problem, maximum.solution
         self._information = Information(self.problem, self.start.theta)
         self._scores: dict[Criterion, Floats] = {}

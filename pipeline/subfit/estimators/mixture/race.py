@@ -1,7 +1,8 @@
 """Several mixtures, climbing the full-data likelihood in the same passes until one is clearly best.
 
 Each runner is a generator. It yields its standing with the summary that it wants from the next
-pass, and is sent that summary. A runner that is clearly behind waits, in case the leader fails.
+pass, and is sent that summary. A runner that is clearly behind waits, in case the leader fails. With
+e its log-likelihood's error, it is clearly behind when BIC - 2 SURE e is above another's BIC + 2 SURE e.
 """
 
 from collections.abc import Callable, Generator, Sequence
@@ -18,18 +19,21 @@ from subfit.estimators.corrected.estimator import corrected, judge
 from subfit.estimators.corrected.rounds import Round, refit
 from subfit.estimators.corrected.visits import Guide, record, scorer
 from subfit.estimators.exact import conclude, exact
+from subfit.estimators.mixture.maxima import SURE, LocalMaximum
 from subfit.estimators.mixture.regularity import Degeneracy
-from subfit.estimators.mixture.search import SURE, LocalMaximum, SearchSpace
-from subfit.estimators.problem import Fit, Problem, bic
+from subfit.estimators.mixture.space import SearchSpace
+from subfit.estimators.problem import Fit, Problem, bic, rows_per_weight
 from subfit.numerics.model import Totals
 from subfit.numerics.solver import Curvature, Solution, maximize
 
 SCORING_ROUNDS = 3
+"""Each shrinks the error many times over, so a runner that needs more is better served by exact steps."""
 LEAST_SAMPLE = 50_000
 """The runners divide the subsample's rows among them, down to this many each."""
 CLOSE = 0.05
 """With less error than this in its log-likelihood, a runner has no more to gain from subsamples."""
 NEWTON_STEPS = 80
+"""Each is a pass. A climb that needs more is creeping along a ridge, with no clear maximum."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,11 @@ class Standing:
     def bic(self) -> float:
         problem, parameters = self.maximum.problem, int(self.maximum.problem.geometry.free.sum())
         return bic(problem.model, self.log_likelihood, parameters, self.tally) if self.tally else 0.0
+
+    @property
+    def scaled_error(self) -> float:
+        """On the scale of the BIC's log-likelihood, which is free of the survey weights' unit."""
+        return self.error * (rows_per_weight(self.maximum.problem.model, self.tally) if self.tally else 1.0)
 
 
 Runner = Generator[Standing, tuple[Any, Tally], None]
@@ -96,8 +105,8 @@ class Race:
             for n, each in enumerate(self.standings)
             if not each.degeneracy and size in (None, each.size)
         }
-        bar = min((each.bic + 2 * SURE * each.error for each in field.values()), default=0)
-        return [n for n, each in field.items() if each.bic - 2 * SURE * each.error <= bar]
+        bar = min((each.bic + 2 * SURE * each.scaled_error for each in field.values()), default=0)
+        return [n for n, each in field.items() if each.bic - 2 * SURE * each.scaled_error <= bar]
 
     def _active(self) -> list[int]:
         if self.every_size:
@@ -107,7 +116,9 @@ class Race:
             numbers = self._contenders()
             enough = np.inf if len(numbers) == 1 else CLOSE
             numbers = [
-                n for n in numbers if not (self.standings[n].finish and self.standings[n].error < enough)
+                n
+                for n in numbers
+                if not (self.standings[n].finish and self.standings[n].scaled_error < enough)
             ]
         return [number for number in numbers if self.standings[number].wants]
 
@@ -137,7 +148,7 @@ def _run(space: SearchSpace, guide: Guide, maximum: LocalMaximum, rows: int) -> 
         standing = Standing(
             maximum, solution.theta, solution.totals.value, error, tally, finish=partial(method, state)
         )
-        if error < CLOSE:
+        if standing.scaled_error < CLOSE:
             break
     yield from _newton(space, problem, standing, hint)
 

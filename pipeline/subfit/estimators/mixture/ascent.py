@@ -1,0 +1,148 @@
+"""From points to maxima of the pilot, and from a maximum to higher ones.
+
+Points climb by EM on a small sample, the better ones on a larger sample, and the best few finish by
+Newton's method on the whole pilot. A move is judged only by the maximum that it leads to there.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from subfit.arrays import Floats
+from subfit.estimators.mixture.em import Failure, Iterates, WorkingSample, climb
+from subfit.estimators.mixture.groupings import Grouping, groupings
+from subfit.estimators.mixture.levels import rearranged, runners_up
+from subfit.estimators.mixture.maxima import SURE, LocalMaximum, behind, log_densities, same
+from subfit.estimators.mixture.moves import neighbours
+from subfit.estimators.mixture.regularity import Degeneracy
+from subfit.estimators.mixture.space import SearchSpace
+from subfit.estimators.problem import Problem
+from subfit.numerics.solver import FULL_PRECISION, maximize
+
+CYCLES = 15
+"""Of EM on each sample: enough to rank the points. Newton's method is quicker for the rest."""
+LEADS = 3
+"""Points that go on to Newton's method. EM's order is seldom wrong by more places than this."""
+NEWTON_STEPS = 60
+"""A regular maximum takes about ten. A climb that needs more than these is creeping along a ridge."""
+PILOT_PRECISION = 0.05
+"""In the pilot's own standard errors, so that what is left is nothing beside the pilot's noise."""
+MOST_MOVES = 20
+"""In a row. Each gains, so this only bounds the time."""
+
+
+@dataclass
+class Ascent:
+    """Climbs one size's likelihood, and keeps all that it finds. `sample` is the last that EM sees."""
+
+    space: SearchSpace
+    problem: Problem
+    sample: WorkingSample
+    random: np.random.Generator
+    maxima: list[LocalMaximum] = field(default_factory=list)
+    """Best first."""
+    failures: list[Failure] = field(default_factory=list)
+    _outcomes: list[tuple[Floats, LocalMaximum | Failure]] = field(default_factory=list)
+    """The log densities from which Newton's method has been run, and where it ended."""
+    _arranged: list[LocalMaximum] = field(default_factory=list)
+    """Maxima from which no move within levels leads higher."""
+
+    @property
+    def moving(self) -> bool:
+        """One start is the paper's procedure, which has no moves; and one component has one maximum."""
+        return self.problem.settings.starts > 1 and self.problem.model.family.regressions > 1
+
+    def follow(
+        self, first: WorkingSample, iterates: Iterates, best: LocalMaximum | None = None
+    ) -> LocalMaximum | None:
+        """The highest of `best` and the maxima that these points lead to, starting on the sample `first`."""
+        if first is not self.sample:
+            iterates = climb(first, iterates, CYCLES, 2 * LEADS)
+        leads = climb(self.sample, iterates, CYCLES, LEADS)
+        if self.moving and self._groupings and leads.starts[:1].any():
+            # A fresh start has many levels wrong, and Newton's method on it would be wasted.
+            leads = leads.moved(rearranged(self._groupings, leads.points[0], self.random))
+        return self.polish(leads, len(self.sample), best)
+
+    def polish(
+        self, leads: Iterates, fitted_rows: int, best: LocalMaximum | None = None
+    ) -> LocalMaximum | None:
+        """The same by Newton's method alone, from points that were fitted to so many rows."""
+        problem = self.problem
+        self.failures += leads.failures
+        # A fit to fewer rows is below its maximum on the pilot by about half of this.
+        slack = SURE + problem.model.size * (len(problem.pilot) / fitted_rows - 1)
+        for point, starts in zip(leads.points, leads.starts.tolist(), strict=True):
+            theta = self.space.theta(problem, point)
+            log_density = log_densities(problem, theta)
+            outcome = next((end for start, end in self._outcomes if same(problem, start, log_density)), None)
+            if outcome is None:
+                if best and behind(problem, log_density, best.log_density, slack):
+                    continue
+                outcome = self._newton(theta)
+                self._outcomes.append((log_density, outcome))
+            if isinstance(outcome, Failure):
+                self.failures.append(replace(outcome, starts=starts))
+            else:
+                self.credit(outcome, starts)
+                best = outcome if best is None or outcome.above(best) else best
+        return best
+
+    def improve(self, best: LocalMaximum, first: WorkingSample | None = None) -> LocalMaximum:
+        """Move for as long as that leads higher: within levels, and then by splits and merges on `first`."""
+        moves: list[Callable[[LocalMaximum], LocalMaximum | None]] = []
+        moves += [self._within_levels] if self.space.groupings else []
+        moves += [partial(self._split_and_merge, first)] if first else []
+        for _ in range(MOST_MOVES if self.moving else 0):
+            found = (move(best) for move in moves)
+            if (higher := next((each for each in found if each and each is not best), None)) is None:
+                break
+            best = higher
+        return best
+
+    def credit(self, maximum: LocalMaximum, starts: int) -> None:
+        """Record that these starts led to the maximum."""
+        for number, known in enumerate(self.maxima):
+            if same(self.problem, maximum.log_density, known.log_density):
+                self.maxima[number] = replace(known, starts=known.starts + starts)
+                return
+        self.maxima = sorted([*self.maxima, replace(maximum, starts=starts)], key=lambda each: -each.value)
+
+    @cached_property
+    def _groupings(self) -> list[Grouping]:
+        return groupings(self.sample, self.random)
+
+    def _within_levels(self, best: LocalMaximum) -> LocalMaximum | None:
+        """These moves are hardly random, and see the whole pilot, so each maximum gets them only once."""
+        if any(same(self.problem, best.log_density, each.log_density) for each in self._arranged):
+            return best
+        whole, groups = self.space.whole, self.space.groupings
+        point = self.space.point(self.problem, best.solution.theta)
+        found = self.polish(Iterates.of(rearranged(groups, point, self.random), 0), len(whole), best)
+        if found is best:
+            points = runners_up(groups, point, self.problem.settings.starts // 4, self.random)
+            found = self.polish(climb(whole, Iterates.of(points, 0), CYCLES, LEADS), len(whole), best)
+        self._arranged += [best] if found is best else []
+        return found
+
+    def _split_and_merge(self, first: WorkingSample, best: LocalMaximum) -> LocalMaximum | None:
+        point = self.space.point(self.problem, best.solution.theta)
+        points = neighbours(first, point, self.problem.settings.starts // 2, self.random)
+        return self.follow(first, Iterates.of(points, 0), best)
+
+    def _newton(self, start: Floats) -> LocalMaximum | Failure:
+        problem, space = self.problem, self.space
+        expansion = problem.rows / len(problem.pilot)
+        solution = maximize(
+            problem.likelihood([problem.pilot]),
+            start,
+            problem.geometry,
+            tolerance=FULL_PRECISION if problem.resident else PILOT_PRECISION * expansion**0.5,
+            steps=NEWTON_STEPS,
+        )
+        reason = space.degeneracy(problem, solution.theta, on_pilot=True)
+        if reason or not (solution.converged and solution.curvature.regular):
+            return Failure(reason or Degeneracy.UNSETTLED, space.point(problem, solution.theta), 0)
+        return LocalMaximum(problem, solution, log_densities(problem, solution.theta), 0)
