@@ -86,7 +86,7 @@ class Ascent:
             if isinstance(outcome, Failure):
                 self.failures.append(replace(outcome, starts=starts))
             else:
-                self.credit(outcome, starts)
+                self._credit(outcome, starts)
                 best = outcome if best is None or outcome.above(best) else best
         return best
 
@@ -94,15 +94,20 @@ class Ascent:
         """Move for as long as that leads higher: within levels, and then by splits and merges on `first`."""
         moves: list[Callable[[LocalMaximum], LocalMaximum | None]] = []
         moves += [self._within_levels] if self.space.groupings else []
-        moves += [partial(self._split_and_merge, first)] if first else []
+        if (
+            first and self.problem.model.family.regressions > 2
+        ):  # two merge into one, whose splits were starts
+            moves += [partial(self._split_and_merge, first)]
         for _ in range(MOST_MOVES if self.moving else 0):
             found = (move(best) for move in moves)
             if (higher := next((each for each in found if each and each is not best), None)) is None:
                 break
-            best = higher
+            # The starts at one maximum share its moves, so they count as one arrival at the next.
+            self._credit(best, -1)
+            self._credit(best := higher, 1)
         return best
 
-    def credit(self, maximum: LocalMaximum, starts: int) -> None:
+    def _credit(self, maximum: LocalMaximum, starts: int) -> None:
         """Record that these starts led to the maximum."""
         for number, known in enumerate(self.maxima):
             if same(self.problem, maximum.log_density, known.log_density):

@@ -20,7 +20,7 @@ from subfit_io.errors import FitError
 
 FromStart = Callable[[Problem, Solution], Fit]
 
-WORTH_DEEPENING = 3
+WORTH_DEEPENING = 2
 """A larger pilot must have this many times the first one's rows, and the data this many times its.
 Otherwise it would tell little more than the first, or cost little less than all the rows."""
 

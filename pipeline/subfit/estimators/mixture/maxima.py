@@ -44,7 +44,7 @@ class LocalMaximum:
         """As if the pilot were all of the data."""
         return float(self.problem.geometry.free.sum() * np.log(counts(self.problem).sum()) - 2 * self.value)
 
-    @property
+    @cached_property
     def weak(self) -> bool:
         """Whether the components overlap too much for a sample of the pilot's size to pin them down."""
         problem, slopes = self.problem, self.problem.model.slopes

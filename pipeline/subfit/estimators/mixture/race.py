@@ -60,6 +60,11 @@ class Standing:
         return bic(problem.model, self.log_likelihood, parameters, self.tally) if self.tally else 0.0
 
     @property
+    def on_plateau(self) -> bool:
+        """Whether more steps would only creep along a ridge, on which the likelihood no longer changes."""
+        return self.scaled_error < CLOSE and self.maximum.weak
+
+    @property
     def scaled_error(self) -> float:
         """On the scale of the BIC's log-likelihood, which is free of the survey weights' unit."""
         return self.error * (rows_per_weight(self.maximum.problem.model, self.tally) if self.tally else 1.0)
@@ -69,7 +74,7 @@ Runner = Generator[Standing, tuple[Any, Tally], None]
 
 
 class Race:
-    """With `every_size`, the best of each size runs to its exact maximum even if it cannot win."""
+    """With `every_size`, the best of each size runs to its maximum or its plateau, even if it cannot win."""
 
     def __init__(self, space: SearchSpace, maxima: Sequence[LocalMaximum], *, every_size: bool) -> None:
         self.problem, self.every_size = space.problem, every_size
@@ -111,7 +116,13 @@ class Race:
     def _active(self) -> list[int]:
         if self.every_size:
             sizes = sorted({each.size for each in self.standings})
-            numbers = [number for size in sizes for number in self._contenders(size)]
+            leaders = self._contenders()
+            numbers = [
+                n
+                for size in sizes
+                for n in self._contenders(size)
+                if n in leaders or not self.standings[n].on_plateau
+            ]
         else:
             numbers = self._contenders()
             enough = np.inf if len(numbers) == 1 else CLOSE

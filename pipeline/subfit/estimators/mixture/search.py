@@ -9,13 +9,13 @@ likelihood that the next must beat. So a size's search is the same whichever siz
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from subfit.estimators.mixture.ascent import Ascent
+from subfit.estimators.mixture.ascent import LEADS, Ascent
 from subfit.estimators.mixture.em import Failure, Iterates
-from subfit.estimators.mixture.maxima import SURE, LocalMaximum, behind
+from subfit.estimators.mixture.maxima import SURE, LocalMaximum, behind, log_densities
 from subfit.estimators.mixture.regularity import Degeneracy
 from subfit.estimators.mixture.space import SEARCH_DRAW, SearchSpace
 from subfit.estimators.mixture.starts import draw_starts
@@ -34,8 +34,8 @@ BARREN_ROUNDS, MOST_ROUNDS = 2, 12
 """Bounds on the time: when no start has reached a regular maximum, and in any case."""
 PARENTS = 2
 """Maxima of the next smaller size from which starts grow. The best does not always lead to the best."""
-FINALISTS = 4
-"""Maxima of one size that are compared on all the rows. Each adds its own work to those passes."""
+FINALISTS = 8
+"""Maxima of one size that are compared on all the rows. Each adds work, but most drop out after one pass."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +44,7 @@ class Search:
 
     space: SearchSpace
     problem: Problem
+    smaller: "Search | None"
     starts: int
     maxima: tuple[LocalMaximum, ...]
     failures: tuple[Failure, ...]
@@ -72,7 +73,7 @@ class Search:
         """Whether more rows might change the outcome much."""
         if not self.maxima:
             return Degeneracy.POINT_MASS not in self.reasons
-        return self.maxima[0].weak or len(self.rivals) > FINALISTS
+        return self.maxima[0].weak or len(self.rivals) > LEADS
 
     @property
     def bic(self) -> float:
@@ -89,48 +90,65 @@ def search_sizes(space: SearchSpace, sizes: Sequence[int]) -> list[Search]:
 
 def search(space: SearchSpace, size: int, smaller: Search | None = None) -> Search:
     """`smaller` is the search of the largest smaller size that has a maximum."""
-    problem = space.sized(size)
-    starts = problem.settings.starts if size > 1 else 1
-    random = generator(problem.settings.seed, SEARCH_DRAW + size)
-    rows = max(LEAST_ROWS, ROWS_PER_PARAMETER * problem.model.size)
-    ascent = Ascent(space, problem, space.sample(GROWTH * rows, random), random)
-    floor = smaller.maxima[0] if smaller else None
+    problem, random = space.sized(size), generator(space.problem.settings.seed, SEARCH_DRAW + size)
+    ascent = Ascent(space, problem, space.sample(GROWTH * _first_rows(problem), random), random)
+    return _concluded(ascent, _rounds(ascent, smaller), smaller)
+
+
+def deepen(space: SearchSpace, earlier: Search) -> Search:
+    """An earlier search's rivals, followed onto this space's larger pilot, and searched on from there."""
+    problem, rivals = space.sized(earlier.size), earlier.rivals[:FINALISTS]
+    random = generator(problem.settings.seed, SEARCH_DRAW + earlier.size, 1)
+    sample = space.sample(GROWTH**2 * _first_rows(problem), random)
+    ascent = Ascent(space, problem, sample, random, failures=list(earlier.failures))
+    points = np.array([space.point(problem, each.solution.theta) for each in rivals])
+    best = ascent.polish(
+        Iterates(points, np.array([each.starts for each in rivals])), len(earlier.problem.pilot)
+    )
+    if best and earlier.maxima[0].weak:
+        # What the first pilot lacked was a place on a ridge, which more starts would not give.
+        ascent.improve(best)
+        return _concluded(ascent, earlier.starts, earlier.smaller)
+    return _concluded(ascent, earlier.starts + _rounds(ascent, earlier.smaller), earlier.smaller)
+
+
+def _first_rows(problem: Problem) -> int:
+    return max(LEAST_ROWS, ROWS_PER_PARAMETER * problem.model.size)
+
+
+def _rounds(ascent: Ascent, smaller: Search | None) -> int:
+    """Run rounds until there have been enough. Returns the number of starts that they made."""
+    space, problem, random = ascent.space, ascent.problem, ascent.random
+    size, starts = problem.model.family.regressions, problem.settings.starts if ascent.moving else 1
     inherited = smaller.maxima[:PARENTS] if smaller and smaller.size == size - 1 else ()
     parents = np.array([space.point(each.problem, each.solution.theta) for each in inherited])
-
-    ends: list[LocalMaximum | None] = []
+    floor, ends = _floor(problem, smaller), list[LocalMaximum | None]()
     while not ends or (ascent.moving and not _enough(ascent, ends, floor)):
-        first = space.sample(rows, random)
-        end = reached = ascent.follow(first, Iterates.of(draw_starts(first, size, starts, parents, random)))
-        if reached:
-            end = ascent.improve(reached, first)
-            # The starts at one maximum share its moves, so they count as one arrival at the next.
-            ascent.credit(reached, -1)
-            ascent.credit(end, 1)
-        ends.append(end)
+        first = space.sample(_first_rows(problem), random)
+        reached = ascent.follow(first, Iterates.of(draw_starts(first, size, starts, parents, random)))
+        ends.append(ascent.improve(reached, first) if reached else None)
+    return starts * len(ends)
 
+
+def _floor(problem: Problem, smaller: Search | None) -> LocalMaximum | None:
+    """The smaller size's best maximum, with its log densities on this problem's pilot."""
+    if smaller is None:
+        return None
+    theirs = replace(smaller.problem, pilot=problem.pilot)
+    best = smaller.maxima[0]
+    return replace(best, problem=theirs, log_density=log_densities(theirs, best.solution.theta))
+
+
+def _concluded(ascent: Ascent, starts: int, smaller: Search | None) -> Search:
+    """The search, in which a maximum below the smaller size's counts as a failure."""
+    space, problem, floor = ascent.space, ascent.problem, _floor(ascent.problem, smaller)
     inferior = [each for each in ascent.maxima if floor and each.value < floor.value]
     failures = [
         Failure(Degeneracy.INFERIOR, space.point(problem, each.solution.theta), each.starts)
         for each in inferior
     ]
     maxima = [each for each in ascent.maxima if each not in inferior]
-    return Search(space, problem, starts * len(ends), tuple(maxima), (*ascent.failures, *failures))
-
-
-def deepen(space: SearchSpace, earlier: Search) -> Search:
-    """An earlier search's rivals, followed onto this space's larger pilot and moved on from there."""
-    problem, rivals = space.sized(earlier.size), earlier.rivals[: 2 * FINALISTS]
-    random = generator(problem.settings.seed, SEARCH_DRAW + earlier.size, 1)
-    ascent = Ascent(space, problem, space.whole, random, failures=list(earlier.failures))
-    points = np.array([space.point(problem, each.solution.theta) for each in rivals])
-    leads = Iterates(points, np.array([each.starts for each in rivals]))
-    if not (reached := ascent.polish(leads, len(earlier.problem.pilot))):
-        return search(space, earlier.size)
-    starts = ascent.maxima[0].starts
-    ascent.credit(reached, -starts)
-    ascent.credit(ascent.improve(reached), starts)
-    return Search(space, problem, earlier.starts, tuple(ascent.maxima), tuple(ascent.failures))
+    return Search(space, problem, smaller, starts, tuple(maxima), (*ascent.failures, *failures))
 
 
 def _enough(ascent: Ascent, ends: Sequence[LocalMaximum | None], floor: LocalMaximum | None) -> bool:
@@ -141,5 +159,7 @@ def _enough(ascent: Ascent, ends: Sequence[LocalMaximum | None], floor: LocalMax
     if not problem.resident and floor and best.bic > floor.bic:
         return True  # the pilot shows no such component, so further maxima on it would be noise
     if len(ends) == 1:
-        return best.starts >= max(EASY * problem.settings.starts, 2)
+        # On many rows EM is cut short, so its points seldom meet, and only the leads can show agreement.
+        unanimous = ascent.sample is not ascent.space.whole and len(ascent.maxima) == 1
+        return best.starts >= (LEADS if unanimous else max(EASY * problem.settings.starts, 2))
     return sum(not best.above(end) for end in ends if end) >= CONFIRMATIONS or len(ends) == MOST_ROUNDS

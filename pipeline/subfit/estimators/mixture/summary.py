@@ -93,13 +93,16 @@ def _notices(
 def _passed_over(search: Search, ours: Floats) -> tuple[float, float] | None:
     """The lead of the highest maximum that was discarded for too few rows, and its smallest component's."""
     space, problem, whole = search.space, search.problem, search.space.whole
-    points = [each.point for each in search.failures if each.reason is Degeneracy.FEW_ROWS]
-    points = [point for point in points if scales(point)[0].min() > SPIKE]
-    if not points:
+    weight, near = counts(problem), []
+    for failure in search.failures:
+        if failure.reason is Degeneracy.FEW_ROWS and scales(failure.point)[0].min() > SPIKE:
+            theirs = log_densities(problem, space.theta(problem, failure.point))
+            if not behind(problem, theirs, ours, problem.model.size):  # what the steps below may gain
+                near.append((theirs @ weight, failure.point))
+    if not near:
         return None
-    weight = counts(problem)
-    values = np.array([whole.expect(point)[2] @ weight for point in points])
-    highest = np.stack(points)[np.argsort(-values)[:SUSPECTS]]
+    near.sort(key=lambda pair: -pair[0])
+    highest = np.stack([point for _, point in near[:SUSPECTS]])
     for _ in range(SETTLING_STEPS):
         before, highest = highest, whole.step(highest)[0]
     found = []
