@@ -128,13 +128,11 @@ def test_a_higher_maximum_with_too_few_rows_is_passed_over_aloud():
 
 
 def test_a_maximum_that_only_one_start_reached_is_reported_as_unsure():
-    table = pd.DataFrame(
-        {"y": np.random.default_rng(0).standard_normal(300)}
-        | {f"x{k}": np.random.default_rng(k + 1).standard_normal(300) for k in range(6)}
-    )
-    result = fit(table, "y ~ .", 3, starts=2)
+    noise = np.random.default_rng(0).standard_t(5, (1000, 9))
+    table = pd.DataFrame(noise, columns=["y", *(f"x{k}" for k in range(8))])
+    result = fit(table, "y ~ .", 4, starts=4)
     assert result.mixture.agreed == 1
-    assert result.mixture.starts > 2
+    assert result.mixture.starts > 4
     assert "search_unsure" in codes(result)
 
 

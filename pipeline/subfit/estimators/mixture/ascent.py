@@ -6,13 +6,13 @@ Newton's method on the whole pilot. A move is judged only by the maximum that it
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from subfit.arrays import Floats
 from subfit.estimators.mixture.em import Failure, Iterates, WorkingSample, climb
-from subfit.estimators.mixture.groupings import Grouping, groupings
+from subfit.estimators.mixture.groupings import groupings
 from subfit.estimators.mixture.levels import rearranged, runners_up
 from subfit.estimators.mixture.maxima import SURE, LocalMaximum, behind, log_densities, same
 from subfit.estimators.mixture.moves import neighbours
@@ -23,8 +23,9 @@ from subfit.numerics.solver import FULL_PRECISION, maximize
 
 CYCLES = 15
 """Of EM on each sample: enough to rank the points. Newton's method is quicker for the rest."""
-LEADS = 3
-"""Points that go on to Newton's method. EM's order is seldom wrong by more places than this."""
+LEADS, MOST_LEADS = 3, 10
+"""Points that go on to Newton's method: EM's order is seldom wrong by more places. And the most that
+do, while none has proved regular."""
 NEWTON_STEPS = 60
 """A regular maximum takes about ten. A climb that needs more than these is creeping along a ridge."""
 PILOT_PRECISION = 0.05
@@ -58,23 +59,22 @@ class Ascent:
         self, first: WorkingSample, iterates: Iterates, best: LocalMaximum | None = None
     ) -> LocalMaximum | None:
         """The highest of `best` and the maxima that these points lead to, starting on the sample `first`."""
+        iterates = self._climbed(first, iterates, 2 * LEADS, 2 * LEADS)
         if first is not self.sample:
-            iterates = climb(first, iterates, CYCLES, 2 * LEADS)
-        leads = climb(self.sample, iterates, CYCLES, LEADS)
-        if self.moving and self._groupings and leads.starts[:1].any():
-            # A fresh start has many levels wrong, and Newton's method on it would be wasted.
-            leads = leads.moved(rearranged(self._groupings, leads.points[0], self.random))
-        return self.polish(leads, len(self.sample), best)
+            iterates = self._climbed(self.sample, iterates.best(2 * LEADS), LEADS, 1)
+        return self.polish(iterates, len(self.sample), best)
 
     def polish(
-        self, leads: Iterates, fitted_rows: int, best: LocalMaximum | None = None
+        self, leads: Iterates, fitted_rows: int, best: LocalMaximum | None = None, wanted: int = LEADS
     ) -> LocalMaximum | None:
         """The same by Newton's method alone, from points that were fitted to so many rows."""
         problem = self.problem
         self.failures += leads.failures
         # A fit to fewer rows is below its maximum on the pilot by about half of this.
         slack = SURE + problem.model.size * (len(problem.pilot) / fitted_rows - 1)
-        for point, starts in zip(leads.points, leads.starts.tolist(), strict=True):
+        for rank, (point, starts) in enumerate(zip(leads.points, leads.starts.tolist(), strict=True)):
+            if rank >= (wanted if best else MOST_LEADS):
+                break
             theta = self.space.theta(problem, point)
             log_density = log_densities(problem, theta)
             outcome = next((end for start, end in self._outcomes if same(problem, start, log_density)), None)
@@ -115,9 +115,15 @@ class Ascent:
                 return
         self.maxima = sorted([*self.maxima, replace(maximum, starts=starts)], key=lambda each: -each.value)
 
-    @cached_property
-    def _groupings(self) -> list[Grouping]:
-        return groupings(self.sample, self.random)
+    def _climbed(self, sample: WorkingSample, iterates: Iterates, keep: int, arrange: int) -> Iterates:
+        """EM, with moves within levels for the best few. Until then, their order says little."""
+        groups = groupings(sample, self.random) if self.moving and self.space.groupings else []
+        iterates = climb(sample, iterates, CYCLES, keep if groups or sample is not self.sample else LEADS)
+        if not groups:
+            return iterates
+        for number in range(min(arrange, len(iterates.points))):
+            iterates = iterates.moved(number, rearranged(groups, iterates.points[number], self.random))
+        return climb(sample, iterates.best(MOST_LEADS), CYCLES, LEADS)
 
     def _within_levels(self, best: LocalMaximum) -> LocalMaximum | None:
         """These moves are hardly random, and see the whole pilot, so each maximum gets them only once."""

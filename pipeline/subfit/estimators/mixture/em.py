@@ -31,7 +31,7 @@ DEPENDENT = 1e-9
 AT_REST = 0.01
 """A cycle that gains less log-likelihood than this is a point's last: it is far inside a standard error."""
 PATIENCE = 10
-"""A point also stops if this many more cycles like its last would not bring it among those to be kept."""
+"""A point also stops if this many more cycles like its last would not bring it among the best."""
 SAME = 0.2
 """Points are one if their rows' log densities differ by less than this, summed in squares. That sum is
 their squared distance in standard errors."""
@@ -174,15 +174,19 @@ class Iterates:
         """Points that each count as so many starts. Those of a move count as none."""
         return cls(np.array(points), np.full(len(points), starts))
 
-    def moved(self, points: Sequence[Floats]) -> "Iterates":
-        """With these points first, to each of which one start has moved on from the best."""
-        starts = np.concatenate([np.ones(len(points), int), self.starts])
-        starts[len(points)] -= len(points)
-        return replace(self, points=np.array([*points, *self.points]), starts=starts)
+    def best(self, count: int) -> "Iterates":
+        return replace(self, points=self.points[:count], starts=self.starts[:count])
+
+    def moved(self, number: int, points: Sequence[Floats]) -> "Iterates":
+        """With a point replaced, if there is one to replace it. Its starts then count as one arrival."""
+        moved, starts = self.points.copy(), self.starts.copy()
+        for point in points:
+            moved[number], starts[number] = point, min(starts[number], 1)
+        return replace(self, points=moved, starts=starts)
 
 
 def climb(sample: WorkingSample, iterates: Iterates, cycles: int, keep: int) -> Iterates:
-    """The best `keep` points after EM. Those that meet are merged, and those that degenerate discarded."""
+    """EM, for as long as a point may be among the best `keep`. Merges and discards points on the way."""
     points, starts, failures = iterates.points.copy(), iterates.starts.copy(), list(iterates.failures)
     value, log_density = np.full(len(points), -np.inf), np.zeros((len(points), len(sample)))
     gain, moving, order = np.zeros(len(points)), np.arange(len(points)), np.arange(0)
@@ -208,7 +212,7 @@ def climb(sample: WorkingSample, iterates: Iterates, cycles: int, keep: int) -> 
         order = order[alive[order]]
         bar = value[order[:keep]].min(initial=np.inf)
         moving = np.flatnonzero(alive & (gain > AT_REST) & (value + PATIENCE * gain >= bar))
-    return Iterates(points[order[:keep]], starts[order[:keep]], tuple(failures))
+    return Iterates(points[order], starts[order], tuple(failures))
 
 
 def _cycle(sample: WorkingSample, points: Floats) -> tuple[Floats, Floats, Floats]:

@@ -30,7 +30,7 @@ CONFIRMATIONS = 4
 time in 16."""
 EASY = 0.25
 """One round is enough if this share of its starts reach a maximum from which no move leads higher."""
-BARREN_ROUNDS, MOST_ROUNDS = 2, 12
+BARREN_ROUNDS, MOST_ROUNDS = 4, 12
 """Bounds on the time: when no start has reached a regular maximum, and in any case."""
 PARENTS = 2
 """Maxima of the next smaller size from which starts grow. The best does not always lead to the best."""
@@ -102,9 +102,8 @@ def deepen(space: SearchSpace, earlier: Search) -> Search:
     sample = space.sample(GROWTH**2 * _first_rows(problem), random)
     ascent = Ascent(space, problem, sample, random, failures=list(earlier.failures))
     points = np.array([space.point(problem, each.solution.theta) for each in rivals])
-    best = ascent.polish(
-        Iterates(points, np.array([each.starts for each in rivals])), len(earlier.problem.pilot)
-    )
+    leads = Iterates(points, np.array([each.starts for each in rivals]))
+    best = ascent.polish(leads, len(earlier.problem.pilot), wanted=FINALISTS)
     if best and earlier.maxima[0].weak:
         # What the first pilot lacked was a place on a ridge, which more starts would not give.
         ascent.improve(best)
@@ -124,9 +123,10 @@ def _rounds(ascent: Ascent, smaller: Search | None) -> int:
     parents = np.array([space.point(each.problem, each.solution.theta) for each in inherited])
     floor, ends = _floor(problem, smaller), list[LocalMaximum | None]()
     while not ends or (ascent.moving and not _enough(ascent, ends, floor)):
-        first = space.sample(_first_rows(problem), random)
-        reached = ascent.follow(first, Iterates.of(draw_starts(first, size, starts, parents, random)))
-        ends.append(ascent.improve(reached, first) if reached else None)
+        sample = space.sample(_first_rows(problem), random)
+        points = draw_starts(sample, size, starts, parents, random, first=not ends)
+        reached = ascent.follow(sample, Iterates.of(points))
+        ends.append(ascent.improve(reached, sample) if reached else None)
     return starts * len(ends)
 
 

@@ -15,9 +15,13 @@ LEAST_BAND = 0.005
 
 
 def draw_starts(
-    sample: WorkingSample, size: int, count: int, parents: Floats, random: np.random.Generator
+    sample: WorkingSample, size: int, count: int, parents: Floats, random: np.random.Generator, *, first: bool
 ) -> list[Floats]:
-    """`count` points, of which the first is the paper's. Up to half grow from the smaller `parents`."""
+    """`count` points, of which up to half grow from the smaller `parents`.
+
+    The `first` draw begins with two that are not random, the paper's and even bands. To repeat them
+    would be no new evidence.
+    """
     residual, weight = sample.rows.response, sample.rows.weight
 
     def parted(labels: Ints) -> Floats:
@@ -28,7 +32,7 @@ def draw_starts(
         shares = random.dirichlet(np.full(size, random.choice([0.5, 3.0])))
         return parted(bands(values, weight, shares + LEAST_BAND))
 
-    first: list[Callable[[], Floats]] = [
+    fixed: list[Callable[[], Floats]] = [
         lambda: parted(k_means(sample.response, weight, size)),
         lambda: parted(bands(residual, weight, np.ones(size))),
     ]
@@ -41,5 +45,5 @@ def draw_starts(
         lambda: parted(random.integers(size, size=len(sample))),
     ]
     inherited = grown(sample, parents, count // 2, random) if len(parents) else []
-    kinds = [*first, *islice(cycle(varied), count)][: count - len(inherited)]
+    kinds = [*(fixed if first else []), *islice(cycle(varied), count)][: count - len(inherited)]
     return [*(kind() for kind in kinds), *inherited]
