@@ -33,7 +33,7 @@ TRIAL_PROPORTION = 0.05
 
 
 def neighbours(sample: WorkingSample, point: Floats, count: int, random: np.random.Generator) -> list[Floats]:
-    """Points of the same size, each with one component moved."""
+    """Points of the same size, each with one component moved: `count`, or at least two for each."""
     member = sample.expect(point)[0]
     overlap = (member * sample.rows.weight) @ member.T
     np.fill_diagonal(overlap, -1)
@@ -42,7 +42,9 @@ def neighbours(sample: WorkingSample, point: Floats, count: int, random: np.rand
         merged = member.copy()
         merged[nearest] += member[leaving]
         smaller += [sample.fit(np.delete(merged, leaving, axis=0)), np.delete(point, leaving, axis=0)]
-    return grown(sample, sample.step(random.permutation(np.stack(smaller)))[0], count, random)
+    return grown(
+        sample, sample.step(random.permutation(np.stack(smaller)))[0], max(count, len(smaller)), random
+    )
 
 
 def grown(sample: WorkingSample, parents: Floats, count: int, random: np.random.Generator) -> list[Floats]:
