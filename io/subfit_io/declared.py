@@ -1,7 +1,8 @@
-"""What a writer declared about its columns: which are categories, and which are only an index."""
+"""What a writer declared about its columns: categories, time zones and indexes."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
@@ -23,13 +24,8 @@ def categorical_columns(schema: pa.Schema, *, typed: bool = True) -> dict[str, C
 
     If the schema is `typed` as its writer had it, a mark on a column that is no dictionary is stale.
     """
-    marked = {
-        str(column.get("field_name") or column.get("name")): Categorical(
-            bool((column.get("metadata") or {}).get("ordered"))
-        )
-        for column in (schema.pandas_metadata or {}).get("columns", [])
-        if column.get("pandas_type") == "categorical"
-    }
+    notes = _pandas_notes(schema, "categorical")
+    marked = {name: Categorical(bool(note.get("ordered"))) for name, note in notes.items()}
     for field in schema:
         if not pa.types.is_dictionary(field.type):
             if typed:
@@ -58,6 +54,19 @@ def common_order(lists: Collection[Sequence[Label]], *, ordered: bool) -> Sequen
         if not (each and all(label in rest for label in each) if ordered else each == longest):
             return None
     return longest or None
+
+
+def time_zones(schema: pa.Schema) -> dict[str, str | None]:
+    """As pandas noted them. It names a partition's folder in UTC."""
+    return {name: note.get("timezone") for name, note in _pandas_notes(schema, "datetimetz").items()}
+
+
+def _pandas_notes(schema: pa.Schema, pandas_type: str) -> dict[str, dict[str, Any]]:
+    return {
+        str(column.get("field_name") or column.get("name")): column.get("metadata") or {}
+        for column in (schema.pandas_metadata or {}).get("columns", [])
+        if column.get("pandas_type") == pandas_type
+    }
 
 
 def pandas_index(schema: pa.Schema) -> frozenset[str]:

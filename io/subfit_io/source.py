@@ -142,8 +142,8 @@ class Source:
     """Each file's first position, and its location."""
     inventory: Inventory = field(default_factory=Inventory)
     categorical: Mapping[str, Categorical] = field(default_factory=dict)
-    times: frozenset[str] = frozenset()
-    """Columns of text that stands for dates or times, as in the names of folders."""
+    times: Mapping[str, str | None] = field(default_factory=dict)
+    """Columns of text that stands for dates or times, as in folders' names; each with its zone, if known."""
     filtered_on: Sequence[str] = ()
 
     @cached_property

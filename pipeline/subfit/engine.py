@@ -73,9 +73,8 @@ def execute(job: Job, data: object, progress: Progress, outputs: Outputs) -> Doc
         if job.estimator.save_sample:
             from subfit.results.saved_sample import save_sample
 
-            fit = replace(
-                fit, notices=fit.notices + save_sample(outputs, job.estimator.save_sample, passes, fit)
-            )
+            notices = save_sample(outputs, job.estimator.save_sample, passes, fit)
+            fit = replace(fit, notices=fit.notices + notices)
         source.inventory.verify()
         return write_up(job, problem, fit, watch)
 

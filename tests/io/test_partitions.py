@@ -56,6 +56,13 @@ def test_a_time_with_no_offset_is_on_the_folders_clock(tmp_path):
     assert numbers(open_source(tmp_path, "k in ['2024-01-01T09:00', '2024-07-01T13:00Z']"), "x") == [0, 1]
 
 
+@pytest.mark.parametrize("writer", ["pandas", "polars"])
+def test_a_key_keeps_its_time_zone(tmp_path, writer):
+    times = pd.to_datetime(["2024-01-01 09:00", "2024-07-01 09:00"]).tz_localize("America/New_York")
+    WRITERS[writer](pd.DataFrame({"x": [0, 1], "k": times}), tmp_path / "t")
+    assert numbers(open_source(tmp_path / "t", "k > '2024-01-01T10:00'"), "x") == [1]
+
+
 def test_a_stored_column_is_pruned_by_its_own_values(tmp_path):
     write(tmp_path / "date=202401" / "a", date=[20240101, 20240102])
     write(tmp_path / "date=202402" / "a", date=[20240201, 20240201])
@@ -70,3 +77,10 @@ def test_ranks_that_the_folders_lost_are_not_guessed(tmp_path):
     assert numbers(open_source(tmp_path / "t", "k == 'high'"), "x") == [1]
     with pytest.raises(DataError, match="do not keep the order"):
         open_source(tmp_path / "t", "k > 'low'")
+
+
+@pytest.mark.parametrize("key", [[1, 2], ["a", "b"], [dt.date(2024, 1, 1), dt.date(2024, 1, 2)]])
+def test_keys_that_polars_also_stores_still_prune(tmp_path, key):
+    pl.DataFrame({"x": [0, 1], "k": key}).write_parquet(tmp_path / "t", partition_by=["k"])
+    source = open_source(tmp_path / "t", f"k > {key[0] if key[0] == 1 else repr(str(key[0]))}")
+    assert (numbers(source, "x"), source.sizes) == ([1], [1])

@@ -307,3 +307,15 @@ def test_the_endpoint_is_the_one_that_boto_finds(s3, tmp_path, monkeypatch, prof
     monkeypatch.setenv("AWS_PROFILE", "typo")
     with pytest.raises(DataError, match="profile 'typo'"):
         endpoint_and_region()
+
+
+def test_requests_go_to_the_profiles_endpoint(s3, tmp_path, store, monkeypatch):
+    endpoint = f"http://127.0.0.1:{s3.proxy.server_port}"
+    (tmp_path / "config").write_text(f"[profile lab]\nendpoint_url = {endpoint}\n")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_PROFILE", "lab")
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    assert endpoint_and_region()[0] == endpoint  # before any request, which must not leave this machine
+    assert boto3.Session().client("s3").meta.endpoint_url == endpoint
+    for path in (write(tmp_path / "a.parquet", x=X), store):
+        assert numbers(open_source(s3.upload(path)), "x") == X.tolist()

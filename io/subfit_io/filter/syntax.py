@@ -13,7 +13,7 @@ import pyarrow as pa
 from subfit_io.columns import kind_of
 from subfit_io.errors import DataError, JobError
 from subfit_io.filter.comparison import parse_expression
-from subfit_io.filter.times import read_time
+from subfit_io.filter.times import localized, read_time
 from subfit_io.filter.tree import Constant, Filter, Logic, Node, Pair, Test
 from subfit_io.names import unknown_column
 from subfit_io.source import Source
@@ -166,7 +166,8 @@ class _Reader:
             case ("number", int() | float()) | ("text", str()) | ("boolean", 0 | 1):
                 return value
             case "time", str(text) if moment := read_time(text):
-                return moment
+                zone = self.table.times.get(column)
+                return localized(moment, zone) if zone else moment
         if pa.types.is_null(type_):
             return value
         raise DataError(f"data.filter compares {column!r} with {value!r}, but it holds {_WANTED[holds]}.")

@@ -21,15 +21,22 @@ def unit_of(type_: pa.DataType) -> str:
     return str(type_.unit) if pa.types.is_timestamp(type_) else "D" if pa.types.is_date32(type_) else "ms"
 
 
+def localized(moment: datetime, zone_name: str | None) -> datetime:
+    """With no offset of its own, a moment is in this zone, or else in UTC."""
+    if moment.tzinfo:
+        return moment
+    zone: tzinfo = pa.lib.string_to_tzinfo(zone_name) if zone_name else UTC
+    # Arrow gives a pytz zone where pytz is installed, and those go wrong under `replace`.
+    local: datetime = zone.localize(moment) if hasattr(zone, "localize") else moment.replace(tzinfo=zone)
+    return local
+
+
 def ticks(moment: datetime, type_: pa.DataType) -> float:
     """A moment in a column's own units. Any point between two ticks compares like the halfway one.
 
     With no offset of its own, it is on the column's clock.
     """
-    if not moment.tzinfo:
-        zone: tzinfo = pa.lib.string_to_tzinfo(type_.tz) if getattr(type_, "tz", None) else UTC
-        # Arrow gives a pytz zone where pytz is installed, and those go wrong under `replace`.
-        moment = zone.localize(moment) if hasattr(zone, "localize") else moment.replace(tzinfo=zone)
+    moment = localized(moment, getattr(type_, "tz", None))
     whole, rest = divmod((moment - _EPOCH) // timedelta(microseconds=1) * 1000, _NANOSECONDS[unit_of(type_)])
     return whole + 0.5 if rest else whole
 

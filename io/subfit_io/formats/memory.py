@@ -70,7 +70,7 @@ def read(data: Any, options: Options) -> Source:
         named, index = zip(data.column_names, data.columns, strict=True), pandas_index(data.schema)
         columns, problems = convert_columns(named)
         categorical = categorical_columns(data.schema)
-    elif hasattr(data, "iter_columns"):  # Polars, a column at a time, since Arrow refuses some of its types
+    elif hasattr(type(data), "iter_columns"):  # Polars: by column, since Arrow refuses some of its types
         columns, problems = convert_columns((series.name, series) for series in data.iter_columns())
         fields = [(name, c.type) for name, c in columns.items() if isinstance(c, pa.ChunkedArray)]
         categorical = categorical_columns(pa.schema(fields))
@@ -165,7 +165,7 @@ def _as_printed(codes: pa.Array, categories: Iterable[object]) -> pa.Array:
 
 def with_index_of(data: Any, table: pa.Table) -> pa.Table:
     """The table such that `to_pandas` gives it the index of the data, if they are a pandas frame."""
-    if not (hasattr(data, "iloc") and hasattr(data, "to_numpy")):
+    if not (hasattr(type(data), "iloc") and hasattr(type(data), "to_numpy")):
         return table
     import pandas as pd
 

@@ -33,13 +33,11 @@ def parse_job(keys: Mapping[str, Any], *, file: Path | None = None, in_memory: b
         job = Job.model_validate(_plain(keys))
     except ValidationError as invalid:
         raise _explain(invalid.errors()) from None
-    if in_memory:
-        job = job.replace("data", path=None)
-    elif job.data.path is None:
+    if job.data.path is None and not in_memory:
         raise _bad("path", "is required: the Parquet or Zarr data to fit.")
     job = _resolve_paths(_complete(job), Path.cwd() if file is None else file.absolute().parent)
     _protect_inputs(job, file)
-    return job
+    return job.replace("data", path=None) if in_memory else job
 
 
 def nest(flat: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from functools import cached_property, lru_cache
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from subfit_io.columns import UNREADABLE, Label, kind_of, plain
+from subfit_io.columns import UNREADABLE, Label, plain
 from subfit_io.declared import Categorical, categorical_columns
 from subfit_io.errors import DataError
 from subfit_io.formats.parquet.wide_integers import WIDE_INTEGERS, as_bytes
@@ -99,16 +99,8 @@ class Layout:
         return all(any("DICTIONARY" in encoding for encoding in chunk.encodings) for chunk in chunks)
 
     def constant(self, name: str) -> Label | None:
-        if self.schema.get_field_index(name) < 0:
-            return None
-        type_ = plain(self.schema.field(name).type)
-        timely = pa.types.is_date(type_) or (
-            pa.types.is_timestamp(type_) and type_.unit != "ns" and not type_.tz
-        )
-        exact = (
-            pa.types.is_integer(type_) or type_ in (pa.float64(), pa.string()) or kind_of(type_) == "boolean"
-        )
-        if not (timely or exact):
+        """The column's only value, if its statistics show one."""
+        if self.schema.get_field_index(name) < 0 or not _has_plain_statistics(self.schema.field(name).type):
             return None
         found = [group.column(self.leaves[name][0]).statistics for group in self.groups if group.num_rows]
         if not all(each is not None and each.has_min_max for each in found):
@@ -117,6 +109,16 @@ class Layout:
             (value,) = {bound for each in found for bound in (each.min, each.max)}
             return value.isoformat() if isinstance(value, date) else value
         return None
+
+
+def _has_plain_statistics(type_: pa.DataType) -> bool:
+    """Whether its values, once in Python, compare as the column does."""
+    if pa.types.is_dictionary(type_):
+        return _has_plain_statistics(type_.value_type)
+    if pa.types.is_timestamp(type_):
+        return type_.unit != "ns" and not type_.tz
+    others = (pa.bool_(), pa.float64(), pa.date32(), pa.string(), pa.large_string(), pa.string_view())
+    return pa.types.is_integer(type_) or type_ in others
 
 
 @lru_cache(maxsize=_CACHED_FOOTERS)

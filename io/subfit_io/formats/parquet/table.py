@@ -8,7 +8,7 @@ from itertools import accumulate, groupby
 import pyarrow as pa
 
 from subfit_io.columns import Label, common_type, kind_of, plain
-from subfit_io.declared import Categorical, common_categorical, pandas_index
+from subfit_io.declared import Categorical, common_categorical, pandas_index, time_zones
 from subfit_io.filter.syntax import parse_filter
 from subfit_io.filter.tree import Filter
 from subfit_io.formats.base import Locations, Options, assemble
@@ -37,6 +37,7 @@ class _Shape:
     categorical: Mapping[str, Categorical]
     index: frozenset[str]
     from_folders: frozenset[str]
+    zones: Mapping[str, str | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +71,11 @@ def read_files(partitions: Mapping[str, Partition], doubts: Mapping[str, str], o
         rows=files[-1].start + sum(files[-1].groups),
         index=frozenset().union(*(shape.index for shape in shapes)),
         files=[(file.start, file.location) for file in files],
-        times=frozenset(k for k in keys if all(k in s.from_folders for s in shapes) and are_times(texts[k])),
+        times={
+            k: files[0].shape.zones.get(k)
+            for k in keys
+            if all(k in s.from_folders for s in shapes) and are_times(texts[k])
+        },
     )
     table, casts = _unify(whole, names, files)
     if filter_ := parse_filter(options.filter, table):
@@ -120,7 +125,12 @@ def _shape(location: str, footer: Footer, key_types: Mapping[str, pa.DataType]) 
     }
     problems = {**footer.problems, **repeated}
     return _Shape(
-        stored | from_folders, problems, footer.categorical, pandas_index(schema), frozenset(from_folders)
+        stored | from_folders,
+        problems,
+        footer.categorical,
+        pandas_index(schema),
+        frozenset(from_folders),
+        time_zones(schema),
     )
 
 
