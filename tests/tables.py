@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 
 import subfit
 from subfit.families import categorical
-from tests.support import assert_same, column
+from tests.support import assert_close, assert_same, column, paired
 
 METHODS = ["exact", "corrected", "two_step"]
 SAMPLE = 20_000
@@ -39,7 +39,7 @@ def fit(data, formula="y ~ a + b + g", method="exact", family="cumulative", **ke
     return subfit.fit(data, formula, family=family, method=method, **{**sized, **keys})
 
 
-def assert_matches(result, truth, method):
+def assert_matches(result, truth, method, ordinary=None):
     """The same fit, as closely as the method promises; and by that method."""
     document = result.to_dict()
     assert document["method_used"] == method
@@ -48,8 +48,17 @@ def assert_matches(result, truth, method):
     assert 0 < document["sample"]["size"] < document["rows"]["used"]
     if method == "corrected":
         return assert_same(result, truth, within=0.2, errors=0.03)
-    assert [c["status"] for c in document["coefficients"]] == [
-        c["status"] for c in truth.to_dict()["coefficients"]
-    ]
-    gap = np.abs(column(result, "estimate") - column(truth, "estimate"))
-    assert not (gap > 4.5 * column(result, "subsampling_error") + 1e-4 * column(truth, "std_error")).any()
+    both = paired(result, truth)
+    scale = both("std_error")[1]
+    # Where far-out rows pin a slope, a subsample is as good as it would be on the `ordinary` rows.
+    usual = scale if ordinary is None else np.maximum(scale, column(ordinary, "std_error"))
+    assert_two_step(document, *both("estimate"), both("subsampling_error")[0], usual, scale)
+
+
+def assert_two_step(document, estimate, truth, claimed, usual, scale):
+    """Within a bound that the fit has no say in, and also within the error that it claims.
+
+    A fifth of the sample is uniform, so it is at worst sqrt(5 N / n) full-data standard errors off.
+    """
+    worst = (5 * document["rows"]["weight_sum"] / document["sample"]["size"]) ** 0.5 * usual
+    assert_close(estimate, truth, 4.5 * np.minimum(claimed, worst) + 1e-4 * scale)

@@ -7,14 +7,10 @@ import statsmodels.api as sm
 
 import subfit
 from subfit.families import LINKS
-from tests.support import ROOT, assert_same, column
-from tests.tables import METHODS, assert_matches, classes_for, clean, fit, saved
+from tests.support import ROOT, assert_close, assert_same, column, named
+from tests.tables import METHODS, assert_matches, assert_two_step, classes_for, clean, fit, saved
 
 every_method = pytest.mark.parametrize("method", METHODS)
-
-
-def named(result, field="estimate"):
-    return {(c["term"], c["category"]): c[field] for c in result.to_dict()["coefficients"]}
 
 
 def terms_with(result, status):
@@ -24,17 +20,17 @@ def terms_with(result, status):
 def assert_rest_match(result, truth, method):
     """The coefficients that are ok are those of `truth`, a fit without the troublesome rows or columns."""
     assert result.to_dict()["method_used"] == method
-    estimates, errors = named(truth), named(truth, "std_error")
-    for c in result.to_dict()["coefficients"]:
-        if c["status"] == "ok":
-            key = c["term"], c["category"]
-            bound = {"exact": 1e-4, "corrected": 0.2, "two_step": 1e-4}[method] * errors[key]
-            assert (
-                abs(c["estimate"] - estimates[key])
-                < bound + (method == "two_step") * 4.5 * c["subsampling_error"]
-            )
-            if method != "two_step":
-                assert c["std_error"] == pytest.approx(errors[key], rel=1e-4 if method == "exact" else 0.03)
+    keys = sorted(terms_with(result, "ok"), key=str)
+
+    def of(fit, field):
+        return np.array([named(fit, field)[key] for key in keys], float)
+
+    estimates, scale = (of(result, "estimate"), of(truth, "estimate")), of(truth, "std_error")
+    if method == "two_step":
+        return assert_two_step(result.to_dict(), *estimates, of(result, "subsampling_error"), scale, scale)
+    within, errors = (1e-4, 1e-4) if method == "exact" else (0.2, 0.03)
+    assert_close(*estimates, within * scale)
+    assert_close(of(result, "std_error"), scale, errors * scale)
 
 
 @every_method
@@ -115,7 +111,8 @@ def test_heavy_tails_on_forty_seeds(kind):
         truth = fit(data, **keys)
         assert_matches(fit(data, method="corrected", seed=seed, **keys), truth, "corrected")
         if seed < 4:
-            assert_matches(fit(data, method="two_step", seed=seed, **keys), truth, "two_step")
+            ordinary = fit(data, filter="a != 9999", **keys)
+            assert_matches(fit(data, method="two_step", seed=seed, **keys), truth, "two_step", ordinary)
 
 
 @pytest.mark.parametrize("kind", ["cauchy", "coded 9999", "rare events", "skewed weights"])
@@ -131,7 +128,9 @@ def test_exact_is_right_on_heavy_tails(kind):
 
 @pytest.mark.parametrize("method", ["exact", "corrected"])
 @pytest.mark.parametrize("rows", [5000, 150_000])
-@pytest.mark.parametrize(("columns", "value"), [("a", 999_999_999), ("a", -1e11), ("ab", 9_999_999)])
+@pytest.mark.parametrize(
+    ("columns", "value"), [("a", 999_999_999), ("a", -1e11), ("ab", 9_999_999), ("ab", 1e10)]
+)
 def test_one_huge_value_that_the_model_explains_changes_nothing(method, rows, value, columns):
     data, keys = clean(rows), {"sample_size": rows // 5} if method == "corrected" else {}
     truth = fit({name: values[1:] for name, values in data.items()})
@@ -161,17 +160,15 @@ def test_one_huge_value_against_the_model_flattens_its_slope(method, value):
 def test_huge_values_in_two_classes_are_not_called_separation(method):
     data = clean(family="baseline")
     data["a"][:2], data["y"][:2] = -1e10, [1, 2]
-    with pytest.raises(subfit.DataError, match="values of a are too far from the others"):
+    with pytest.raises(subfit.DataError, match=r"coefficient of a cannot be found.*too far from the others"):
         fit(data, method=method, family="baseline")
 
 
 @every_method
 @pytest.mark.parametrize("rows", [5000, 150_000])
-@pytest.mark.parametrize(("columns", "value"), [("a", 9.97e36), ("ab", 999_999_999)])
-def test_a_fill_value_is_refused(method, rows, columns, value):
+def test_a_fill_value_is_refused(method, rows):
     data = clean(rows)
-    for name in columns:
-        data[name][4321] = value
+    data["a"][4321] = 9.97e36
     with pytest.raises(subfit.DataError, match=r"row 4321, the value of a .*times its usual size"):
         fit(data, method=method, **{} if method == "exact" else {"sample_size": rows // 5})
 
@@ -259,11 +256,15 @@ def test_a_separated_base_level_takes_the_intercept_with_it(method):
 
 @every_method
 @pytest.mark.parametrize("rows", [200, 150_000])
-def test_complete_separation_is_no_fit(method, rows):
+def test_complete_separation_still_predicts(method, rows):
     data = clean(rows)
     data["y"] = data["a"] + 0.5 * data["b"] > 0.3
-    with pytest.raises(subfit.FitError, match="separate"):
-        fit(data, "y ~ a + b", method, family="baseline")
+    result = fit(data, "y ~ a + b", method, family="baseline")
+    assert terms_with(result, "separated") == named(result).keys()
+    assert result.document.log_likelihood == pytest.approx(0, abs=1e-9)
+    assert result.predict(pa.table(data))["p_True"].to_pylist() == data["y"].tolist()
+    new = pa.table({"a": [-5.0, 5.0, 0.3], "b": [0.0, 0.0, 0.0]})
+    assert result.predict(new)["p_True"].to_pylist() == [0, 1, None]
 
 
 @every_method

@@ -32,7 +32,6 @@ from subfit.job.validation import nest, parse_job
 from subfit_io.errors import FitError
 
 PROJECTION_DIM = 10
-OTHER_SEED = 10**6
 
 
 @dataclass(frozen=True)
@@ -84,19 +83,19 @@ class Trial:
             found = estimate(problem, drawn, self.start.theta)
         except FitError:
             return None
-        variance = (found.inference.covariance + found.subsampling_covariance).diagonal()
+        variance = found.inference.covariance.diagonal() + found.subsampling_variance
         return Outcome(found.inference.estimate, variance) if found.solution.curvature.regular else None
 
     def corrected(self, size: int) -> Outcome | None:
         """Stopped after the three passes that `mv` takes: the same pilot, then two rounds."""
         settings = self.problem.settings
-        # Under the replication's own seed, a round's random numbers would be those that drew the data.
-        settings = replace(settings, sample_size=size, tolerance=np.inf, seed=settings.seed + OTHER_SEED)
+        settings = replace(settings, sample_size=size, tolerance=np.inf)
         problem = replace(self.problem, settings=settings)
         state = next_round(first_round(problem, self.start))
         verdict = judge(state)[1] if state.sound else None
         if verdict is None:
             return None
         return Outcome(
-            verdict.inference.estimate, (verdict.inference.covariance + verdict.noise.estimate).diagonal()
+            verdict.inference.estimate,
+            verdict.inference.covariance.diagonal() + verdict.variances(verdict.noise),
         )

@@ -25,3 +25,7 @@ class NetworkError(SubfitError):
     """A store or a cluster failed in a way that is worth a retry."""
 
     exit_status = 4
+
+
+class SubfitWarning(UserWarning):
+    """The category in which a fit's warnings are issued, besides being kept in its result."""

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from subfit_io.errors import DataError, FitError, JobError, NetworkError, SubfitError
+from subfit_io.errors import DataError, FitError, JobError, NetworkError, SubfitError, SubfitWarning
 
 if TYPE_CHECKING:
     from subfit.api import check, fit, load, run
@@ -29,6 +29,7 @@ __all__ = [
     "NetworkError",
     "Result",
     "SubfitError",
+    "SubfitWarning",
     "check",
     "fit",
     "load",

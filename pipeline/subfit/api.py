@@ -1,6 +1,8 @@
 """The Python entry points. The command line calls these too."""
 
 import os
+import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +16,7 @@ from subfit.execution.progress import Progress, silent
 from subfit.job.schema import Job
 from subfit.job.validation import nest, parse_job
 from subfit.results.result import Result
-from subfit_io.errors import DataError, JobError
+from subfit_io.errors import DataError, JobError, SubfitWarning
 from subfit_io.storage.location import redact, resolve
 from subfit_io.storage.output import Outputs, check_writable, read_bytes
 
@@ -42,6 +44,8 @@ def run(job: JobLike, *, data: object = None, progress: Progress = silent) -> Re
             result = Result(execute(valid, data, progress, outputs))
             if valid.output is not None:
                 outputs.write_bytes(valid.output, result.to_json().encode())
+    for notice in result.document.warnings:
+        warnings.warn(notice.message, SubfitWarning, stacklevel=_callers_level())
     return result
 
 
@@ -83,7 +87,7 @@ def load(path: str | os.PathLike[str]) -> Result:
         raise DataError(f"{name} is not a subfit result: it has no format_version. Give a job's output file.")
     if version > FORMAT_VERSION:
         raise DataError(
-            f"{name} has format_version {version}; this subfit reads only {FORMAT_VERSION}. Upgrade subfit."
+            f"{name} has format_version {version}; this subfit reads up to {FORMAT_VERSION}. Upgrade subfit."
         )
     try:
         return Result(Document.model_validate(fields))
@@ -91,6 +95,11 @@ def load(path: str | os.PathLike[str]) -> Result:
         error = invalid.errors()[0]
         field = ".".join(map(str, error["loc"]))
         raise DataError(f"{name} is a damaged result ({field}: {error['msg']}). Run its job again.") from None
+
+
+def _callers_level() -> int:
+    """The stack level of the user's own call, which may have come through `fit`."""
+    return 3 if sys._getframe(2).f_globals is globals() else 2
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from subfit.job.schema import Job, Label, Method
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
 
 Number = Annotated[float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)]
 """Strict JSON has no NaN or infinity: both become null."""
@@ -183,6 +183,35 @@ class CalibrationBin(Part):
     observed: Number
 
 
+class Combination(Part):
+    """A vector, by the places and values of its entries that are not zero."""
+
+    index: list[int]
+    value: list[float]
+
+
+class Replacement(Combination):
+    """The combination of the design's columns that stands for one of them, and the rounding in its values."""
+
+    column: int
+    rounding: float
+
+
+class Limit(Part):
+    """The limiting model of separated data: a finite `point`, moved infinitely far along the `directions`.
+
+    Those and `null_space`, their span, are in the order of `coefficients`. They multiply the design's
+    columns, numbered from the intercept's 0, once those in `columns` are replaced.
+    `covariance` has the rows that the document's own leaves null as separated.
+    """
+
+    columns: list[Replacement]
+    point: list[float]
+    null_space: list[Combination]
+    directions: list[Combination]
+    covariance: list[list[float]]
+
+
 class Notice(Part):
     """A warning. Its code is stable; its message may change."""
 
@@ -196,7 +225,7 @@ class Document(Part):
 
     model_config = ConfigDict(title="subfit result")
 
-    format_version: Literal[1] = FORMAT_VERSION
+    format_version: Literal[1, 2] = FORMAT_VERSION
     equation: str
     method_used: Method
     coefficients: list[Coefficient]
@@ -219,6 +248,7 @@ class Document(Part):
     job: Job
     timings: dict[str, float]
     versions: dict[str, str]
+    limit: Limit | None = None
     covariance: Matrix
     subsampling_covariance: Matrix | None = None
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import partial
+from itertools import count
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from subfit.estimators.corrected.estimator import corrected
 from subfit.estimators.corrected.rounds import first_round
 from subfit.estimators.exact import exact, in_memory
 from subfit.estimators.pilot import Recount, fit_pilot, prepare
-from subfit.estimators.problem import Fit, Problem
+from subfit.estimators.problem import Fit, IllConditioned, Problem
 from subfit.execution.passes import Passes
 from subfit.execution.progress import Progress
 from subfit.execution.schedulers import get_on, open_scheduler
@@ -22,6 +23,7 @@ from subfit.job.declared import lost_orders, with_declared_factors
 from subfit.job.planning import build_model, choose_settings, read_variables
 from subfit.job.protection import protect_files
 from subfit.job.schema import ORDINAL, Job
+from subfit.numerics.conditioning import imprecision
 from subfit.numerics.solver import Solution
 from subfit.results.writeup import write_up
 from subfit_io.errors import DataError
@@ -32,6 +34,8 @@ from subfit_io.storage.output import Outputs
 SCAN_ROWS, COMPLETE_SCAN_ROWS = 1 << 17, 1 << 14
 """Rows in a batch of the scan for levels: of only their own columns, and of all the model's."""
 DEFAULT_MAX_PASSES = 200
+MOST_RESTARTS = 3
+"""In better working columns. One nearly always serves."""
 
 
 @dataclass(frozen=True)
@@ -102,9 +106,9 @@ def _fit(job: Job, passes: Passes, variables: Variables) -> tuple[Problem, Fit]:
         columns = variables.columns if complete else variables.scan_columns
         categorical = passes.source.categorical
         listed = [name for name, declared in categorical.items() if declared.listed]
-        count = partial(variables.count, complete=complete, listed=listed)
+        counter = partial(variables.count, complete=complete, listed=listed)
         batch_rows = COMPLETE_SCAN_ROWS if complete else SCAN_ROWS
-        counts = passes.fold("levels", count, columns=columns, batch_rows=batch_rows)
+        counts = passes.fold("levels", counter, columns=columns, batch_rows=batch_rows)
         ordinal = job.model.family in ORDINAL
         return counts, build_design(
             variables, counts, levels=job.model.levels, ordinal=ordinal, categorical=categorical
@@ -129,17 +133,27 @@ def _estimate(job: Job, passes: Passes, design: Design, counts: LevelCounts) -> 
         from subfit.analysis.equal_slopes import require_testable
 
         require_testable(model)
-    problem = prepare(passes, model, counts, choose_settings(job, model, counts.rows))
-    if job.model.components is None:
-        fit = _from_start(job, problem, fit_pilot(problem))
-    else:
-        from subfit.estimators.mixture.estimator import fit_mixture
-
-        sizes = np.unique(job.model.components).tolist()
-        fit = fit_mixture(problem, sizes, partial(_from_start, job))
+    settings, columns = choose_settings(job, model, counts.rows), None
+    for restarts in count():
+        try:
+            problem = prepare(passes, model, counts, settings, columns)
+            fit = _from_pilot(job, problem)
+            break
+        except IllConditioned as better:
+            if restarts == MOST_RESTARTS:
+                raise imprecision(better.matrix, better.column) from None
+            columns = better.matrix
     _check_missing(job, fit)
     fit = replace(fit, notices=fit.notices + lost_orders(job, passes.source, counts))
     return replace(problem, model=fit.model), fit
+
+
+def _from_pilot(job: Job, problem: Problem) -> Fit:
+    if job.model.components is None:
+        return _from_start(job, problem, fit_pilot(problem))
+    from subfit.estimators.mixture.estimator import fit_mixture
+
+    return fit_mixture(problem, np.unique(job.model.components).tolist(), partial(_from_start, job))
 
 
 def _from_start(job: Job, problem: Problem, start: Solution) -> Fit:
@@ -157,10 +171,9 @@ def _from_start(job: Job, problem: Problem, start: Solution) -> Fit:
 
 def _check_missing(job: Job, fit: Fit) -> None:
     tally = fit.tally
-    share = tally.missing / (tally.missing + tally.used)
-    if share > job.data.max_missing:
-        by_column = ", ".join(f"{name!r} {count:,}" for name, count in tally.missing_by_column.items())
+    if tally.missing_share > job.data.max_missing:
         raise DataError(
-            f"{share:.2%} of the rows lack a value ({by_column}), and data.max_missing allows "
+            f"{tally.missing_share:.2%} of the rows lack a value ({tally.missing_listed}), and "
+            "data.max_missing allows "
             f"{job.data.max_missing:.2%}. Drop those columns from the formula, or raise the limit."
         )

@@ -5,8 +5,8 @@ MAX_FACTOR_LEVELS = 2_000
 MAX_CLASSES = 100
 MAX_COMPONENTS = 20
 MAX_STARTS = 1_000
-MAX_OUTLIER, MAX_JOINT_OUTLIER = 1e12, 1e8
-"""A predictor's value against the median size of its nonzero values: alone, and with another in its row."""
+MAX_OUTLIER = 1e12
+"""A predictor's value, against the median of its distinct sizes or 1, whichever is larger."""
 
 MAX_FORMULA_LENGTH = 200_000
 """Characters: room for the largest model with its "." written out."""

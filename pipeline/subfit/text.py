@@ -24,5 +24,9 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
+def first_few(items: Sequence[str], separator: str = ", ", most: int = 10) -> str:
+    return separator.join([*items[:most], *["..."] * (len(items) > most)])
+
+
 def number(value: float | None, style: str = "#.5g") -> str:
     return "" if value is None else format(value, style).rstrip(".")

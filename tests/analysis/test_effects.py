@@ -94,7 +94,6 @@ def test_effects_that_do_not_exist_say_why():
     missing = table[table.estimate.isna()]
     assert set(zip(missing.column, missing.level, missing.status, strict=True)) == {
         ("copy", None, "aliased"),
-        ("g", "c", "separated"),
         ("z", None, "undefined"),
         ("root", None, "undefined"),
     }

@@ -111,12 +111,13 @@ def test_crossing_curves_give_nulls():
 
 
 @pytest.mark.parametrize("formula", ["y ~ x + g", "y ~ x + rare"])
-def test_rows_that_need_a_separated_coefficient_get_nulls(formula):
+def test_separated_rows_get_their_limit(formula):
     frame = ordinal(2000).assign(rare=lambda f: f.g == "c")
     frame.loc[frame.rare, "y"] = 0
     table = subfit.fit(frame, formula, family="cumulative").predict(frame)
     rest = frame[~frame.rare]
-    assert int(table.schema.metadata[b"separated"]) == table["p_0"].null_count == frame.rare.sum()
+    assert int(table.schema.metadata[b"separated"]) == 0
+    assert (probabilities(table)[frame.rare, 0] == 1).all()
     expected = probabilities(subfit.fit(rest, formula, family="cumulative").predict(rest))
     np.testing.assert_allclose(probabilities(table)[~frame.rare], expected, 1e-5)
 

@@ -8,7 +8,7 @@ import subfit
 from subfit.families import LINKS
 from subfit.simulate import Simulation
 from tests.support import assert_same, column
-from tests.tables import classes_for, clean, fit, saved
+from tests.tables import assert_matches, classes_for, clean, fit, saved
 
 
 def random_model(seed):
@@ -69,6 +69,40 @@ def test_random_models():
         statuses |= {c["status"] for c in result.to_dict()["coefficients"]}
     assert methods.count("corrected") >= 50
     assert statuses == {"ok", "aliased", "separated"}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_one_wild_value_does_not_leak_into_other_robust_errors(seed):
+    data = clean(300_000, "baseline")
+    data["y"] = data["y"] > 0
+    data["a"][200_000], data["y"][200_000] = -20_000, False
+    keys = {"family": "baseline", "errors": "robust"}
+    assert_matches(fit(data, method="corrected", seed=seed, **keys), fit(data, **keys), "corrected")
+
+
+def check_heavy_tailed_mixture(seed):
+    random = np.random.default_rng([seed, 8])
+    x, second = random.normal(size=(2, 100_000)), random.random(100_000) < 0.35
+    noise = random.standard_t([3, 4, 5][seed % 3], 100_000)
+    data = {"y": np.where(second, 8 - x[0], x[0] + x[1]) + noise, "a": x[0], "b": x[1]}
+    keys = {"family": "mixture", "components": 2, "errors": "robust", "formula": "y ~ a + b", "seed": seed}
+    result = fit(data, method="corrected", **keys)
+    assert_same(result, fit(data, **keys), within=0.2, errors=0.03)
+    return [result.document.method_used]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_robust_errors_of_a_mixture_with_heavy_tails(seed):
+    assert check_heavy_tailed_mixture(seed) == ["corrected"]
+
+
+@pytest.mark.parametrize("seed", [0, 1, [0, 0], [0, 1], [0, 101]])
+def test_our_streams_are_none_that_made_the_data(seed):
+    random = np.random.default_rng(seed)
+    u, x = random.random(100_000), random.normal(size=100_000)
+    data = {"y": u < 1 / (1 + np.exp(-x)), "x": x}
+    keys = {"formula": "y ~ x", "family": "baseline", "seed": seed if isinstance(seed, int) else 0}
+    assert_matches(fit(data, method="two_step", sample_size=3000, **keys), fit(data, **keys), "two_step")
 
 
 @pytest.fixture(scope="module")

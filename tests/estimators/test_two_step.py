@@ -313,9 +313,9 @@ def test_a_far_out_row_with_no_score_at_the_pilot_estimate_still_counts(sampling
     data = clean(30_000)
     data["y"] = classes_for(0.03 * data["a"] - 0.5 * data["b"])
     data["a"][np.flatnonzero(data["y"] == 2)[:3]] = 9999
-    truth = fit(data)
-    for seed in range(12):
-        assert_matches(two_step(data, sampling=sampling, seed=seed), truth, "two_step")
+    truth, ordinary = fit(data), fit(data, filter="a != 9999")
+    for seed in range(24):
+        assert_matches(two_step(data, sampling=sampling, seed=seed), truth, "two_step", ordinary)
 
 
 def test_max_influence_lists_the_outliers_even_those_in_the_pilot(tmp_path, monkeypatch):
@@ -358,5 +358,5 @@ def test_saved_sample_of_corrected_numbers_rows_before_the_filter(tmp_path):
     assert np.sum(1 / sample["_probability"].to_numpy()) == pytest.approx(result.document.rows.used, rel=0.05)
 
     result = subfit.fit(pa.table(data), family="cumulative", **keys)
-    assert (result.document.method_used, codes(result)) == ("exact", ["no_sample"])
+    assert (result.document.method_used, codes(result)) == ("exact", ["missing_rows", "no_sample"])
     assert pq.read_table(path).shape == (0, 6)

@@ -50,6 +50,15 @@ def test_gradient_information_and_meat(name):
     np.testing.assert_allclose(totals.squares[0], -second, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", FAMILIES)
+def test_each_rows_covariance_of_eta(name):
+    model, _, rows = model_and_rows(name)
+    root = np.random.default_rng(2).normal(size=(model.size, model.size))
+    along = model.eta(root, rows)
+    expected = np.einsum("kin,kjn->nij", along, along)
+    np.testing.assert_allclose(model.eta_covariance(root @ root.T, rows), expected, atol=1e-10)
+
+
 def test_mixture_jacobian():
     model, theta, _ = model_and_rows("mixture")
     expected = differences(lambda t: model.natural(t)[0], theta).T

@@ -63,4 +63,4 @@ def test_a_mixture_report_shows_components_and_no_odds(tmp_path):
 @pytest.mark.parametrize("formula", ["y ~ 1", "y ~ x"])
 def test_a_subsampled_report_says_how_far_the_full_fit_is(formula, tmp_path):
     page = report(tmp_path, ordinal(20_000), formula, family="baseline", method="two_step", sample_size=1000)
-    assert "The largest expected distance" in page.text
+    assert "a standard deviation, not a bound" in page.text

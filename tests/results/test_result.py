@@ -73,7 +73,7 @@ def test_the_job_of_a_fit_in_memory_runs_again(result, table):
         (b"model:\n  family: baseline", "not JSON"),
         (b"PAR1\xff\x00", "not JSON"),
         (b"[1]", "no format_version"),
-        (b'{"format_version": 2}', "Upgrade subfit"),
+        (b'{"format_version": 3}', "Upgrade subfit"),
         (b'{"format_version": 1}', "damaged result"),
     ],
 )

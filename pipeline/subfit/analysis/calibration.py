@@ -29,7 +29,7 @@ def prepare(job: Job, problem: Problem, fit: Fit) -> Extra:
 def _cells(model: Model, theta: Floats, rows: Rows, _: object) -> Floats:
     """(classes, 3, CELLS): the weight in each cell, and its predicted and observed parts."""
     assert isinstance(model.family, Categorical)
-    probabilities = model.family.probabilities(model.eta(theta, rows))
+    probabilities = np.nan_to_num(model.probabilities(model.eta(theta, rows), rows), nan=-1)
     weight = rows.weight * (probabilities.min(axis=0) >= 0)
     least = np.exp(-REACH + 1e-3)
     bounded = np.clip(probabilities, least, 1 - least)

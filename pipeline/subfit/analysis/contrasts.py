@@ -1,24 +1,29 @@
-"""Odds ratios and tests of whole terms. They need only the result."""
+"""Odds ratios, cut points and tests of whole terms. They need only the result."""
 
 import math
 import sys
 from collections import defaultdict
+from itertools import pairwise
 
 import numpy as np
 
-from subfit.analysis.restore import restore_design
+from subfit.analysis.restore import restore, restore_covariance, restore_design
+from subfit.arrays import Floats
 from subfit.design.encoding.design import Design
+from subfit.design.formula.terms import Part as FormulaPart
 from subfit.document import Document, Number, Part, WaldTest
 from subfit.inference.wald import wald
 from subfit.job.schema import Label
+from subfit.numerics.linear import normalized, null_space, product
 from subfit_io.errors import JobError
 
 
 class OddsRatio(Part):
-    """The factor by which the odds of `contrast` grow with this `step` in the term."""
+    """The factor by which the odds of `contrast` grow with this `step` in the term, where `at` holds."""
 
     term: str
     step: str
+    at: str
     category: Label | None
     contrast: str
     odds_ratio: Number
@@ -28,8 +33,19 @@ class OddsRatio(Part):
     status: str
 
 
+class CutPoint(Part):
+    """The threshold between two classes on the latent scale."""
+
+    cut: str
+    estimate: Number
+    std_error: Number
+    ci_low: Number
+    ci_high: Number
+    status: str
+
+
 class TermTest(WaldTest):
-    """Whether all of a term's coefficients are zero, but for the `untested` ones that have no estimate."""
+    """Whether all of a term's coefficients are zero, but for `untested` contrasts that have no estimate."""
 
     term: str
     untested: int
@@ -38,11 +54,13 @@ class TermTest(WaldTest):
 def odds_ratios(document: Document) -> list[OddsRatio]:
     if document.job.model.family == "mixture":
         raise JobError("A mixture has no odds ratios: its coefficients are changes in a mean. Use tidy().")
-    steps = _steps(restore_design(document))
+    design = restore_design(document)
+    steps, conditions = _steps(design), _conditions(design)
     return [
         OddsRatio(
             term=c.term,
             step=steps.get(c.term, "+1 in this column alone"),
+            at=conditions[c.term],
             category=c.category,
             contrast=_contrast(document, c.category),
             odds_ratio=_exp(c.estimate),
@@ -56,33 +74,83 @@ def odds_ratios(document: Document) -> list[OddsRatio]:
     ]
 
 
+def cut_points(document: Document) -> list[CutPoint]:
+    """The c_j in logit P(Y <= j) = c_j - x'b, as polr, clm and Stata print them."""
+    model, classes = document.job.model, document.design.classes
+    if model.family != "cumulative":
+        raise JobError("Only a cumulative model has cut points. For its intercepts, use tidy().")
+    sign, cuts = -1 if model.direction == "higher" else 1, []
+    intercepts = (c for c in document.coefficients if c.kind == "intercept")
+    for c, (below, above) in zip(intercepts, pairwise(classes), strict=False):
+        estimate, *ends = (None if v is None else sign * v for v in (c.estimate, c.ci_low, c.ci_high))
+        low, high = ends[::sign]
+        numbers = {"estimate": estimate, "std_error": c.std_error, "ci_low": low, "ci_high": high}
+        cuts.append(CutPoint(cut=f"{below}|{above}", status=c.status, **numbers))
+    return cuts
+
+
 def term_tests(document: Document) -> list[TermTest]:
-    coefficients = document.coefficients
-    owners = {column.name: column.term for column in restore_design(document).columns}
+    coefficients, restored = document.coefficients, restore(document)
+    owners = {column.name: column.term for column in restored.model.matrix.design.columns}
     members = defaultdict(list)
     for number, c in enumerate(coefficients):
         if c.kind == "slope":
             members[owners[c.term]].append(number)
-    estimate = np.array([c.estimate for c in coefficients], dtype=float)
-    covariance = np.array(document.covariance, dtype=float)
+    estimate, covariance = np.array([c.estimate for c in coefficients], float), restore_covariance(document)
+    infinite = np.empty((len(estimate), 0))
+    if restored.model.flat.size:
+        estimate, jacobian = restored.model.natural(restored.theta)
+        infinite = product(jacobian, restored.model.flat)
     tests = []
     for term, numbers in members.items():
-        known = [number for number in numbers if coefficients[number].status == "ok"]
-        fields = wald(estimate[known], covariance[np.ix_(known, known)])
-        tests.append(TermTest(term=term, untested=len(numbers) - len(known), **fields))
+        known = [number for number in numbers if coefficients[number].status != "aliased"]
+        contrasts = _finite_contrasts(infinite[known])
+        fields = wald(estimate[known] @ contrasts, contrasts.T @ covariance[np.ix_(known, known)] @ contrasts)
+        tests.append(TermTest(term=term, untested=len(numbers) - contrasts.shape[1], **fields))
     return tests
 
 
+def _finite_contrasts(infinite: Floats) -> Floats:
+    """A basis of the combinations of some coefficients that are orthogonal to these directions."""
+    sizes: Floats = np.abs(infinite).max(axis=1, initial=0)
+    sizes[sizes == 0] = 1
+    return null_space(normalized(infinite / sizes[:, None]).T)[0] / sizes[:, None]
+
+
 def _steps(design: Design) -> dict[str, str]:
-    """What a step of 1 means, for the columns that stand for one variable."""
-    steps = {}
-    for part in design.variables.formula.parts:
+    """What a step of 1 means, for the columns that can move alone."""
+    steps, parts = {}, design.variables.formula.parts
+    for part in parts:
         if part.factor:
             base, *others = design.factor_levels[part.columns[0]]
             steps.update({f"{part.name}[T.{level}]": f"{level} vs {base}" for level in others})
-        elif not part.spline:
+        elif not part.spline and sum(bool({*part.columns} & {*other.columns}) for other in parts) == 1:
             steps[part.name] = "+1"
     return steps
+
+
+def _conditions(design: Design) -> dict[str, str]:
+    """For each column of a term that interacts, the values at which its interactions vanish."""
+    formula = design.variables.formula
+    terms = [term for group in (formula.terms, *formula.extra_terms.values()) for term in group]
+    interactions = [term for term in terms if len(term.parts) > 1]
+
+    def origin(part: FormulaPart) -> str:
+        if part.factor:
+            return f"{part.columns[0]} = {design.factor_levels[part.columns[0]][0]}"
+        return f"{part.name} = 0"
+
+    partners = {
+        term.name: dict.fromkeys(
+            origin(part)
+            for wider in interactions
+            if {*term.parts} < {*wider.parts}
+            for part in wider.parts
+            if part not in term.parts
+        )
+        for term in terms
+    }
+    return {column.name: ", ".join(partners[column.term]) for column in design.columns[1:]}
 
 
 def _contrast(document: Document, category: Label | None) -> str:

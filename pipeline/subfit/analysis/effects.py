@@ -13,33 +13,30 @@ from subfit.analysis.outcomes import Outcomes
 from subfit.arrays import Floats, Mask
 from subfit.design.encoding.design import Design
 from subfit.design.encoding.rows import Rows
-from subfit.design.formula.expressions import Apply, Expression, columns_in
 from subfit.design.labels import Label
 from subfit.document import Effect
 from subfit.estimators.problem import Fit, Problem
 from subfit.inference.wald import z_test
 from subfit.job.schema import Job
+from subfit.numerics.limit import SATURATED
 from subfit.numerics.model import Model
 from subfit_io.source import Batch
 
-STEP = 1e-5
-"""Of a central difference in a data column, relative to the value or to the column's range."""
-JUMPING = {"sign", "floor", "ceil", "round", "floor_divide", "mod", "equal", "not_equal"} | {
-    f"{side}{end}" for side in ("less", "greater") for end in ("", "_equal")
-}
-"""Functions whose jumps a derivative would miss."""
+FINITE = 1e-5
+"""An effect is finite if its gradient is orthogonal, to this share, to the directions in which the estimate
+is infinite. The gradient comes from differences, so it has few more digits."""
 
 Key = tuple[str, Label | None]
 """A data column, and the level that it changes to; None for a derivative."""
 Sum = tuple[Floats, Mask]
-"""As `Outcomes` gives it, or NaN when undefined; and which design columns moved."""
+"""As `Outcomes` gives it, or infinite when undefined; and which design columns moved."""
 
 
 def prepare(job: Job, problem: Problem, fit: Fit) -> Extra:
     design, schema = fit.model.matrix.design, problem.passes.source.schema
     booleans = {name: (False, True) for name in design.variables.formula.columns if schema[name] == "boolean"}
     effects = _Effects(fit.model, fit.theta, {**booleans, **design.factor_levels})
-    return effects, partial(_write_up, effects, fit, job.inference.level)
+    return effects, partial(_write_up, effects, fit, problem.geometry.scale, job.inference.level)
 
 
 @dataclass(frozen=True)
@@ -93,7 +90,7 @@ class _Effects:
                 sums.update(self._changes(name, rows, batch))
             elif name not in self._linear:
                 sums.update(self._derivative(name, outcomes, batch))
-        undefined = np.full((len(self.design.classes) or 1, 1 + self.model.size), np.nan)
+        undefined = np.full((len(self.design.classes) or 1, 1 + self.model.size), np.inf)
         return tuple(sums.get(key, (undefined, np.zeros(matrix.width, bool))) for key in self.keys)
 
     def _changes(self, name: str, rows: Rows, batch: Batch) -> Iterator[tuple[Key, Sum]]:
@@ -112,30 +109,14 @@ class _Effects:
                 yield (name, level), (other[1] - base[1], self._moved(base[0], other[0]))
 
     def _derivative(self, name: str, outcomes: Outcomes, batch: Batch) -> Iterator[tuple[Key, Sum]]:
-        """Through functions and interactions, by differencing the design's columns."""
-        parts = [part for part in self.design.variables.formula.parts if name in part.columns]
-        if any(_jumps(part.expression, name) for part in parts):
-            return
-        values = batch.numbers(name).astype(np.float64)
-        extent = np.ptp(values) or abs(values[0]) or 1.0
-        step = np.maximum(
-            STEP * np.clip(np.abs(values), STEP * extent, extent), np.abs(8 * np.spacing(values))
-        )
-        ends = []
-        for end in (values - step, values + step):
-            nudged, scorable = self.design.encode_new(batch, unseen="null", overrides={name: end})
-            if len(nudged) < len(values) and any(part.spline for part in parts):
-                # On a spline's bound the derivative is one-sided.
-                end = np.where(np.isin(np.arange(len(values)), scorable), end, values)
-                nudged, _ = self.design.encode_new(batch, unseen="null", overrides={name: end})
-            if len(nudged) < len(values):
-                return
-            ends.append((end, nudged))
-        (low, below), (high, above) = ends
-        with np.errstate(invalid="ignore"):
-            rates = (above.dense - below.dense) / (high - low)
-        velocity = self.model.matrix.working(replace(above, dense=rates, codes=np.zeros_like(above.codes)))
-        yield (name, None), (outcomes.derivative(velocity), self._moved(below, above))
+        """Through functions and interactions."""
+        if np.isfinite(rates := self.design.rates(batch, name)).all():
+            still = replace(
+                outcomes.rows, dense=np.zeros_like(rates), codes=np.zeros_like(outcomes.rows.codes)
+            )
+            velocity = replace(still, dense=rates)
+            total = outcomes.derivative(self.model.matrix.working(velocity))
+            yield (name, None), (total, self._moved(still, velocity))
 
     def _moved(self, before: Rows, after: Rows) -> Mask:
         moved = np.zeros(self.model.matrix.width, bool)
@@ -146,39 +127,28 @@ class _Effects:
         return moved
 
 
-def _jumps(expression: Expression, name: str) -> bool:
-    if not isinstance(expression, Apply):
-        return False
-    if expression.function in JUMPING:
-        return name in columns_in(expression)
-    return any(_jumps(argument, name) for argument in expression.arguments)
+def _infinite(gradients: Floats, flat: Floats, scale: Floats) -> bool:
+    """As when rows on the boundary between two classes would cross it."""
+    size = np.abs(gradients / scale).max() * np.abs(flat * scale[:, None]).sum(axis=0)
+    return bool((np.abs(gradients @ flat) > FINITE * size + np.exp(-SATURATED / 2)).any())
 
 
-def _working_covariance(fit: Fit) -> Floats:
-    """Of theta, subsampling included."""
-    inverse, meat, size = fit.inference.inverse, fit.inference.meat, fit.model.size
-    covariance = inverse if meat is None else inverse @ meat @ inverse
-    if fit.subsampling_covariance is None:
-        return covariance
-    # Past the first `size` coefficients there is only a mixture's last proportion, which the others fix.
-    back = np.linalg.inv(fit.model.natural(fit.theta)[1][:size])
-    noise: Floats = back @ fit.subsampling_covariance[:size, :size] @ back.T
-    return covariance + noise
-
-
-def _write_up(effects: _Effects, fit: Fit, confidence: float, sums: tuple[Sum, ...]) -> list[Effect]:
+def _write_up(
+    effects: _Effects, fit: Fit, scale: Floats, confidence: float, sums: tuple[Sum, ...]
+) -> list[Effect]:
     model, inference, slopes = fit.model, fit.inference, slice(fit.model.slopes)
-    covariance, listed = _working_covariance(fit), []
+    covariance, listed = inference.working_covariance + (0 if fit.noise is None else fit.noise), []
     for (name, level), (total, moved) in zip(effects.keys, sums, strict=True):
         estimates, gradients = total[:, 0] / fit.tally.weight_sum, total[:, 1:] / fit.tally.weight_sum
-        variances = np.sum(gradients @ covariance * gradients, axis=1)
         involved, status = moved[model.columns[slopes]], "ok"
-        if not np.isfinite(total).all():
+        if np.isinf(total).any() or not (model.flat.size or np.isfinite(total).all()):
             status = "undefined"
-        elif inference.separated[slopes][involved].any():
+        elif np.isnan(total).any() or _infinite(gradients, model.flat, scale):
             status = "separated"
         elif inference.aliased[slopes][involved].all():
             status = "aliased"
+        with np.errstate(invalid="ignore"):
+            variances = np.sum(gradients @ covariance * gradients, axis=1)
         base = None if level is None else effects.levels[name][0]
         categories: tuple[Label | None, ...] = effects.design.classes or (None,)
         for category, estimate, variance in zip(categories, estimates, variances, strict=True):

@@ -21,6 +21,7 @@ from subfit.inference.covariance import Inference, infer
 from subfit.inference.wald import wald
 from subfit.job.schema import Job
 from subfit.limits import MAX_PARAMETERS
+from subfit.numerics.limit import LimitingModel
 from subfit.numerics.model import Model, Totals
 from subfit.numerics.solver import Curvature
 from subfit_io.errors import JobError
@@ -47,18 +48,20 @@ def prepare(job: Job, problem: Problem, fit: Fit) -> Extra:
         # It ends many full-data standard errors from the maximum: too far for a single step.
         theta = theta + fit.inference.inverse @ streamed(problem)(theta, False).gradient
     parent = fit.model.index[[parameter.predictors[0] for parameter in full.parameters], full.columns]
-    theta = theta[parent]
+    theta, aliased = theta[parent], fit.inference.aliased[parent]
+    if isinstance(full, LimitingModel):
+        full = replace(full, null_space=full.null_space[parent], directions=full.directions[parent])
 
     def finish(totals: Totals) -> EqualSlopes:
         assert totals.squares is not None
-        geometry = replace(
-            problem.geometry, free=~fit.inference.aliased[parent], scale=problem.geometry.scale[parent]
-        )
+        geometry = replace(problem.geometry, free=~aliased, scale=problem.geometry.scale[parent])
         curvature = Curvature.of(totals.squares[0], geometry)
-        meat = totals.squares[1] if full.all_squares > 1 else None
-        stepped = infer(full, geometry, theta + curvature.inverse @ totals.gradient, curvature, meat)
-        unknown = stepped.separated | fit.inference.separated[parent] | bool(totals.impossible)
-        return _compare(fit.model, full, replace(stepped, separated=unknown))
+        stepped = theta + curvature.inverse @ totals.gradient
+        robust = curvature.inverse @ totals.squares[1] @ curvature.inverse if full.all_squares > 1 else None
+        found = infer(full, geometry, aliased, stepped, curvature, robust)
+        unmeasured = np.square(full.natural(stepped)[1] @ curvature.flat).sum(axis=1) > found.model_variance
+        unknown = unmeasured | fit.inference.separated[parent] | bool(totals.impossible)
+        return _compare(fit.model, full, replace(found, separated=unknown))
 
     return partial(_totals, full, theta), finish
 

@@ -61,7 +61,7 @@ def _largest(model: Model, theta: Floats, bread: Floats, rows: Rows, _: object) 
     largest, step = _Largest([]), BATCH_VALUES // 4 // model.size
     for start in range(0, len(rows), step):
         tile = slice(start, start + step)
-        moves = bread @ _gradients(model, score[:, tile], rows[tile])
+        moves = bread @ model.row_gradients(score[:, tile], rows[tile])
         sizes = np.maximum(moves.max(axis=0), -moves.min(axis=0))
         contenders = np.flatnonzero(sizes >= np.sort(sizes)[-LISTED:][0])
         top = contenders[np.argsort(-sizes[contenders], kind="stable")[:LISTED]]
@@ -69,15 +69,3 @@ def _largest(model: Model, theta: Floats, bread: Floats, rows: Rows, _: object) 
         found = (moves[moved, top], rows.position[tile][top], moved)
         largest += _Largest(list(map(_Move, *(part.tolist() for part in found))))
     return largest
-
-
-def _gradients(model: Model, score: Floats, rows: Rows) -> Floats:
-    """Each row's own gradient, (d, n)."""
-    design = model.matrix.design
-    columns = np.empty((model.matrix.width, len(rows)))
-    columns[design.dense] = rows.dense
-    for run, codes in zip(design.coded, rows.codes, strict=True):
-        columns[run] = codes == np.arange(1, run.stop - run.start + 1)[:, None]
-    gradients: Floats = model.membership @ score
-    gradients *= columns[model.columns]
-    return gradients

@@ -57,8 +57,8 @@ class Outcomes:
         """The outcomes, and D."""
         family = self.model.family
         if isinstance(family, Categorical):
-            probabilities = family.probabilities(eta)
-            return probabilities, family.sensitivities(eta, probabilities)
+            probabilities = self.model.probabilities(eta, self.rows)
+            return probabilities, self.model.sensitivities(eta, probabilities, self.rows)
         assert isinstance(family, Mixture)
         size, means = family.components, eta[: family.components]
         proportion = family.unpack(self.theta[self.model.slopes :])[1][:, None]

@@ -12,7 +12,6 @@ import pyarrow as pa
 
 from subfit.analysis.restore import Restored, restore
 from subfit.arrays import Floats, Ints, Mask
-from subfit.design.encoding.rows import Rows
 from subfit.document import Document
 from subfit.estimators.problem import batch_rows
 from subfit.execution.passes import Passes
@@ -44,7 +43,7 @@ class Counts:
     incomplete: int = 0
     """A predictor is missing, a term is not finite, or a level is unseen."""
     separated: int = 0
-    """The prediction depends on a coefficient that has no finite estimate."""
+    """The data were separated, and they leave this row's limit open."""
     crossing: int = 0
     """Cumulative curves cross, so some probability would be negative."""
 
@@ -134,13 +133,14 @@ class _Scorer:
         model = self.restored.model
         rows, index = model.matrix.design.encode_new(batch, unseen=self.unseen)
         with np.errstate(all="ignore"):  # a row that overflows gets nulls below
+            rows = model.matrix.working(rows)
             eta = model.eta(self.restored.theta, rows)
             if isinstance(model.family, Categorical):
-                values = model.family.probabilities(eta)
+                values = model.probabilities(eta, rows)
             else:
                 values = self._mixture(eta, batch, index)
         finite = np.isfinite(eta).all(axis=0)
-        separated = finite & self._separated(rows)
+        separated = finite & np.isnan(values[0])
         crossing = finite & ~separated & (self.labels is not None and values.min(axis=0) < 0)
         sound = finite & ~separated & ~crossing
         if len(rows) < batch.length or not sound.all():
@@ -166,13 +166,6 @@ class _Scorer:
             return mean
         response = model.matrix.design.encode_response(batch)[index]
         return np.vstack([mean, model.family.posterior(means, sigma, proportion, response)[0]])
-
-    def _separated(self, rows: Rows) -> Mask:
-        design, separated = self.restored.model.matrix.design, self.restored.separated
-        depends = np.asarray(rows.dense[separated[design.dense]].any(axis=0))
-        for run, codes in zip(design.coded, rows.codes, strict=True):
-            depends |= np.append(False, separated[run])[codes]
-        return depends
 
 
 def _scorer(

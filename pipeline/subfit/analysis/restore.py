@@ -1,14 +1,16 @@
 """A model rebuilt from its result's JSON alone."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from subfit.arrays import Floats, Mask
+from subfit.arrays import Floats
 from subfit.design.encoding.design import Design
-from subfit.document import Document
+from subfit.document import Combination, Document, Limit
 from subfit.families import Mixture
 from subfit.job.planning import build_model, read_variables
+from subfit.numerics.limit import LimitingModel
 from subfit.numerics.model import Model
 from subfit_io.errors import DataError
 
@@ -16,10 +18,9 @@ from subfit_io.errors import DataError
 @dataclass(frozen=True)
 class Restored:
     model: Model
+    """A limiting one, if the data were separated."""
     theta: Floats
-    """On the data's own columns. A coefficient with no estimate is zero."""
-    separated: Mask
-    """The design's columns that have a separated coefficient."""
+    """On the model's working columns. An aliased coefficient is zero."""
 
 
 def restore_design(document: Document) -> Design:
@@ -49,9 +50,47 @@ def restore(document: Document) -> Restored:
     if [c.term for c in slopes] != [design.columns[column].name for column in columns]:
         raise _damaged()
     theta[order] = [(c.estimate or 0.0) / model.unit for c in slopes]
-    separated = np.zeros(model.matrix.width, bool)
-    separated[columns[[c.status == "separated" for c in slopes]]] = True
-    return Restored(model, theta, separated)
+    try:
+        if document.limit:
+            return _limiting(model, document.limit)
+    except (IndexError, ValueError):
+        raise _damaged() from None
+    if separated := [n for n, c in enumerate(slopes) if c.status == "separated"]:
+        # Format 1 has no directions, so these coefficients may go either way.
+        axes = np.eye(model.size)[:, separated]
+        model = LimitingModel.of(model, axes, np.hstack([axes, -axes]))
+    return Restored(model, theta)
+
+
+def restore_covariance(document: Document) -> Floats:
+    """Of the reported coefficients; for separated ones, of the limiting model's finite point."""
+    covariance: Floats = np.nan_to_num(np.array(document.covariance, dtype=float))
+    if document.limit:
+        separated = [c.status == "separated" for c in document.coefficients]
+        rows = np.array(document.limit.covariance).reshape(-1, len(covariance))
+        covariance[separated], covariance[:, separated] = rows, rows.T
+    return covariance
+
+
+def _limiting(model: Model, limit: Limit) -> Restored:
+    if limit.columns:
+        change, noise = np.eye(model.matrix.width), np.zeros(model.matrix.width)
+        replaced = [each.column for each in limit.columns]
+        change[replaced] = _dense(limit.columns, len(change))
+        noise[replaced] = [each.rounding for each in limit.columns]
+        model = replace(model, matrix=replace(model.matrix, change=change, noise=noise))
+    null_space, directions = (
+        _dense(v, model.size).T / model.unit for v in (limit.null_space, limit.directions)
+    )
+    point = np.reshape(limit.point, model.size) / model.unit
+    return Restored(LimitingModel.of(model, null_space, directions), point)
+
+
+def _dense(combinations: Sequence[Combination], size: int) -> Floats:
+    vectors = np.zeros((len(combinations), size))
+    for vector, combination in zip(vectors, combinations, strict=True):
+        vector[combination.index] = combination.value
+    return vectors
 
 
 def _damaged() -> DataError:

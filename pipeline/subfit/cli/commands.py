@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import warnings
 from typing import Any
 
 import click
@@ -37,7 +38,8 @@ def _import_dask_without_scipy() -> None:
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        with reporting_failures():
+        with reporting_failures(), warnings.catch_warnings():
+            warnings.simplefilter("ignore", subfit.SubfitWarning)  # the summary has them
             return super().invoke(ctx)
 
 

@@ -14,7 +14,11 @@ from subfit.design.encoding.tally import Tally
 from subfit.estimators.problem import Problem, Settings, batch_rows, damped, fold_rows
 from subfit.execution.passes import Passes
 from subfit.families import Categorical
-from subfit.numerics.conditioning import mean_gram, require_tame, straighten, survey, usual_size
+from subfit.limits import MAX_OUTLIER
+from subfit.numerics.conditioning import column_precision, orthogonalize
+from subfit.numerics.geometry import FEW_VALUES, Geometry, distinct_sizes
+from subfit.numerics.linear import solve_on
+from subfit.numerics.matrix import Matrix
 from subfit.numerics.model import Model
 from subfit.numerics.sampling import Reservoir, Sample, draw_rows, generator
 from subfit.numerics.solver import Curvature, Solution, maximize
@@ -35,8 +39,13 @@ class Recount(Exception):
     """Rows that the scan counted have since been dropped, and it matters."""
 
 
-def prepare(passes: Passes, model: Model, counts: LevelCounts, settings: Settings) -> Problem:
-    """Draw the pilot and learn the columns from it. Data no larger than a subsample are kept whole."""
+def prepare(
+    passes: Passes, model: Model, counts: LevelCounts, settings: Settings, columns: Matrix | None = None
+) -> Problem:
+    """Draw the pilot, and learn the working columns from it unless they are given.
+
+    Data no larger than a subsample are kept whole.
+    """
     uniform = settings.method == "two_step" or not model.family.concave
     whole = settings.method != "two_step" and counts.rows <= max(settings.sample_size, settings.pilot_size)
     pilot, tally, usable = None, None, counts.rows
@@ -48,13 +57,25 @@ def prepare(passes: Passes, model: Model, counts: LevelCounts, settings: Setting
         usable = tally.used - tally.zero_weight
         if usable < counts.rows and (usable < counts.rows / 2 or not tally.class_counts.all()):
             raise Recount
-    require_tame(passes.source, model.matrix, pilot.rows, usual_size(model.matrix, pilot.rows))
-    model = replace(model, matrix=straighten(model, pilot.rows))
-    pilot = replace(pilot, rows=model.matrix.working(pilot.rows))
-    weight = float(pilot.weight.sum())
-    geometry = survey(model, pilot.rows, weight / float((1 / pilot.probability).sum()), weight)
-    problem = Problem(passes, model, settings, pilot, geometry, usable, tally if whole else None)
-    return replace(problem, refuge=_null_start(problem)) if model.family.concave else problem
+    ceiling = _ceiling(model.matrix, pilot.rows)
+    if columns is None:
+        matrix = replace(model.matrix, precision=column_precision(model.matrix, pilot.rows))
+        columns = orthogonalize(replace(model, matrix=matrix), pilot.rows)
+    model, pilot = replace(model, matrix=columns), replace(pilot, rows=columns.working(pilot.rows))
+    geometry, resident = Geometry.of(model, pilot), tally if whole else None
+    problem = Problem(passes, model, settings, pilot, geometry, ~geometry.free, ceiling, usable, resident)
+    if whole:
+        problem = problem.informed([pilot])
+    return replace(problem, feasible_start=_null_start(problem)) if model.family.concave else problem
+
+
+def _ceiling(matrix: Matrix, rows: Rows) -> Floats:
+    """A column with few distinct values has no usual size, and so no limit."""
+    ceiling = np.full(matrix.width, np.inf)
+    for column, sizes in zip(matrix.design.dense, map(distinct_sizes, rows.dense), strict=True):
+        if len(sizes) >= FEW_VALUES:
+            ceiling[column] = MAX_OUTLIER * max(sizes[len(sizes) // 2], 1)
+    return ceiling
 
 
 def _null_start(problem: Problem) -> Floats:
@@ -67,15 +88,14 @@ def _null_start(problem: Problem) -> Floats:
     if model.matrix.design.variables.formula.intercept:
         theta[model.index[:, 0]] = eta
     else:
-        moments = model.gradient(np.outer(eta, np.full(len(rows), 1 / len(rows))), rows)
-        gram = model.lift(mean_gram(model.matrix, rows))
-        theta[free] = np.linalg.solve(gram[np.ix_(free, free)], moments[free])
+        moments = model.gradient(np.outer(eta, np.ones(len(rows))), rows)
+        theta = solve_on(model.lift(model.matrix.gram(rows, np.ones(len(rows)))), free, moments)
     return theta
 
 
 def fit_pilot(problem: Problem) -> Solution:
     """A categorical model's first anchor. It need only be well inside the pilot's own noise."""
-    start, expansion = problem.refuge, float(1 / problem.pilot.probability.max())
+    start, expansion = problem.feasible_start, float(1 / problem.pilot.probability.max())
     assert start is not None
     objective = damped(problem.likelihood([problem.pilot]), start, problem.geometry, RIDGE * expansion)
     return maximize(
@@ -90,7 +110,7 @@ def fit_pilot(problem: Problem) -> Solution:
 
 def _null_curvature(problem: Problem) -> Curvature:
     """The information at the null start, for the price of one product: all rows have much the same W."""
-    model, pilot, start = problem.model, problem.pilot, problem.refuge
+    model, pilot, start = problem.model, problem.pilot, problem.feasible_start
     assert start is not None
     few = pilot[:: max(1, len(pilot) // 1000)]
     inner = np.average(model.derivatives(start, few.rows).matrices(), axis=0, weights=few.weight)

@@ -8,17 +8,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from subfit.arrays import Floats
+from subfit.arrays import Floats, Mask
 from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tally import Tally
 from subfit.execution.passes import Passes, add
-from subfit.inference.covariance import Inference
-from subfit.numerics.conditioning import Geometry, require_tame, survey
+from subfit.inference.covariance import Inference, infer
+from subfit.limits import MAX_OUTLIER
+from subfit.numerics.conditioning import imprecision, orthogonalize, unresolved_columns
+from subfit.numerics.geometry import Geometry, largest_size
 from subfit.numerics.matrix import Matrix
 from subfit.numerics.model import Model, Totals
 from subfit.numerics.sampling import Sample
-from subfit.numerics.solver import Objective
-from subfit_io.errors import FitError
+from subfit.numerics.solver import Objective, Solution
+from subfit_io.errors import DataError
 from subfit_io.source import Batch
 
 S = TypeVar("S")
@@ -27,6 +29,15 @@ BATCH_VALUES = 3_500_000
 """Numbers worked on in one batch: few enough for the last cache, enough to hide the cost of a call."""
 TILE_ROWS = 12_000
 """Rows in memory come in smaller tiles, so that even a pilot is shared among threads."""
+FAR_OUT = 1e3
+"""A value at this many times its column's typical size can tie that column to others."""
+
+
+class IllConditioned(Exception):
+    """Rows that the pilot lacked call for these working columns. The fit starts again in them."""
+
+    def __init__(self, matrix: Matrix, column: int) -> None:
+        self.matrix, self.column = matrix, column
 
 
 @dataclass(frozen=True)
@@ -50,12 +61,18 @@ class Problem:
     settings: Settings
     pilot: Sample
     geometry: Geometry
+    aliased: Mask
+    """The parameters that earlier ones determine, on the rows seen so far."""
+    ceiling: Floats
+    """For each column, the largest size that is taken for a value and not for a fill."""
     rows: int
     """Usable rows; a slight overcount until a pass has seen every missing value."""
     resident: Tally | None = None
     """Set when the pilot is all of the data."""
-    refuge: Floats | None = None
+    feasible_start: Floats | None = None
     """Parameters under which every row is possible."""
+    separation_settled: bool = False
+    """Whether all the rows have decided if the model is a limiting one."""
 
     def fold(
         self, stage: str, summarize: Callable[[Rows], S], blocks: Sequence[int] | None = None
@@ -83,18 +100,45 @@ class Problem:
         """The inverse-probability-weighted log-likelihood."""
         return lambda theta, information: self.totals(samples, theta, information)
 
-    def require_tame(self, rows: Rows) -> None:
-        """Check a subsample, which is sure to hold any far-out row, against the pilot's usual sizes."""
-        usual, free = np.full(self.model.matrix.width, np.inf), self.geometry.free
-        usual[self.model.columns[free]] = self.geometry.scale[free]
-        require_tame(self.passes.source, self.model.matrix, rows, usual)
+    def infer(self, solution: Solution, robust: Floats | None) -> Inference:
+        return infer(self.model, self.geometry, self.aliased, solution.theta, solution.curvature, robust)
 
-    def resurveyed(self, sample: Sample) -> "Problem":
-        """The same problem, with the parameters freed that only the pilot made look aliased."""
-        if self.geometry.free.all():
-            return self
-        seen = survey(self.model, sample.rows, self.geometry.unit, self.geometry.weight)
-        return replace(self, geometry=replace(seen, free=seen.free | self.geometry.free))
+    def with_model(self, model: Model) -> "Problem":
+        """The problem of another model of the same columns."""
+        geometry = Geometry.of(model, self.pilot)
+        return replace(self, model=model, geometry=geometry, aliased=~geometry.free)
+
+    def informed(self, samples: Sequence[Sample]) -> "Problem":
+        """The problem in the light of samples that hold every row that is far out, or unlike the pilot."""
+        model, geometry = self.model.unlimited, self.geometry
+        largest = np.max([largest_size(model.matrix, sample.rows) for sample in samples], axis=0)
+        if (largest > self.ceiling).any():
+            raise self._fill_value(Sample.join(samples).rows, int(np.argmax(largest > self.ceiling)))
+        geometry = replace(geometry, largest=np.maximum(geometry.largest, largest[model.columns]))
+        if not (self.aliased.any() or (geometry.largest > FAR_OUT * geometry.scale).any()):
+            return replace(self, geometry=geometry)
+        sample = Sample.join(samples)
+        seen = Geometry.of(model, sample)
+        if (unresolved := unresolved_columns(model.matrix, sample.rows)).any():
+            matrix = orthogonalize(model, sample.rows)
+            if not np.array_equal(matrix.recipes[1], model.matrix.recipes[1]):
+                raise IllConditioned(matrix, int(unresolved.argmax()))
+            if (lost := unresolved[model.columns] & self.aliased & ~seen.free).any():
+                raise imprecision(matrix, model.columns[lost.argmax()])
+        if not (self.aliased & seen.free).any():
+            return replace(self, geometry=geometry)
+        geometry = replace(geometry, free=~self.aliased).merged(seen)
+        return replace(self, model=model, geometry=geometry, aliased=~geometry.free, separation_settled=False)
+
+    def _fill_value(self, rows: Rows, column: int) -> DataError:
+        design = self.model.matrix.design
+        wild = np.abs(rows.dense[design.dense == column]).argmax()
+        file, row = self.passes.source.locate(int(rows.position[wild]))
+        return DataError(
+            f"At {f'file {file}, ' if file else ''}row {row}, the value of {design.columns[column].name} is "
+            f"over {MAX_OUTLIER:g} times its usual size, which is the limit. Leave out codes for missing "
+            "values with data.filter; otherwise take a logarithm."
+        )
 
 
 @dataclass(frozen=True)
@@ -108,8 +152,8 @@ class Fit:
     crossed: int
     pilot_size: int
     samples: Sequence[Sample] = ()
-    subsampling_covariance: Floats | None = None
-    """Of the estimate around the full-data one."""
+    noise: Floats | None = None
+    """The covariance of theta around the full-data estimate."""
     log_likelihood_error: float | None = None
     notices: tuple[tuple[str, str], ...] = ()
     """The code and message of each warning that the estimator adds."""
@@ -117,6 +161,17 @@ class Fit:
     """Fields of the result that only some estimators fill in."""
     sample_size: int | None = None
     """Rows in the subsample, when `samples` hold the pilot's too."""
+    witnesses: Sequence[Sample] = ()
+    """Rows that show any separation."""
+
+    @property
+    def subsampling_covariance(self) -> Floats:
+        """`noise`, for the reported coefficients."""
+        if self.noise is None:
+            return np.zeros_like(self.inference.covariance)
+        jacobian = self.model.natural(self.theta)[1]
+        covariance: Floats = jacobian @ self.noise @ jacobian.T
+        return (covariance + covariance.T) / 2
 
     @property
     def parameters(self) -> int:
@@ -139,22 +194,6 @@ def rows_per_weight(model: Model, tally: Tally) -> float:
 def bic(model: Model, log_likelihood: float, parameters: int, tally: Tally) -> float:
     scale = rows_per_weight(model, tally)
     return parameters * float(np.log(scale * tally.weight_sum)) - 2 * scale * log_likelihood
-
-
-def require_valid(model: Model, theta: Floats, inference: Inference, samples: Sequence[Sample]) -> None:
-    """Refuse a maximum that is no fit. `samples` include the rows that any separation concerns."""
-    if not inference.ok.any():
-        raise FitError(
-            "No coefficient has a finite estimate: the predictors separate the classes, or are all zero. "
-            "Remove any predictor that is derived from the response, or use fewer terms."
-        )
-    if inference.separated.any() and any(
-        model.family.invalid_limit(model.eta(theta, s.rows)) for s in samples
-    ):
-        raise FitError(
-            "The likelihood has no valid maximum: the cumulative curves cross ever more widely, as when a "
-            "level lacks a middle class. Use shared slopes (model.shared) or another link, such as adjacent."
-        )
 
 
 def damped(objective: Objective, centre: Floats, geometry: Geometry, rows: float) -> Objective:

@@ -26,6 +26,9 @@ class Adjacent(Categorical):
     def probabilities(self, eta: Floats) -> Floats:
         return Baseline(self.classes).probabilities(np.tri(self.regressions).T @ eta)
 
+    def requirements(self) -> list[Floats]:
+        return [each @ np.tri(self.regressions).T for each in Baseline(self.classes).requirements()]
+
     def sensitivities(self, eta: Floats, probabilities: Floats) -> Floats:
         at_or_below = np.tri(self.regressions, self.classes)
         return probabilities[:, None] * (at_or_below.T[..., None] - at_or_below @ probabilities)

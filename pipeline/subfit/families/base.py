@@ -48,6 +48,8 @@ class Family(ABC):
     """A likelihood. Its first `regressions` predictors have covariates; any others are constants."""
 
     concave: ClassVar[bool] = True
+    ordered_predictors: ClassVar[bool] = False
+    """Whether a row's predictors must ascend to give a distribution."""
     advice: ClassVar[str] = "Try fewer terms, or shared slopes."
     """What to try when there is no valid maximum."""
 
@@ -66,13 +68,20 @@ class Family(ABC):
         """The size of each row's score, given the inverse of each predictor's mean curvature."""
         return balance @ np.square(terms.score)
 
-    def crossed(self, eta: Floats) -> int:
-        """How many rows give some class a negative probability."""
-        return 0
+    def requirements(self) -> list[Floats]:
+        """For each class, an R of full row rank: its probability never falls along z iff R z >= 0.
 
-    def invalid_limit(self, eta: Floats) -> bool:
-        """Whether predictors that run off to infinity leave no probability distribution behind."""
-        return False
+        A family whose estimates cannot be infinite has none.
+        """
+        return []
+
+    def probabilities(self, eta: Floats) -> Floats:
+        """Class probabilities, (classes, n)."""
+        raise NotImplementedError
+
+    def sensitivities(self, eta: Floats, probabilities: Floats) -> Floats:
+        """The derivative of each class's probability in each predictor, (classes, q, n)."""
+        raise NotImplementedError
 
     def constants(self) -> list[tuple[str, int]]:
         """The kind of each reported constant, and the regression that it belongs to."""
@@ -99,14 +108,6 @@ class Categorical(Family):
     def targets(self) -> Ints:
         """The class that names each predictor."""
         return np.arange(self.regressions)
-
-    @abstractmethod
-    def probabilities(self, eta: Floats) -> Floats:
-        """Class probabilities, (classes, n)."""
-
-    @abstractmethod
-    def sensitivities(self, eta: Floats, probabilities: Floats) -> Floats:
-        """The derivative of each class's probability in each predictor, (classes, q, n)."""
 
     @abstractmethod
     def logits(self, shares: Floats) -> Floats:

@@ -24,6 +24,11 @@ class Baseline(Categorical):
         shares, normalizer = softmax(eta)
         return np.insert(shares, self.reference % self.classes, np.exp(-normalizer), axis=0)
 
+    def requirements(self) -> list[Floats]:
+        """No other class's logit may gain on the class's own."""
+        logits = np.eye(self.classes)[:, self.targets]
+        return [logits[y] - np.delete(logits, y, axis=0) for y in range(self.classes)]
+
     def sensitivities(self, eta: Floats, probabilities: Floats) -> Floats:
         own = np.eye(self.classes)[:, self.targets, None]
         return probabilities[:, None] * (own - probabilities[self.targets])

@@ -29,6 +29,11 @@ class Continuation(Categorical):
         shares: Floats = reached * np.vstack([logistic(eta), ones])
         return shares
 
+    def requirements(self) -> list[Floats]:
+        """Stopping may not gain at an earlier stage, nor lose at the class's own."""
+        stages = np.eye(self.regressions)
+        return [np.vstack([-stages[:y], stages[y : y + 1]]) for y in range(self.classes)]
+
     def sensitivities(self, eta: Floats, probabilities: Floats) -> Floats:
         stops, reaches = np.eye(self.classes, self.regressions), np.tri(self.classes, self.regressions)
         return probabilities[:, None] * (stops[..., None] - reaches[..., None] * logistic(eta))

@@ -13,12 +13,11 @@ from subfit.families.base import SAFE_EXPONENT, Categorical, Derivatives, logist
 
 PLACEHOLDER_GAP = 1e-30
 """Stands for 1 - exp(b - a) on an impossible row, which then looks as surprising as a row can."""
-SATURATED = 10.0
-"""A separated cut ends well beyond this logit."""
 
 
 class Cumulative(Categorical):
     advice = "Keep the intercept, and use shared slopes (model.shared) or another link, such as adjacent."
+    ordered_predictors = True
 
     def derivatives(self, eta: Floats, response: Ints) -> Derivatives:
         rows = len(response)
@@ -65,11 +64,10 @@ class Cumulative(Categorical):
         shares: Floats = np.vstack([below[0], below[1:] * above[:-1] * gap, above[-1]])
         return shares
 
-    def crossed(self, eta: Floats) -> int:
-        return int(np.count_nonzero((eta[1:] < eta[:-1]).any(axis=0)))
-
-    def invalid_limit(self, eta: Floats) -> bool:
-        return bool((np.maximum.accumulate(eta > SATURATED) & (eta < -SATURATED)).any())
+    def requirements(self) -> list[Floats]:
+        """The cut above the class must not fall, nor the cut below it rise."""
+        cuts = np.eye(self.regressions)
+        return [np.vstack([cuts[y : y + 1], -cuts[max(y - 1, 0) : y]]) for y in range(self.classes)]
 
     def sensitivities(self, eta: Floats, probabilities: Floats) -> Floats:
         sides = np.eye(self.classes, self.regressions) - np.eye(self.classes, self.regressions, -1)

@@ -1,136 +1,167 @@
-"""What some rows say about the columns: which nearly or wholly repeat others, and their usual size."""
+"""Which columns repeat others, and a basis in which those that nearly do keep their digits.
 
-from dataclasses import dataclass, replace
+Sums of squares lose twice the digits that the columns do, so they only propose a relation r. The rows
+then decide. With x_i a row's p values and e each column's relative precision,
+
+    residual_i = r'x_i,    rounding_i = sum over k of |r_k| e_k |x_ik|.
+
+The relation is exact, and its last column aliased, if most of the residuals' sum of squares lies within
+their rounding. Otherwise the residual replaces a column, which is an exact change of parameters. Each row
+is held to its own rounding, so a code of 99999999 in some rows does not hide the values in the others.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 
 from subfit.arrays import Floats, Mask
 from subfit.design.encoding.rows import Rows
-from subfit.limits import MAX_JOINT_OUTLIER, MAX_OUTLIER
+from subfit.numerics.linear import UNRESOLVED, relations, solve_on
 from subfit.numerics.matrix import Matrix
 from subfit.numerics.model import Model
 from subfit_io.errors import DataError
-from subfit_io.source import Source
 
 ILL_CONDITIONED = 1e-3
-"""A column is straightened when earlier ones leave less than this share of its sum of squares."""
-DEPENDENT = 1e-11
-"""Less than this share is within the rounding of the sums themselves."""
-SPREAD_NOISE, SIZE_NOISE = 1e-7, 1e-13
-"""Rounding in a column, against its spread (a sum stored in single precision) and against its size."""
-WILD_ADVICE = "Leave out codes for missing values with data.filter; otherwise take a logarithm."
-ROUNDS = 3
-"""Straightening repeats because year**3 shows its likeness to year**2 only once both are centred."""
+"""A column is replaced when earlier ones leave less than this share of its sum of squares."""
+WHOLE, DOUBLE, SINGLE = 1e-14, 1e-12, 1e-7
+"""Relative precision: of whole numbers, which only our arithmetic rounds; of doubles, which may have been
+computed or printed; and of singles, or text with no more digits than they have."""
+SINGLE_DIGITS = 9
+FIT_ROUNDING = 1e-15
+"""What a relation's coefficients leave on every row, as a share of the terms' root mean square."""
+MINOR = 0.1
+"""A term under this share of the residual does nothing for conditioning, and is left out of a relation."""
+ROUNDS = 10
+"""year**3 shows its likeness to year**2 only once both are centred, and each round refines the last."""
+FEW_ROWS, CHUNK_VALUES = 1000, 1 << 22
 
 
-@dataclass(frozen=True)
-class Geometry:
-    """The solver's yardsticks, which free its rules of units."""
-
-    free: Mask
-    """Parameters that are not aliased. The others stay at zero."""
-    scale: Floats
-    """The usual change in a linear predictor per unit of each parameter."""
-    unit: float
-    """The usual weight of a row."""
-    weight: float
-    """Of all the rows."""
-    information_cost: float
-    """In gradients."""
+def column_precision(matrix: Matrix, rows: Rows) -> Floats:
+    """e, from how the columns' values are written."""
+    values = rows.dense[:, :: max(1, len(rows) // FEW_ROWS)]
+    size = np.maximum(np.abs(values), 1e-200)
+    digits = values * 10.0 ** (SINGLE_DIGITS - 1 - np.floor(np.log10(size)))
+    with np.errstate(over="ignore"):
+        single = (values.astype(np.float32) == values).all(axis=1)
+    single |= (np.abs(digits - digits.round()) < 1e-5).all(axis=1)
+    precision = np.full(matrix.width, WHOLE)
+    whole = (values == values.round()).all(axis=1)
+    precision[matrix.design.dense] = np.select([whole, single], [WHOLE, SINGLE], DOUBLE)
+    return precision
 
 
-def straighten(model: Model, rows: Rows) -> Matrix:
-    """Replace each ill-conditioned dense column by its residual on earlier columns.
-
-    Sums of squares lose twice the digits that the columns do, so this must happen before them. It
-    is an exact change of parameters, whichever rows it was learned from.
-    """
-    matrix, dense = model.matrix, model.matrix.design.dense
-    noise = np.zeros(matrix.width)
-    size = np.sqrt(np.einsum("kn,kn->k", rows.dense, rows.dense) / len(rows))
-    few = np.sort(rows.dense[:, :: _stride(rows)], axis=1)
-    wild = few.shape[1] // 100
-    noise[dense] = np.maximum(
-        SPREAD_NOISE * few[:, wild : few.shape[1] - wild].std(axis=1), SIZE_NOISE * size
-    )
-    matrix = replace(matrix, noise=noise)
-    spans = model.spans()
+def orthogonalize(model: Model, rows: Rows) -> Matrix:
+    """The matrix with each ill-conditioned column replaced by its residual. `rows` are in its columns."""
+    matrix, spans, stored = model.matrix, model.spans(), model.matrix.original(rows)
+    dense, steps, working = matrix.design.dense, np.eye(matrix.width), rows
     for _ in range(ROUNDS):
-        gram = mean_gram(matrix, matrix.working(rows))
-        if not matrix.design.variables.formula.intercept:
-            gram[0] = gram[:, 0] = 0
-        sound = independent(gram, noise, ILL_CONDITIONED)
-        step = np.eye(matrix.width)
-        for column in dense[~sound[dense] & (gram.diagonal()[dense] > noise[dense] ** 2)]:
-            on = np.flatnonzero(sound[:column] & spans[column, :column])
-            norm = np.sqrt(gram[on, on])
-            fitted = np.linalg.solve(gram[np.ix_(on, on)] / np.outer(norm, norm), gram[on, column] / norm)
-            step[column, on] = -fitted / norm
-        if np.count_nonzero(step) == matrix.width:
+        gram = _gram(matrix, working, stored)
+        better = _residuals(matrix, gram, spans) or _exchanges(
+            matrix, gram, spans, _unresolved(matrix, gram, working, stored)[1]
+        )
+        if not better:
             break
-        matrix = replace(matrix, change=step if matrix.change is None else step @ matrix.change)
-    return matrix
+        steps[list(better)] = np.array(list(better.values())) @ steps
+        matrix = replace(matrix, change=steps if model.matrix.change is None else steps @ model.matrix.change)
+        working = replace(rows, dense=matrix.times(steps[dense], rows))
+    (changed, recipes), noise = matrix.recipes, np.zeros(matrix.width)
+    values = working.dense[changed]
+    exact = _within(values, _rounding(matrix, recipes, stored))
+    arithmetic = WHOLE * _root_mean_square(matrix.times(np.abs(recipes), stored.sizes()))
+    noise[dense[changed]] = arithmetic + exact * np.abs(values).max(axis=1)
+    return replace(matrix, noise=noise)
 
 
-def survey(model: Model, rows: Rows, unit: float, weight: float) -> Geometry:
-    """Find the aliased parameters: each repeats earlier ones on these rows."""
-    matrix = model.matrix
-    noise = np.broadcast_to(matrix.noise, matrix.width)[model.columns]
-    free = independent(model.lift(mean_gram(matrix, rows)), noise, DEPENDENT)
-    return Geometry(free, usual_size(matrix, rows)[model.columns], unit, weight, model.information_cost)
+def detect_aliasing(model: Model, rows: Rows) -> Mask:
+    """The parameters that earlier ones determine on these rows."""
+    gram = _gram(model.matrix, rows, model.matrix.original(rows))
+    return ~relations(model.lift(gram))[0]
 
 
-def require_tame(source: Source, matrix: Matrix, rows: Rows, usual: Floats) -> None:
-    """Refuse a value so far beyond its column's `usual` size that sums would lose all the others."""
-    dense = matrix.design.dense
-    largest = np.maximum(rows.dense.max(axis=1, initial=0), -rows.dense.min(axis=1, initial=0))
-    suspects = np.flatnonzero(largest / MAX_JOINT_OUTLIER > usual[dense])
-    if not suspects.size:
-        return
-    sizes = np.abs(rows.dense[suspects]) / usual[dense[suspects], None]
-    for limit, least in (MAX_OUTLIER, 1), (MAX_JOINT_OUTLIER, 2):
-        for wild in np.flatnonzero((sizes > limit).sum(axis=0) >= least):
-            names = [matrix.design.columns[dense[k]].name for k in suspects[sizes[:, wild] > limit]]
-            file, row = source.locate(int(rows.position[wild]))
-            raise DataError(
-                f"At {f'file {file}, ' if file else ''}row {row}, the value of {' and of '.join(names[:3])} "
-                f"is over {limit:g} times its usual size, which is the limit. {WILD_ADVICE}"
-            )
+def unresolved_columns(matrix: Matrix, rows: Rows) -> Mask:
+    """The columns that differ from earlier ones, but by too little for sums of squares to tell."""
+    stored = matrix.original(rows)
+    return _unresolved(matrix, _gram(matrix, rows, stored), rows, stored)[0]
 
 
-def mean_gram(matrix: Matrix, rows: Rows) -> Floats:
-    return matrix.gram(rows, np.full(len(rows), 1 / len(rows)))
+def imprecision(matrix: Matrix, column: int) -> DataError:
+    return DataError(
+        f"The coefficient of {matrix.design.columns[column].name} cannot be found in double precision: a few "
+        "values are too far from the others, or the weights are. Leave out codes for missing values with "
+        "data.filter, or recode them as 0 beside an indicator; otherwise take a logarithm."
+    )
 
 
-def usual_size(matrix: Matrix, rows: Rows) -> Floats:
-    """The median size of each column's nonzero values, which a few wild ones cannot move."""
-    size = np.ones(matrix.width)
-    for column, values in zip(matrix.design.dense, rows.dense, strict=True):
-        few = values[:: _stride(rows)]
-        nonzero = few[few != 0] if few.any() else values[values != 0]
-        if nonzero.size:
-            size[column] = np.partition(np.abs(nonzero), nonzero.size // 2)[nonzero.size // 2]
-    return np.maximum(size, matrix.noise)
+def _gram(matrix: Matrix, rows: Rows, stored: Rows) -> Floats:
+    """X X', with zeros for the columns that hold only rounding, and for an intercept that is not there."""
+    gram, (changed, recipes) = matrix.gram(rows, np.ones(len(rows))), matrix.recipes
+    exact = _within(rows.dense[changed], _rounding(matrix, recipes, stored))
+    empty = [
+        *matrix.design.dense[changed[exact]],
+        *([] if matrix.design.variables.formula.intercept else [0]),
+    ]
+    gram[empty] = gram[:, empty] = 0
+    return gram
 
 
-def independent(gram: Floats, noise: Floats, share: float) -> Mask:
-    """Columns of which the earlier chosen ones leave more than `share`, and more than their noise."""
-    norm = np.sqrt(np.maximum(gram.diagonal(), np.finfo(float).tiny))
-    scaled = gram / norm / norm[:, None]
-    least = np.maximum(share, np.minimum(noise / norm, 2) ** 2)
-    try:
-        if (np.linalg.cholesky(scaled).diagonal() ** 2 > least).all():
-            return np.ones(len(gram), bool)
-    except np.linalg.LinAlgError:
-        pass
-    # Cholesky's method again, passing over each column that fails.
-    factor = np.zeros_like(scaled)
-    for k in range(len(gram)):
-        rest = scaled[k:, k] - factor[k:, :k] @ factor[k, :k]
-        if rest[0] > least[k]:
-            factor[k:, k] = rest / np.sqrt(rest[0])
-    return factor.diagonal() > 0
+def _rounding(matrix: Matrix, recipes: Floats, stored: Rows) -> Floats:
+    """(k, n), for k combinations of the columns as they were stored."""
+    if not len(recipes):
+        return np.empty((0, len(stored)))
+    sizes, recipes = stored.sizes(), np.abs(recipes)
+    everywhere = FIT_ROUNDING * _root_mean_square(matrix.times(recipes, sizes))
+    return matrix.times(recipes * matrix.precision, sizes) + everywhere[:, None]
 
 
-def _stride(rows: Rows) -> int:
-    return max(1, len(rows) // 1000)
+def _within(residual: Floats, rounding: Floats) -> Mask:
+    excess = np.maximum(np.abs(residual) - rounding, 0)
+    return 2 * _root_mean_square(excess) ** 2 <= _root_mean_square(residual) ** 2
+
+
+def _root_mean_square(values: Floats) -> Floats:
+    return np.asarray(np.sqrt(np.einsum("kn,kn->k", values, values) / values.shape[1]))
+
+
+def _residuals(matrix: Matrix, gram: Floats, spans: Mask) -> dict[int, Floats]:
+    """For each weak dense column, its residual on the earlier ones whose parameters can absorb them."""
+    sound, dense, norm = relations(gram, ILL_CONDITIONED)[0], matrix.design.dense, np.sqrt(gram.diagonal())
+    found = {}
+    for column in dense[~sound[dense] & (norm[dense] > 0)]:
+        fit = solve_on(gram, sound & spans[column] & (np.arange(matrix.width) < column), gram[column])
+        left = max(1 - fit @ gram[column] / gram[column, column], np.finfo(float).eps)
+        if left < 0.5:
+            found[column] = np.where(np.abs(fit) * norm > MINOR * left**0.5 * norm[column], -fit, 0)
+            found[column][column] = 1
+    return found
+
+
+def _unresolved(matrix: Matrix, gram: Floats, rows: Rows, stored: Rows) -> tuple[Mask, list[Floats]]:
+    """The columns of `unresolved_columns`, and the major terms of their relations."""
+    (kept, proposed), norm = relations(gram, UNRESOLVED), np.sqrt(gram.diagonal())
+    columns, dense = np.flatnonzero(~kept), matrix.design.dense
+    # The sums of squares of indicators are counts, which are exact.
+    measured = dense[((rows.dense != 0) & (rows.dense != 1)).any(axis=1)] if columns.size else dense
+    doubtful = np.flatnonzero((norm[columns] > 0) & proposed[:, measured].any(axis=1))
+    unresolved, found, step = np.zeros(matrix.width, bool), [], CHUNK_VALUES // len(rows) + 1
+    for some in (doubtful[start : start + step] for start in range(0, len(doubtful), step)):
+        refined = proposed[some]
+        for _ in range(2):
+            refined = refined - solve_on(gram, kept, matrix.cross(matrix.times(refined, rows), rows))
+        residual = matrix.times(refined, rows)
+        recipes = refined if matrix.change is None else refined @ matrix.change
+        real = ~_within(residual, _rounding(matrix, recipes, stored))
+        unresolved[columns[some[real]]] = True
+        major = MINOR * np.abs(refined) * norm > np.linalg.norm(residual, axis=1, keepdims=True)
+        found += list((refined * major)[real])
+    return unresolved, found
+
+
+def _exchanges(matrix: Matrix, gram: Floats, spans: Mask, found: list[Floats]) -> dict[int, Floats]:
+    """A relation that ends in a coded or a less general column replaces its largest column that it can."""
+    dense = matrix.design.dense[1:]
+    for relation in found:
+        able = dense[spans[np.ix_(dense, relation != 0)].all(axis=1) & (relation[dense] != 0)]
+        if able.size and np.count_nonzero(relation) > 1:
+            column = able[np.argmax(relation[able] ** 2 * gram.diagonal()[able])]
+            return {column: relation / relation[column]}
+    return {}

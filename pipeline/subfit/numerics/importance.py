@@ -14,7 +14,7 @@ import numpy as np
 from subfit.arrays import Floats
 from subfit.design.encoding.rows import Rows
 from subfit.families import Derivatives
-from subfit.numerics.conditioning import usual_size
+from subfit.numerics.geometry import typical_size
 from subfit.numerics.matrix import Matrix
 from subfit.numerics.model import Model
 from subfit.numerics.sampling import Sample, calibrate
@@ -38,7 +38,7 @@ class Leverage:
     @classmethod
     def learn(cls, matrix: Matrix, sample: Sample, random: np.random.Generator) -> "Leverage":
         rows = sample.rows
-        scaled = rows.dense / usual_size(matrix, rows)[matrix.design.dense, None]
+        scaled = rows.dense / typical_size(matrix, rows)[matrix.design.dense, None]
         length = np.einsum("kn,kn->n", scaled, scaled)
         weight = sample.weight / (1 + length / (10 * np.median(length)))
         gram = matrix.gram(rows, weight / weight.sum())

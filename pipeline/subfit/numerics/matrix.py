@@ -41,6 +41,8 @@ class Matrix:
     change: Floats | None = None
     noise: Floats | float = 0.0
     """For each column, the size below which what is left of it is only rounding."""
+    precision: Floats | float = 0.0
+    """For each column as it was stored, the relative error in its values."""
 
     @property
     def width(self) -> int:
@@ -58,7 +60,8 @@ class Matrix:
         return [Part(self.design.dense, slice(None)), *coded]
 
     @cached_property
-    def _changed(self) -> tuple[Ints, Floats]:
+    def recipes(self) -> tuple[Ints, Floats]:
+        """The rows of `Rows.dense` that are replaced, and the combination of the columns in each."""
         if self.change is None:
             return np.empty(0, int), np.empty((0, self.width))
         recipes = self.change[self.design.dense]
@@ -67,16 +70,34 @@ class Matrix:
 
     def encode(self, batch: Batch) -> tuple[Rows, Tally]:
         rows, tally = self.design.encode(batch)
-        changed, recipes = self._changed
-        if changed.size:
-            rows.dense[changed] = self.times(recipes, rows)
-        return rows, tally
+        return self._replaced(rows), tally
 
     def working(self, rows: Rows) -> Rows:
         """Rows that the design encoded, in the working columns."""
+        return rows if self.change is None else self._replaced(replace(rows, dense=rows.dense.copy()))
+
+    def original(self, rows: Rows) -> Rows:
+        """The reverse of `working`, but for rounding."""
         if self.change is None:
             return rows
-        return replace(rows, dense=self.times(self.change[self.design.dense], rows))
+        dense, coded = self.design.dense, self.change.copy()
+        coded[:, dense] = 0
+        mixed = rows.dense - self.times(coded[dense], rows)
+        return replace(rows, dense=np.linalg.inv(self.change[np.ix_(dense, dense)].T).T @ mixed)
+
+    def _replaced(self, rows: Rows) -> Rows:
+        changed, recipes = self.recipes
+        if changed.size:
+            rows.dense[changed] = self.times(recipes, rows)
+        return rows
+
+    def expanded(self, rows: Rows) -> Floats:
+        """X itself. Keep p n small."""
+        columns = np.empty((self.width, len(rows)))
+        columns[self.design.dense] = rows.dense
+        for run, codes in zip(self.design.coded, rows.codes, strict=True):
+            columns[run] = codes == np.arange(1, run.stop - run.start + 1)[:, None]
+        return columns
 
     def times(self, coefficients: Floats, rows: Rows) -> Floats:
         """B X, for B of shape (k, p)."""

@@ -144,12 +144,74 @@ class Model:
         return flat.reshape(*stacked.shape[:-1], len(rows))
 
     def derivatives(self, theta: Floats, rows: Rows) -> Derivatives:
-        return self.family.derivatives(self.eta(theta, rows), rows.response)
+        return self.family.derivatives(self.observed_eta(self.eta(theta, rows), rows), rows.response)
+
+    def observed_eta(self, eta: Floats, rows: Rows) -> Floats:
+        """The eta at which each row's own response is scored. Only a limiting model moves it."""
+        return eta
+
+    def probabilities(self, eta: Floats, rows: Rows) -> Floats:
+        """(classes, n)."""
+        return self.family.probabilities(eta)
+
+    def sensitivities(self, eta: Floats, probabilities: Floats, rows: Rows) -> Floats:
+        """The derivatives of `probabilities` in eta, (classes, q, n)."""
+        return self.family.sensitivities(eta, probabilities)
+
+    @property
+    def flat(self) -> Floats:
+        """(d, f): the directions in which the estimate is infinite. Only a limiting model has any."""
+        return np.empty((self.size, 0))
+
+    @property
+    def unlimited(self) -> "Model":
+        return self
+
+    @cached_property
+    def can_cross(self) -> bool:
+        """Whether some rows could give a class that they do not have a negative probability."""
+        shared = all(column.shared for column in self.matrix.design.columns[1:])
+        return self.family.ordered_predictors and self.family.predictors > 1 and not shared
+
+    def crossed(self, eta: Floats, rows: Rows) -> int:
+        """How many of the rows do."""
+        if not self.can_cross:
+            return 0
+        crossed = self.probabilities(eta, rows) < 0 if self.flat.size else eta[1:] < eta[:-1]
+        return int(np.count_nonzero(crossed.any(axis=0)))
 
     def gradient(self, score: Floats, rows: Rows) -> Floats:
         """The sum of Z_i' s_i."""
         cells = self.matrix.cross(score, rows)
         return np.bincount(self.index.ravel(), cells.ravel(), self.size + 1)[:-1].astype(float)
+
+    def row_gradients(self, score: Floats, rows: Rows) -> Floats:
+        """Each row's Z_i' s_i, (d, n). Keep d n small."""
+        gradients: Floats = self.membership @ score
+        gradients *= self.matrix.expanded(rows)[self.columns]
+        return gradients
+
+    def eta_covariance(self, covariance: Floats, rows: Rows) -> Floats:
+        """Each row's Z_i V Z_i', (n, q, q)."""
+        dense, size, padded = self.matrix.design.dense, self.family.predictors, np.pad(covariance, (0, 1))
+        # A row has one column of each coded term, so it is enough to look up the cells that they select.
+        runs = zip(self.matrix.design.coded, rows.codes, strict=True)
+        coded = [
+            np.where(codes > 0, self.index[:, run.start - 1 + codes], self.size).T for run, codes in runs
+        ]
+        found = np.zeros((len(rows), size, size))
+        for j, own in enumerate(self.index[:, dense]):
+            block = padded[own][:, self.index[:, dense]].reshape(len(dense), -1)
+            found[:, j] = np.einsum(
+                "nkp,pn->nk", (rows.dense.T @ block).reshape(len(rows), size, len(dense)), rows.dense
+            )
+            for looked_up in coded:
+                mixed = np.einsum("pnk,pn->nk", padded[own][:, looked_up], rows.dense)
+                found[:, j] += mixed
+                found[:, :, j] += mixed
+        for left, right in product(coded, repeat=2):
+            found += padded[left[:, :, None], right[:, None, :]]
+        return found
 
     def projected(self, directions: Floats, score: Floats, rows: Rows) -> Floats:
         """Each row's Z_i' s_i along the k columns of `directions`, (k, n). Keep n k q small."""
@@ -196,14 +258,14 @@ class Model:
         `squares` is 0, 1 for the information, or `all_squares` for the robust meat as well.
         """
         eta = self.eta(theta, rows)
-        terms = self.family.derivatives(eta, rows.response)
+        terms = self.family.derivatives(self.observed_eta(eta, rows), rows.response)
         scale = 1.0 if expansion is None else expansion
         weight = rows.weight * scale
         totals = Totals(
             float(terms.log_density @ weight),
             self.gradient(terms.score * weight, rows),
             impossible=0 if terms.impossible is None else int(terms.impossible.sum()),
-            crossed=self.family.crossed(eta),
+            crossed=self.crossed(eta, rows),
         )
         if squares:
             found = [self.square(terms.curvature, weight, rows)]

@@ -1,16 +1,21 @@
 """Newton's method in a trust region, for an objective in memory or streamed.
 
-The information costs far more than the gradient, so it is reused, with BFGS updates, for as long as
-the steps keep shrinking fast. Sizes are in standard errors or in units of the linear predictors.
+With gradient g and information H, the step is H^-1 g, and its *gain* g' H^-1 g is its squared length in
+standard errors. H costs far more than g, so it is reused, with BFGS updates, while the gains shrink fast.
+
+A small gain means convergence only if H holds over the step. It does not where the step moves some rows'
+linear predictors far: a far-out row can hold nearly all of a slope's information and then lose it, and under
+separation the information runs out. Such *drift* shows as a change in H from one point to the next.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import numpy as np
 
 from subfit.arrays import Floats
-from subfit.numerics.conditioning import Geometry
+from subfit.numerics.geometry import Geometry
 from subfit.numerics.model import Totals
 
 Objective = Callable[[Floats, bool], Totals]
@@ -18,17 +23,33 @@ Objective = Callable[[Floats, bool], Totals]
 
 FULL_PRECISION = 3e-5
 """The last step, in standard errors. It is taken too, so far less than this remains."""
-FLAT_ROWS, FLAT_ROUNDING = 1e-7, 1e-12
-"""A direction is flat below this many rows' worth of information, plus this share of the diagonal."""
-NEARLY_FLAT_ROWS = 1e-4
-"""Beside a flat direction, others that run off with it can come to rest just short of flat."""
+FLAT_ROUNDING = 1e-12
+"""The share of the information's diagonal below which a direction is flat, however many rows that is."""
 PULL = 100.0
 """A flat direction is at rest while a unit move along it gains under this many times the flat level."""
 SLOW, SLOWEST = 0.025, 0.4
 """Reused information is replaced when a step's gain is this share of the last one's, times its cost."""
 FIRST_RADIUS = 4.0
-PINNED_COST = 0.05
-"""The part of a step that is charged for one that only works a far-out row loose."""
+DRIFT = 5e-5, 0.5
+"""The move in a linear predictor that needs no check is half the tolerance, within this range. It is about
+the relative change in a row's curvature, and a drifting row moves by 1."""
+STEADY = 1e-3
+"""A relative change in the information that rounding alone could make."""
+DRIFT_COST = 0.05
+"""The part of a step that is charged for one that only drifts."""
+FIRM_ROWS = 0.5
+"""Rows' worth of information that rules out separation. At a maximum that is within tolerance, a direction
+of recession has no more than the squared tolerance."""
+
+
+class Stop(Enum):
+    CONVERGED = auto()
+    DRIFTING = auto()
+    """The gain is small, but the climb was asked not to follow a drift."""
+    SADDLE = auto()
+    EXHAUSTED = auto()
+    IMPOSSIBLE = auto()
+    """No start gives every row a positive probability."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +64,10 @@ class Curvature:
     indefinite: bool = False
 
     @classmethod
-    def of(cls, information: Floats, geometry: Geometry, rows: float = FLAT_ROWS) -> "Curvature":
+    def of(cls, information: Floats, geometry: Geometry) -> "Curvature":
         free = np.ix_(geometry.free, geometry.free)
-        level = rows * geometry.unit * geometry.scale**2 + FLAT_ROUNDING * np.abs(information.diagonal())
+        level = geometry.flat_rows * geometry.lightest * geometry.scale**2
+        level += FLAT_ROUNDING * np.abs(information.diagonal())
         root = np.sqrt(level[geometry.free])
         scaled = information[free] / root / root[:, None]
         inverse = np.zeros_like(information)
@@ -72,6 +94,11 @@ class Curvature:
         reach = np.abs(self.flat * geometry.scale[:, None]).max(axis=0, initial=0)
         return self.flat @ np.where(np.abs(along) * reach > PULL, along, 0)
 
+    def like(self, other: "Curvature", within: float) -> bool:
+        """Whether the diagonals of the information and of its inverse agree to this relative amount."""
+        ours, theirs = (np.append(each.level, each.inverse.diagonal()) for each in (self, other))
+        return bool((np.abs(ours - theirs) <= within * np.maximum(ours, theirs)).all())
+
     def learn(self, step: Floats, change: Floats) -> "Curvature":
         """The BFGS update, from a step and the fall in the gradient over it."""
         bend = step @ change
@@ -88,7 +115,16 @@ class Solution:
     totals: Totals
     """From before the last, negligible step."""
     curvature: Curvature
-    converged: bool
+    stop: Stop
+
+    @property
+    def converged(self) -> bool:
+        return self.stop is Stop.CONVERGED
+
+    def firm(self, geometry: Geometry) -> bool:
+        """Whether this is a maximum at which no parameter can move any row far for free."""
+        variance = self.curvature.inverse.diagonal() * geometry.largest**2 * geometry.unit
+        return self.converged and self.curvature.regular and bool(variance.max(initial=0) < 1 / FIRM_ROWS)
 
 
 def maximize(
@@ -100,17 +136,20 @@ def maximize(
     steps: int = 200,
     hint: Curvature | None = None,
     final: bool = True,
-    refuge: Floats | None = None,
+    patient: bool = True,
+    feasible: Floats | None = None,
 ) -> Solution:
     """Climb from `start` until a step is under `tolerance` standard errors.
 
-    `hint` stands in for the information at the start. With `final`, the solution's information is
-    computed where it stops. A start that makes some row impossible is drawn towards `refuge`.
+    `hint` stands in for the information at the start. With `final`, the solution's information is computed
+    where it stops. Unless `patient`, the climb stops at a drift. A start that makes some row impossible is
+    drawn towards `feasible`.
     """
     hint = hint if hint and hint.regular else None
-    theta, point = _possible_start(objective, start, refuge, hint is None)
-    radius, last_gain = FIRST_RADIUS, np.inf
+    theta, point = _possible_start(objective, start, feasible, hint is None)
+    radius, last_gain, steady = FIRST_RADIUS, np.inf, False
     slow = min(SLOW * geometry.information_cost, SLOWEST)
+    harmless = float(np.clip(tolerance / 2, *DRIFT))
     curvature = hint or _curvature(point, geometry)
     left = 0.0 if point.impossible else steps
     while left > 0:
@@ -118,56 +157,52 @@ def maximize(
         step = curvature.inverse @ point.gradient + curvature.pull(point.gradient, geometry)
         gain = float(step @ point.gradient)
         rounding = 1e-12 * abs(point.value) + 1e-12 * geometry.unit
-        enough = max(tolerance**2 * min(geometry.unit, 1), 1e-8 * rounding)
-        pinned = gain <= enough and _pinned(theta, step, point.gradient, geometry, enough)
-        left -= PINNED_COST if pinned else 1
-        if gain <= enough and not pinned and (fresh or not final):
-            if curvature.flat.size:
-                curvature = _curvature(point, geometry, NEARLY_FLAT_ROWS)
-            return Solution(theta + step, point, curvature, converged=not curvature.indefinite)
+        enough = max(tolerance**2 * min(geometry.lightest, 1), 1e-8 * rounding)
+        drifting = gain <= enough and not steady and np.abs(step * geometry.largest).max(initial=0) > harmless
+        if drifting and not patient:
+            return Solution(theta, point, curvature, Stop.DRIFTING)
+        if gain <= enough and not drifting and (fresh or not final):
+            return Solution(
+                theta + step, point, curvature, Stop.SADDLE if curvature.indefinite else Stop.CONVERGED
+            )
+        left -= DRIFT_COST if drifting else 1
 
         size = float(np.abs(step * geometry.scale).max(initial=0))
         share = radius / size if size > radius else 1.0
         rate = gain / last_gain
         nearly_done = final and gain * (rate or SLOW**2) <= enough
-        trial = objective(theta + share * step, pinned or rate > slow or nearly_done or not curvature.regular)
+        trial = objective(
+            theta + share * step, drifting or rate > slow or nearly_done or not curvature.regular
+        )
         if trial.impossible or not trial.value >= point.value + 1e-4 * share * gain - rounding:
             radius = share * size / 4
             if not fresh:
                 point = objective(theta, True)
                 curvature = _curvature(point, geometry)
             continue
+        before = curvature
         if trial.squares is None:
             curvature = curvature.learn(share * step, point.gradient - trial.gradient)
         else:
             curvature = _curvature(trial, geometry)
+        steady = fresh and trial.squares is not None and before.like(curvature, max(harmless, STEADY))
         theta, point = theta + share * step, trial
         radius, last_gain = max(radius, 2 * share * size), max(gain, enough)
-    return Solution(theta, point, curvature, converged=False)
-
-
-def _pinned(theta: Floats, step: Floats, gradient: Floats, geometry: Geometry, enough: float) -> bool:
-    """Whether a far-out row only makes the step look negligible.
-
-    Such a row can hold nearly all of a parameter's information, and lose it over a few dozen tiny
-    steps. The gradient is then still large against the information of the ordinary rows.
-    """
-    steep = np.square(gradient / geometry.scale) > 10 * enough * geometry.weight
-    return bool((steep & (np.abs(step) > 1e-6 * np.abs(theta)) & geometry.free).any())
+    return Solution(theta, point, curvature, Stop.IMPOSSIBLE if point.impossible else Stop.EXHAUSTED)
 
 
 def _possible_start(
-    objective: Objective, start: Floats, refuge: Floats | None, information: bool
+    objective: Objective, start: Floats, feasible: Floats | None, information: bool
 ) -> tuple[Floats, Totals]:
     theta, point = start, objective(start, information)
     for share in (0.05, 0.2, 0.5, 0.9, 1.0):
-        if not point.impossible or refuge is None:
+        if not point.impossible or feasible is None:
             break
-        theta = start + share * (refuge - start)
+        theta = start + share * (feasible - start)
         point = objective(theta, information)
     return theta, point
 
 
-def _curvature(point: Totals, geometry: Geometry, rows: float = FLAT_ROWS) -> Curvature:
+def _curvature(point: Totals, geometry: Geometry) -> Curvature:
     assert point.squares is not None
-    return Curvature.of(point.squares[0], geometry, rows)
+    return Curvature.of(point.squares[0], geometry)

@@ -5,6 +5,7 @@ from html import escape
 from textwrap import fill
 from typing import Any
 
+from subfit.analysis.contrasts import CutPoint, cut_points
 from subfit.document import Coefficient, Document, RowInfluence
 from subfit.text import Table, align, number, printable
 
@@ -72,6 +73,12 @@ def _tables(document: Document) -> list[tuple[Table, int]]:
     owner = "component" if job.model.family == "mixture" else "category"
     header = ["term", owner, "estimate", "std error", "z", "p", f"{level} low", f"{level} high"]
     tables: list[tuple[Table, int]] = [([header, *map(_cells, document.coefficients)], 2)]
+    if job.model.family == "cumulative" and (cuts := cut_points(document)):
+        rows = [
+            [c.cut, _estimate(c), number(c.std_error, "#.3g"), number(c.ci_low), number(c.ci_high)]
+            for c in cuts
+        ]
+        tables.append(([["cut point", *header[2:4], *header[6:]], *rows], 1))
     if document.mixture and len(document.mixture.selection) > 1:
         sizes = [
             [
@@ -87,9 +94,12 @@ def _tables(document: Document) -> list[tuple[Table, int]]:
 
 def _cells(c: Coefficient) -> list[str]:
     p_value = "<0.001" if c.p_value is not None and c.p_value < 0.001 else number(c.p_value, ".3f")
-    estimate = number(c.estimate) if c.status == "ok" else c.status
     spread = [number(c.std_error, "#.3g"), number(c.z, ".2f"), p_value, number(c.ci_low), number(c.ci_high)]
-    return [c.term, group(c), estimate, *spread]
+    return [c.term, group(c), _estimate(c), *spread]
+
+
+def _estimate(c: Coefficient | CutPoint) -> str:
+    return number(c.estimate) if c.status == "ok" else c.status
 
 
 def notes(document: Document) -> list[str]:
@@ -103,7 +113,7 @@ def notes(document: Document) -> list[str]:
         ((c.subsampling_error or 0) / c.std_error for c in document.coefficients if c.std_error), default=0
     )
     if noise:
-        notes.append(f"Subsampling error: at most {noise:.2g} of a standard error")
+        notes.append(f"Subsampling error: standard deviation {noise:.2g} standard errors, in the worst term")
     if document.job.inference.errors == "robust":
         notes.append("Standard errors: robust")
     if document.log_likelihood is not None:

@@ -41,8 +41,8 @@ class Result:
     def tidy(self, table: str = "coefficients") -> "pd.DataFrame":
         """A table as a DataFrame, with its fields as columns.
 
-        `coefficients`, `odds_ratios` and `term_tests` need only the fit. `effects`, `equal_slopes`,
-        `influence` and `calibration` must have been among the job's extras.
+        `coefficients`, `odds_ratios`, `cut_points` and `term_tests` need only the fit. `effects`,
+        `equal_slopes`, `influence` and `calibration` must have been among the job's extras.
         """
         from subfit.results.tidy import tidy
 

@@ -1,25 +1,31 @@
 """A result's tables as DataFrames."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import pandas as pd
 
-from subfit.analysis.contrasts import OddsRatio, TermTest, odds_ratios, term_tests
+from subfit.analysis.contrasts import CutPoint, OddsRatio, TermTest, cut_points, odds_ratios, term_tests
 from subfit.document import CalibrationBin, Coefficient, Document, Effect, Part, RowInfluence, SlopeTest
 from subfit_io.errors import JobError
 
 ROWS: dict[str, type[Part]] = {
     "coefficients": Coefficient,
     "odds_ratios": OddsRatio,
+    "cut_points": CutPoint,
     "term_tests": TermTest,
     "effects": Effect,
     "equal_slopes": SlopeTest,
     "influence": RowInfluence,
     "calibration": CalibrationBin,
 }
+DERIVED: dict[str, Callable[[Document], Sequence[Part]]] = {
+    "odds_ratios": odds_ratios,
+    "cut_points": cut_points,
+    "term_tests": term_tests,
+}
 TYPES = {
     **dict.fromkeys(["category", "level", "base", "file", "widest"], "object"),
-    **dict.fromkeys(["term", "kind", "status", "column", "contrast", "step"], "str"),
+    **dict.fromkeys(["term", "kind", "status", "column", "contrast", "step", "at", "cut"], "str"),
     **dict.fromkeys(["df", "untested", "position", "row"], "int64"),
     "component": "Int64",
     "shared": "bool",
@@ -37,10 +43,8 @@ def tidy(document: Document, table: str) -> pd.DataFrame:
 
 
 def _rows(document: Document, table: str) -> Sequence[Part]:
-    if table == "odds_ratios":
-        return odds_ratios(document)
-    if table == "term_tests":
-        return term_tests(document)
+    if table in DERIVED:
+        return DERIVED[table](document)
     if (field := getattr(document, table)) is None:
         raise JobError(f"This result has no {table}. Add it to the job's inference.extras, and fit again.")
     rows: Sequence[Part] = field.terms if table == "equal_slopes" else field

@@ -18,6 +18,8 @@ from subfit.families import Categorical
 from subfit.inference.wald import z_test
 from subfit.job.schema import Job
 from subfit.numerics.model import Model
+from subfit.results.limit import record_limit
+from subfit.results.notices import notices
 from subfit_io.inventory import Inventory
 
 
@@ -26,11 +28,7 @@ def write_up(job: Job, problem: Problem, fit: Fit, watch: Stopwatch) -> Document
     design = model.matrix.design
     variables, names = design.variables, name_coefficients(fit)
     order = sorted(range(len(names)), key=lambda number: names[number].get("component", 0))
-    noise = (
-        np.zeros_like(inference.covariance)
-        if fit.subsampling_covariance is None
-        else fit.subsampling_covariance
-    )
+    noise = fit.subsampling_covariance
     covariance = inference.covariance + noise
     statuses = np.select([inference.aliased, inference.separated], ["aliased", "separated"], "ok")
     coefficients = [
@@ -43,7 +41,7 @@ def write_up(job: Job, problem: Problem, fit: Fit, watch: Stopwatch) -> Document
         equation=_equation(model),
         method_used=fit.method,  # type: ignore[arg-type]
         coefficients=coefficients,
-        warnings=_warnings(fit, coefficients)
+        warnings=notices(fit, coefficients)
         + [Notice(code=c, message=m) for c, m in (*fit.notices, *source.inventory.notices())],
         rows=RowCounts(
             read=source.rows,
@@ -79,6 +77,7 @@ def write_up(job: Job, problem: Problem, fit: Fit, watch: Stopwatch) -> Document
             "python": sys.version.split()[0],
             **{module.__name__: module.__version__ for module in (np, pyarrow, dask)},
         },
+        limit=record_limit(fit, covariance),
         covariance=_listed(covariance, inference.ok, order),
         subsampling_covariance=_listed(noise, inference.ok, order) if fit.method == "two_step" else None,
         **fit.details,
@@ -143,24 +142,3 @@ def _equation(model: Model) -> str:
         f"{logit} = {'-' * (model.unit < 0)}x'b_j, for j = {labels}, where b_j is the coefficients of "
         f"category j, its intercept included, with the shared ones. {meaning}"
     )
-
-
-def _warnings(fit: Fit, coefficients: list[Coefficient]) -> list[Notice]:
-    notices = []
-    for status, meaning in (
-        ("aliased", "repeat earlier terms, so they are left out of the fit"),
-        (
-            "separated",
-            "have no finite estimate, because they separate the classes; the others are still right",
-        ),
-    ):
-        if terms := list(dict.fromkeys(each.term for each in coefficients if each.status == status)):
-            shown = ", ".join(terms[:10]) + (", ..." if len(terms) > 10 else "")
-            notices.append(Notice(code=status, message=f"These terms {meaning}: {shown}.", terms=terms))
-    if fit.crossed:
-        message = (
-            f"The cumulative curves cross on {fit.crossed:,} rows, where some category has a negative "
-            "probability and predictions are null. Use shared slopes (model.shared) or another link."
-        )
-        notices.append(Notice(code="crossing", message=message))
-    return notices

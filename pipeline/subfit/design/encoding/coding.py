@@ -15,6 +15,7 @@ import numpy as np
 
 from subfit.arrays import Floats, Ints
 from subfit.design.encoding.cells import Cells
+from subfit.design.formula.derivatives import derivative
 from subfit.design.formula.expressions import evaluate
 from subfit.design.formula.terms import Part, Term
 from subfit.design.labels import Label
@@ -70,6 +71,23 @@ class Run:
         """Write the columns into `out`, of shape (width, rows)."""
         if self.source is not None:
             return cells.copy(self.source, out[0])
+        with np.errstate(all="ignore"):
+            out[...] = reduce(_row_products, self._pieces(cells, levels))
+
+    def add_rates(self, out: Floats, cells: Cells, levels: Mapping[str, Ints], name: str) -> None:
+        """Add the columns' derivatives in the data column `name` to `out`, by the product rule."""
+        for number, part in enumerate(self.parts):
+            if name in part.columns:
+                pieces = self._pieces(cells, levels)
+                pieces[number] = np.ones((1, cells.length)) * derivative(part.expression, name, cells.numbers)
+                with np.errstate(all="ignore"):
+                    if part.spline:
+                        values = evaluate(part.expression, cells.numbers)
+                        pieces[number] = pieces[number] * part.spline.basis(values, 1)
+                    out += reduce(_row_products, pieces)
+
+    def _pieces(self, cells: Cells, levels: Mapping[str, Ints]) -> list[Floats]:
+        """Each part's own columns."""
         pieces = []
         for part, reduced, suffixes in zip(self.parts, self.reduced, self.suffixes, strict=True):
             if part.factor:
@@ -77,8 +95,7 @@ class Run:
             else:
                 values = evaluate(part.expression, cells)
                 pieces.append(part.spline.basis(values) if part.spline else values[None])
-        with np.errstate(all="ignore"):
-            out[...] = reduce(_row_products, pieces)
+        return pieces
 
 
 def code_terms(

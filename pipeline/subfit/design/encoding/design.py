@@ -141,6 +141,15 @@ class Design:
         rows = Rows(dense, codes, response, np.ones(cells.length), cells.position)
         return (rows, cells.index) if scorable.all() else (rows[scorable], cells.index[scorable])
 
+    def rates(self, batch: Batch, name: str) -> Floats:
+        """The derivative of `Rows.dense` in a numeric data column, on the batch's fitted rows."""
+        cells = self.variables.cells(batch, complete=True)
+        levels = {factor: self._level_numbers(cells, factor) for factor in self.factor_levels}
+        rates = np.zeros((len(self.dense), cells.length))
+        for run, at in self._dense_runs:
+            run.add_rates(rates[at], cells, levels, name)
+        return rates
+
     def encode_response(self, batch: Batch) -> Floats:
         """A mixture's response on every row of the batch; NaN where it is missing or not finite."""
         outcome = self.variables.formula.outcome

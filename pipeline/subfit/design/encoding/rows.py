@@ -6,7 +6,7 @@ puts a 1 in the term's c-th column, and code 0 (the base level) in none.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,10 @@ class Rows:
             return Rows(*(part[..., which] for part in vars(self).values()))
         index = np.flatnonzero(which) if which.dtype == bool else which
         return Rows(*(part.take(index, axis=-1) for part in vars(self).values()))
+
+    def sizes(self) -> "Rows":
+        """The rows with |X| in place of X."""
+        return replace(self, dense=np.abs(self.dense))
 
     @staticmethod
     def join(pieces: Sequence["Rows"]) -> "Rows":

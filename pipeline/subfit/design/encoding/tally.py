@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from subfit.arrays import Ints
+from subfit.text import first_few
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,17 @@ class Tally:
     """Rows of positive weight; empty for a mixture."""
     weight_sum: float
     weight_squares: float
+
+    @property
+    def missing_share(self) -> float:
+        return self.missing / (self.missing + self.used)
+
+    @property
+    def missing_listed(self) -> str:
+        """The incomplete columns and their counts, the worst first."""
+        return first_few(
+            [f"{name!r} {rows:,}" for name, rows in Counter(self.missing_by_column).most_common()]
+        )
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(

@@ -29,12 +29,13 @@ class Spline:
     def width(self) -> int:
         return len(self.breaks) + self.degree - 2
 
-    def basis(self, values: Floats) -> Floats:
-        """Shape (width, rows); NaN outside the bounds."""
+    def basis(self, values: Floats, order: int = 0) -> Floats:
+        """The basis or its derivative, (width, rows); NaN outside the bounds, and for the slope of steps."""
         from scipy.interpolate import BSpline
 
         knots = np.pad(self.breaks, self.degree, mode="edge")
-        return BSpline(knots, np.eye(self.width + 1)[:, 1:], self.degree, extrapolate=False)(values).T
+        curves = BSpline(knots, np.eye(self.width + 1)[:, 1:], self.degree, extrapolate=False)
+        return curves(values if order <= self.degree else values * np.nan, order).T
 
 
 @dataclass(frozen=True)

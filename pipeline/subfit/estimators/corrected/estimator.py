@@ -4,17 +4,18 @@ Every doubt has the same way out, which is to finish as `exact` from the best po
 """
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
-from subfit.arrays import Floats
-from subfit.estimators.corrected.noise import Noise, assess
+from subfit.arrays import Floats, Mask
+from subfit.estimators.corrected.noise import Noise, Target, assess, displacement
 from subfit.estimators.corrected.rounds import Round, next_round, refit
 from subfit.estimators.exact import RETRIES, finish, streamed
-from subfit.estimators.problem import Fit, require_valid
+from subfit.estimators.identification import require_distribution
+from subfit.estimators.problem import Fit
 from subfit.execution.passes import add
-from subfit.inference.covariance import Inference, infer
+from subfit.inference.covariance import Inference, sandwich
 
 STD_ERROR_NOISE = 0.01
 """Above this relative noise in a standard error, the information is summed over all rows."""
@@ -28,26 +29,48 @@ NEAR = 2.0
 class Verdict:
     """A round's inference, and the noise in it from each visit."""
 
-    inference: Inference
+    state: Round
+    target: Target
     noises: list[Noise]
 
     @property
+    def inference(self) -> Inference:
+        return self.target.inference
+
+    @cached_property
     def noise(self) -> Noise:
         return reduce(add, self.noises)
 
+    @cached_property
+    def covariance(self) -> Floats:
+        """Of the working parameters around the full-data estimate."""
+        return self.inference.inverse @ self.noise.gradient @ self.inference.inverse
+
+    def variances(self, noise: Noise) -> Floats:
+        """Of the reported coefficients, from this noise."""
+        return np.asarray(np.einsum("kd,kd->k", self.inference.bread @ noise.gradient, self.inference.bread))
+
+    @property
+    def judged(self) -> Mask:
+        """Separated coefficients count too: the limiting model's contrasts are made of them."""
+        return ~self.inference.aliased & (self.inference.covariance.diagonal() > 0)
+
     def distance(self, variance: Floats) -> float:
         """The largest subsampling error with these variances, in standard errors."""
-        total = self.inference.covariance.diagonal()
-        known = self.inference.ok & (total > 0)
-        return float(np.sqrt(np.max(variance[known] / total[known], initial=0)))
+        shares = variance[self.judged] / self.inference.covariance.diagonal()[self.judged]
+        return float(np.sqrt(np.max(shares, initial=0)))
 
-    @property
+    @cached_property
     def error(self) -> float:
-        return self.distance(self.noise.estimate.diagonal())
+        return self.distance(self.variances(self.noise))
 
-    @property
+    @cached_property
     def noisy(self) -> bool:
-        return not self.noise.std_error[self.inference.ok].max(initial=0) <= STD_ERROR_NOISE**2
+        """Whether some standard error is too uncertain."""
+        error, problem = self.noise.std_error_error, self.state.problem
+        if self.error <= problem.settings.tolerance:
+            error = np.hypot(error, displacement(problem, self.state.samples, self.target, self.covariance))
+        return not error[self.judged].max(initial=0) <= STD_ERROR_NOISE
 
 
 def corrected(state: Round) -> Fit:
@@ -58,7 +81,7 @@ def corrected(state: Round) -> Fit:
     while True:
         state, verdict = judge(state) if state.sound else (state, None)
         if verdict is None:
-            if not retries:
+            if state.sound or not retries:
                 return finish(state)
             state, retries, earlier = next_round(state), retries - 1, None
             continue
@@ -71,7 +94,7 @@ def corrected(state: Round) -> Fit:
         if may_revisit_part and not verdict.noisy:
             state, may_revisit_part = next_round(state, _worst(state, verdict, MARGIN * tolerance)), False
         else:
-            earlier = state, verdict.noise.estimate.diagonal()
+            earlier = state, verdict.variances(verdict.noise)
             state = next_round(state, squares=squares if verdict.noisy and verdict.error < NEAR else 0)
 
 
@@ -79,7 +102,8 @@ def judge(state: Round) -> tuple[Round, Verdict | None]:
     """Measure a sound round. Its information is brought up to date only if it may be the last."""
     problem, solution = state.problem, state.solution
     if solution.totals.squares is None:
-        if not _near(state) and (rough := _verdict(state)).error > 3 * problem.settings.tolerance:
+        rough = None if _near(state) else _verdict(state)
+        if rough and rough.error > 3 * problem.settings.tolerance:
             return state, rough
         state = refit(problem, state.guide, state.visits, solution, state.draws, final=True)
     return state, _verdict(state) if state.sound else None
@@ -93,9 +117,10 @@ def _near(state: Round) -> bool:
     return bool(moved * shrink < problem.settings.tolerance)
 
 
-def _verdict(state: Round) -> Verdict:
+def _verdict(state: Round) -> Verdict | None:
+    """None if the robust errors can only be summed row by row."""
     problem, solution = state.problem, state.solution
-    model, meat = problem.model, None
+    model, robust = problem.model, None
     if model.all_squares > 1:
         meat = problem.over(
             state.samples,
@@ -106,16 +131,18 @@ def _verdict(state: Round) -> Verdict:
             ),
         )
         meat = sum((each.gap.squares[1] for each in state.visits if each.gap.squares is not None), meat)
-    inference = infer(model, problem.geometry, solution.theta, solution.curvature, meat)
-    leverage = state.guide.leverage
+        if (robust := sandwich(solution.curvature.inverse, meat)) is None:
+            return None
+    inference = problem.infer(solution, robust)
+    target = Target(model, solution.theta, inference)
     return Verdict(
-        inference, [assess(problem, leverage, each, solution.theta, inference) for each in state.visits]
+        state, target, [assess(problem, state.guide.leverage, each, target) for each in state.visits]
     )
 
 
 def _worst(state: Round, verdict: Verdict, aim: float) -> list[int]:
     """The visits to repeat: those with most error per block, until the others' is within the aim."""
-    variances = [noise.estimate.diagonal() for noise in verdict.noises]
+    variances = [verdict.variances(noise) for noise in verdict.noises]
     order = sorted(
         range(len(variances)), key=lambda n: verdict.distance(variances[n]) ** 2 / len(state.visits[n].blocks)
     )
@@ -127,7 +154,7 @@ def _worst(state: Round, verdict: Verdict, aim: float) -> list[int]:
 
 def _certify(state: Round, verdict: Verdict) -> Fit:
     problem, solution, samples = state.problem, state.solution, state.samples
-    require_valid(problem.model, solution.theta, verdict.inference, samples)
+    require_distribution(problem, solution.theta, samples)
     totals, error = solution.totals, np.sqrt(verdict.noise.log_likelihood)
     if totals.crossed or any(each.gap.crossed for each in state.visits):
         # Crossing curves must be counted at the estimate itself, where no row may be impossible.
@@ -144,6 +171,7 @@ def _certify(state: Round, verdict: Verdict) -> Fit:
         totals.crossed,
         len(problem.pilot),
         samples,
-        verdict.noise.estimate,
+        verdict.covariance,
         float(error),
+        witnesses=samples,
     )

@@ -1,12 +1,29 @@
 """How far subsampling leaves a corrected fit from the full-data one.
 
-Each quantity is a Horvitz-Thompson sum, whose variance is estimated by the sum over the subsample of
-(1 - p) / p^2 times the squared term. Those sums need only be right to a few percent, so the costly
-ones run on the rows that contribute most and a weighted few of the rest.
+A sum of t_i / p_i over a Poisson sample has the variance sum (1 - p_i) / p_i^2 t_i^2, again over the sample.
+Each error below is such a sum to first order. Row i has the weight w, the score u and the information H_i,
+each at the estimate, less what its visit summed over all rows at the anchor a. With b = H^-1 J'e the bread
+of a reported coefficient, V the working covariance and v = V J'e:
+
+    the gradient            t = w (u(theta) - u(a))
+    the log-likelihood      t = w (l(theta) - l(a) - u(a)'(theta - a))
+    a variance b'H b        t = -w b'H_i b
+    a robust one, b'M b     t = m (b'u)^2 - 2 w b'H_i v,   with m the row's weight in the meat M
+
+In the last, v carries every other coefficient's meat: one that is huge leaks in through any noise in the
+bread. Where v happens to be small the leak is of second order, with the mean t^2 = w^2 (H_i b)'V (H_i b).
+
+The standard errors are also those of a point that is not quite the maximum. A row's curvature changes by
+about the share e_i by which its linear predictors are off, so a variance changes by at most the share
+sum e_i w b'H_i b / b'H b. That matters where a few rows hold most of a coefficient's information.
+
+The sums need only be right to a few percent, so those that cost d^2 a row run on the rows that contribute
+most and a weighted few of the rest.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -23,65 +40,104 @@ VALUES, ROWS, ROWS_PER_LEVEL = 1_000_000, (1500, 6000), 60
 """The costly sums get as many rows as give this many values, within this range; or so many per level."""
 MOST_LEVELS = 500
 CHUNK_VALUES = 1 << 19
+HARMLESS = 1e-3
+"""An error in the linear predictors that no standard error can feel."""
+PROBES = 8
+"""Random draws of the estimate's error, from which each row's is judged."""
+TINY = np.finfo(float).tiny
 
 
 @dataclass(frozen=True)
 class Noise:
-    estimate: Floats
-    """Covariance of the reported estimates."""
+    gradient: Floats
+    """Covariance of the corrected gradient. With the bread on each side, it is that of the estimate."""
     std_error: Floats
     """Relative variance of each standard error."""
+    leak: Floats
+    """Its relative bias."""
     log_likelihood: float
     """Variance."""
 
     def __add__(self, other: "Noise") -> "Noise":
         return Noise(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
 
+    @property
+    def std_error_error(self) -> Floats:
+        """Relative root mean square. The leak is a squared normal, whose own is sqrt(3) times its mean."""
+        return np.sqrt(self.std_error + 3 * self.leak**2)
 
-def assess(problem: Problem, leverage: Leverage, visit: Visit, theta: Floats, inference: Inference) -> Noise:
+
+@dataclass(frozen=True)
+class Target:
+    """The fit whose noise is wanted."""
+
+    model: Model
+    theta: Floats
+    inference: Inference
+
+    @cached_property
+    def leaks(self) -> Floats:
+        """v for each coefficient, (k, d)."""
+        return self.model.natural(self.theta)[1] @ self.inference.working_covariance
+
+
+def assess(problem: Problem, leverage: Leverage, visit: Visit, target: Target) -> Noise:
     """The noise that comes from one visit."""
     model, matrix = problem.model, problem.model.matrix
     affordable = int(np.clip(VALUES // (model.size * model.family.predictors), *ROWS))
     rows = max(affordable, ROWS_PER_LEVEL * min(matrix.width - len(matrix.design.dense), MOST_LEVELS))
     share = rows / problem.settings.sample_size
-    return problem.over(
-        visit.samples, partial(_tile, problem.model, leverage, visit, theta, inference, share)
+    return problem.over(visit.samples, partial(_tile, leverage, visit, target, share))
+
+
+def displacement(problem: Problem, samples: Sequence[Sample], target: Target, noise: Floats) -> Floats:
+    """The relative error in each standard error that comes from the estimate's covariance, `noise`."""
+    model, inference = target.model, target.inference
+    spread = np.sqrt(np.abs(noise.diagonal())) + TINY
+    if not model.family.concave or (spread * problem.geometry.largest).max() < HARMLESS:
+        return np.zeros(len(inference.estimate))
+    values, vectors = np.linalg.eigh(noise / spread / spread[:, None])
+    draws = generator(problem.settings.seed, model.size).standard_normal((model.size, PROBES))
+    probes = spread[:, None] * (vectors * np.sqrt(np.abs(values)) @ draws)
+
+    def changed(tile: Sample) -> Floats:
+        terms = model.derivatives(target.theta, tile.rows)
+        bent, off = curvature_diagonal(terms), np.square(model.eta(probes, tile.rows)).mean(axis=0)
+        error = np.sqrt((bent * off).sum(axis=0) / (bent.sum(axis=0) + TINY))
+        return model.square(terms.curvature, tile.weight * error, tile.rows)
+
+    change = np.einsum("kd,kd->k", inference.bread @ problem.over(samples, changed), inference.bread)
+    # A standard error changes by half its variance's share. A robust one has two breads, and its meat.
+    return np.asarray(change / (inference.model_variance + TINY) * (0.5 if model.errors == "model" else 1.5))
+
+
+def _tile(leverage: Leverage, visit: Visit, target: Target, share: float, tile: Sample) -> Noise:
+    model, rows, spread = target.model, tile.rows, np.sqrt(1 - tile.probability) * tile.weight
+    eta, anchored = model.eta(np.column_stack([target.theta, visit.anchor]), rows)
+    now, then = (
+        model.family.derivatives(model.observed_eta(e, rows), rows.response) for e in (eta, anchored)
     )
-
-
-def _tile(
-    model: Model,
-    leverage: Leverage,
-    visit: Visit,
-    theta: Floats,
-    inference: Inference,
-    share: float,
-    tile: Sample,
-) -> Noise:
-    rows, spread = tile.rows, np.sqrt(1 - tile.probability) * tile.weight
-    eta, anchored = model.eta(np.column_stack([theta, visit.anchor]), rows)
-    now, then = (model.family.derivatives(each, rows.response) for each in (eta, anchored))
     moved, change = eta - anchored, now.score - then.score
     remainder = now.log_density - then.log_density - np.einsum("jn,jn->n", then.score, moved)
 
     reach = leverage(rows)
     sizes = [np.square(change).sum(axis=0) * reach, (curvature_diagonal(now).sum(axis=0) * reach) ** 2]
     if model.errors != "model":
-        sizes.append((np.square(now.score).sum(axis=0) * reach) ** 2)
+        sizes.append((np.square(now.score).sum(axis=0) * reach * model.meat_weight(rows) / rows.weight) ** 2)
     size = sum(each * spread**2 / (each @ spread**2 + 1e-300) for each in sizes) + (spread > 0) / (
         len(rows) + 1
     )
     chance = np.minimum(1, size * calibrate(size, np.ones(len(rows)), share * len(rows) + 20))
     chosen = np.flatnonzero(generator(int(rows.position[:1].sum()), 0).random(len(rows)) < chance)
-    estimate, std_error = _by_coefficient(
-        model, visit, theta, inference, rows[chosen], spread[chosen] / np.sqrt(chance[chosen])
-    )
-    return Noise(estimate, std_error, float(np.square(remainder * spread).sum()))
+    found = _by_coefficient(visit, target, rows[chosen], spread[chosen] / np.sqrt(chance[chosen]))
+    return Noise(*found, float(np.square(remainder * spread).sum()))
 
 
 def _by_coefficient(
-    model: Model, visit: Visit, theta: Floats, inference: Inference, rows: Rows, spread: Floats
-) -> tuple[Floats, Floats]:
+    visit: Visit, target: Target, rows: Rows, spread: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The first three fields of `Noise`. `spread` is w sqrt(1 - p) / p."""
+    model, theta, inference = target.model, target.theta, target.inference
     now, then = model.derivatives(theta, rows), model.derivatives(visit.anchor, rows)
     change, curvature = now.score - then.score, now.matrices()
     second_order = visit.gap.squares is not None
@@ -90,19 +146,24 @@ def _by_coefficient(
         change += np.einsum("njk,kn->jn", known, model.eta(theta - visit.anchor, rows))
         curvature -= known
 
-    tiny, count = np.finfo(float).tiny, len(inference.estimate)
-    influence, std_error = np.empty((count, len(rows))), np.empty(count)
+    robust, count = model.errors != "model", len(inference.estimate)
+    variance = (inference.covariance.diagonal() if robust else inference.model_variance) + TINY
+    std_error, leak = np.empty(count), np.zeros(count)
+    eta_covariance = model.eta_covariance(inference.working_covariance, rows) if robust else None
     step = max(1, CHUNK_VALUES // (model.family.predictors * len(rows) + 1))
     for some in (slice(start, start + step) for start in range(0, count, step)):
-        effect = model.eta(inference.bread[some].T, rows)  # of each row's score on each coefficient
-        influence[some] = np.einsum("kjn,jn->kn", effect, change) * spread
+        effect = model.eta(inference.bread[some].T, rows)  # Z b: of each row's score on each coefficient
         by_row = np.ascontiguousarray(effect.transpose(2, 0, 1))
-        relative = np.einsum("nkj,nkj->kn", by_row @ curvature, by_row)
-        relative /= inference.model_variance[some, None] + tiny
-        if model.errors != "model":
-            meat = np.einsum("kjn,jn->kn", effect, now.score) ** 2
-            meat -= second_order * np.einsum("kjn,jn->kn", effect, then.score) ** 2
-            meat *= model.meat_weight(rows) / rows.weight
-            relative = 2 * relative - meat / (inference.covariance.diagonal()[some, None] + tiny)
-        std_error[some] = np.square(relative * spread / 2).sum(axis=1)
-    return influence @ influence.T, std_error
+        bent = by_row @ curvature  # W Z b, so that H_i b = Z' bent
+        if eta_covariance is None:
+            term = np.einsum("nkj,nkj->kn", bent, by_row)
+        else:
+            term = np.einsum("kjn,jn->kn", effect, now.score) ** 2
+            term -= second_order * np.einsum("kjn,jn->kn", effect, then.score) ** 2
+            term *= model.meat_weight(rows) / rows.weight
+            term -= 2 * np.einsum("nkj,kjn->kn", bent, model.eta(target.leaks[some].T, rows))
+            leak[some] = (
+                np.einsum("nkj,nkj->kn", bent @ eta_covariance, bent) @ spread**2 / variance[some] / 2
+            )
+        std_error[some] = np.square(term * spread / variance[some, None] / 2).sum(axis=1)
+    return model.outer(change, spread**2, rows), std_error, leak

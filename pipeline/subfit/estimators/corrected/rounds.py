@@ -6,14 +6,13 @@ from functools import partial, reduce
 
 import numpy as np
 
-from subfit.arrays import Floats
 from subfit.design.encoding.tally import Tally
 from subfit.estimators.corrected.visits import Guide, Visit, samples_of, surrogate, visit
-from subfit.estimators.problem import Problem, damped, with_quadratic
+from subfit.estimators.identification import settle_separation
+from subfit.estimators.problem import Problem, damped
 from subfit.execution.passes import add
-from subfit.numerics.model import Totals
 from subfit.numerics.sampling import Sample, generator
-from subfit.numerics.solver import Curvature, Solution, maximize
+from subfit.numerics.solver import Solution, Stop, maximize
 
 WAVE_BLOCKS = 16
 """With fewer blocks than this, the first pass is one wave."""
@@ -23,8 +22,6 @@ REVISITED = 0.06
 """Waves within this share of the data have poor anchors, so the last wave reads them again."""
 PRECISION = 0.003
 """How closely the corrected objective is maximized, in standard errors."""
-WEAK = 0.5
-"""A direction with under this many rows' information may really have none."""
 
 
 @dataclass(frozen=True)
@@ -103,55 +100,34 @@ def refit(
 
     That information is reused if it serves; with `final` it is computed afresh at the solution.
     """
-    problem = before
-    if not (before.geometry.free.all() or final):
-        problem = before.resurveyed(Sample.join(samples_of(visits)))
-    objective, geometry = surrogate(problem, visits), problem.geometry
+    samples = samples_of(visits)
+    problem = before if final else before.informed(samples)
+    geometry, concave = problem.geometry, problem.model.family.concave
     tolerance = 10 * PRECISION if final else PRECISION
-    climb = partial(
-        maximize, start=start.theta, geometry=geometry, tolerance=tolerance, steps=30, refuge=problem.refuge
-    )
-    reuse = not final and (geometry.free == before.geometry.free).all()
-    solution = climb(objective, hint=start.curvature if reuse else None, final=final)
-    sound = solution.converged
-    if problem.model.family.concave and not (sound and _firm(solution.curvature, problem)):
-        solution, sound = _past_separation(problem, visits, solution, start.theta)
-    elif not (sound and solution.curvature.regular):
+    climb = partial(maximize, tolerance=tolerance, steps=30, feasible=problem.feasible_start)
+    hint = start.curvature if not final and (geometry.free == before.geometry.free).all() else None
+    objective = surrogate(problem, visits)
+    solution = climb(objective, start.theta, geometry, hint=hint, final=final, patient=not concave)
+    if not (concave or (solution.converged and solution.curvature.regular)):
         # Without concavity the corrected objective may have led anywhere, so the start is the best known.
         return Round(problem, guide, visits, start, False, draws)
-    if not solution.converged:
-        rows = problem.rows / problem.settings.sample_size
-        solution = climb(damped(objective, start.theta, geometry, rows))
+
+    def near(problem: Problem) -> Solution:
+        objective, rows = surrogate(problem, visits), problem.rows / problem.settings.sample_size
+        return climb(damped(objective, start.theta, problem.geometry, rows), start.theta, problem.geometry)
+
+    sound = solution.stop in (Stop.CONVERGED, Stop.DRIFTING)
+    if concave and not solution.firm(geometry):
+        # Along a direction that separates the subsample, the correction is noise that could fake a maximum.
+        solution = solution if sound else near(problem)
+        problem, typical = settle_separation(problem, samples, solution.theta)
+        if problem.model is not before.model or not typical:
+            solution, sound = near(problem), False
+        elif solution.stop is Stop.DRIFTING:
+            solution = climb(objective, solution.theta, geometry)
+            solution, sound = (solution, True) if solution.converged else (near(problem), False)
     sound = sound and all(each.complete and not each.gap.impossible for each in visits)
     return Round(problem, guide, visits, solution, sound, draws)
-
-
-def _firm(curvature: Curvature, problem: Problem) -> bool:
-    variance = curvature.inverse.diagonal() * problem.geometry.scale**2 * problem.geometry.unit
-    return curvature.regular and bool(variance.max(initial=0) < 1 / WEAK)
-
-
-def _past_separation(
-    problem: Problem, visits: Sequence[Visit], solution: Solution, start: Floats
-) -> tuple[Solution, bool]:
-    """The solution and whether it is sound, when the data may be separated.
-
-    Along a separated direction the correction is noise that outweighs the likelihood, and would
-    fake a maximum. So separation is judged on the subsample alone, and the solution goes far out
-    along it. At that anchor the correction vanishes if all rows agree, and any that do not are kept.
-    """
-    geometry, likelihood = problem.geometry, problem.likelihood(samples_of(visits))
-    plain = maximize(
-        likelihood, solution.theta if solution.converged else start, geometry, steps=80, refuge=problem.refuge
-    )
-    flat = plain.curvature.flat
-    if not (plain.converged and flat.size):
-        return solution, solution.converged
-    correction = sum(each.gap.gradient for each in visits) + np.zeros_like(start)
-    along = Totals(0.0, -plain.curvature.level * (flat @ (correction @ flat)))
-    objective = with_quadratic(surrogate(problem, visits), plain.theta, along)
-    solution = maximize(objective, plain.theta, geometry, steps=40)
-    return solution, solution.converged and not plain.curvature.pull(correction, geometry).any()
 
 
 def _wave_ends(problem: Problem) -> list[int]:
@@ -174,7 +150,14 @@ def _between_waves(
     )
     hint = replace(pilot.curvature, inverse=pilot.curvature.inverse / seen)
     solution = maximize(
-        objective, last.theta, geometry, tolerance=2.0, steps=8, hint=hint, final=False, refuge=problem.refuge
+        objective,
+        last.theta,
+        geometry,
+        tolerance=2.0,
+        steps=8,
+        hint=hint,
+        final=False,
+        feasible=problem.feasible_start,
     )
     free = np.ix_(geometry.free, geometry.free)
     change = (solution.theta - pilot.theta)[geometry.free]

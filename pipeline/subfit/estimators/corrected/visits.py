@@ -95,8 +95,6 @@ def record(
 ) -> Visit:
     exact, reservoir = summary
     samples, threshold = reservoir.samples()
-    for sample in samples:
-        problem.require_tame(sample.rows)
     sampled = problem.totals(samples, anchor, 0 if exact.squares is None else len(exact.squares))
     gap = replace(
         exact,

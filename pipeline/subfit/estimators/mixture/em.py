@@ -21,7 +21,7 @@ from subfit.arrays import Floats, Ints
 from subfit.design.encoding.rows import Rows
 from subfit.estimators.mixture.regularity import Degeneracy, Regularity, narrow
 from subfit.families import Mixture
-from subfit.numerics.conditioning import independent
+from subfit.numerics.linear import relations
 from subfit.numerics.matrix import Matrix
 
 RIDGE = 1e-8
@@ -70,7 +70,7 @@ class WorkingSample:
     def columns(self) -> Ints:
         """The allowed columns that these rows can tell apart."""
         gram = self.gram[np.ix_(self.allowed, self.allowed)]
-        return self.allowed[independent(gram, np.zeros(len(gram)), DEPENDENT)]
+        return self.allowed[relations(gram, DEPENDENT)[0]]
 
     @cached_property
     def _ridge(self) -> Floats:

@@ -39,7 +39,7 @@ def redrawn(space: SearchSpace, size: int) -> Problem:
     ]
     draw = partial(_draw, features, np.array(multipliers), problem.settings.seed, 2 * size)
     pilot = problem.fold("pilot", draw)[0].sample()
-    return replace(problem.resurveyed(pilot), pilot=pilot)
+    return replace(problem.informed([pilot]), pilot=pilot)
 
 
 def _features(leverage: Leverage, line: Floats, rows: Rows) -> Floats:

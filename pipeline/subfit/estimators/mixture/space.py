@@ -16,7 +16,6 @@ from subfit.estimators.mixture.groupings import Grouping, groupings
 from subfit.estimators.mixture.regularity import Degeneracy, Regularity
 from subfit.estimators.problem import Problem
 from subfit.families import Mixture
-from subfit.numerics.conditioning import survey
 from subfit.numerics.importance import Leverage
 from subfit.numerics.sampling import calibrate, generator
 from subfit_io.errors import FitError
@@ -65,11 +64,7 @@ class SearchSpace:
     def sized(self, size: int) -> Problem:
         problem = self.problem
         model = replace(problem.model, family=Mixture(size, self.unit), unit=self.unit)
-        return replace(
-            problem,
-            model=model,
-            geometry=survey(model, problem.pilot.rows, problem.geometry.unit, problem.geometry.weight),
-        )
+        return problem.with_model(model)
 
     @cached_property
     def whole(self) -> WorkingSample:

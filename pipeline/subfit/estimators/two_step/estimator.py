@@ -14,17 +14,17 @@ import numpy as np
 from subfit.arrays import Floats
 from subfit.design.encoding.rows import Rows
 from subfit.estimators import Criterion, NoMaximumError
-from subfit.estimators.problem import Fit, Problem, require_valid
-from subfit.estimators.rank import with_true_rank
+from subfit.estimators.identification import Select, maximize_in_limit, require_distribution, with_true_rank
+from subfit.estimators.problem import Fit, Problem
 from subfit.estimators.two_step.criteria import Information, along, criterion_matrix, scores
-from subfit.estimators.two_step.outliers import FarOut, LeftOut, Screen, resistant_anchor
+from subfit.estimators.two_step.outliers import FarOut, LeftOut, Screen, resistant_anchor, unpinned_noise
 from subfit.estimators.two_step.schemes import Drawn, Poisson, Replacement
-from subfit.families.cumulative import Cumulative
-from subfit.inference.covariance import Inference, infer
+from subfit.inference.covariance import Inference, sandwich, sandwich_by_row
 from subfit.numerics.importance import curvature_diagonal
 from subfit.numerics.model import Model, Totals
 from subfit.numerics.sampling import Reservoir
-from subfit.numerics.solver import PULL, Solution, maximize
+from subfit.numerics.solver import Solution
+from subfit.text import first_few
 from subfit_io.errors import FitError, JobError
 
 SPARE_DRAWS = 1_000_000
@@ -46,9 +46,17 @@ class Options:
 
 @dataclass(frozen=True)
 class Estimate:
+    problem: Problem
     solution: Solution
     inference: Inference
-    subsampling_covariance: Floats
+    noise: Floats
+    """As in `Fit`."""
+
+    @property
+    def subsampling_variance(self) -> Floats:
+        """Of each reported coefficient."""
+        jacobian = self.problem.model.natural(self.solution.theta)[1]
+        return np.asarray(np.einsum("kd,kd->k", jacobian @ self.noise, jacobian))
 
 
 def two_step(problem: Problem, start: Solution, options: Options) -> Fit:
@@ -68,20 +76,22 @@ def two_step(problem: Problem, start: Solution, options: Options) -> Fit:
     (collected, far_out, at_anchor, left_out), tally = problem.fold("scoring", work)
     pilot = problem.pilot
     if screen:
-        pilot = pilot[np.isin(pilot.rows.position, screen(pilot.rows)[0].position)]
+        pilot = pilot[np.isin(pilot.rows.position, screen.kept(pilot.rows).position)]
     drawn = scheme.close(
         collected, pilot, scores(model, matrix, model.derivatives(anchor, pilot.rows).score, pilot.rows)
     )
     if not len(drawn.sample):
         raise FitError("estimator.max_influence leaves out every row. Raise it.")
 
-    drawn, found = _with_far_rows(problem, drawn, far_out.close()[0].rows, anchor)
+    select = screen.kept if screen else None
+    drawn, found = _with_far_rows(problem, drawn, far_out.close()[0].rows, anchor, select)
+    problem, model = found.problem, found.problem.model
     theta, notices = found.solution.theta, _thin_terms(model, drawn, found)
-    if found.solution.curvature.flat.size or _can_cross(model):
-        totals, error = _confirm(problem, found.solution, screen), 0.0
+    if model.flat.size or model.can_cross:
+        totals, error = problem.fold("checking", partial(_totals, model, theta, select))[0], 0.0
     else:
         totals, error = _log_likelihood(problem, drawn, found.solution, anchor, at_anchor)
-    require_valid(model, theta, found.inference, [drawn.sample])
+    require_distribution(problem, theta, [drawn.sample])
     if totals.impossible:
         message = (
             f"The estimate gives {totals.impossible:,} rows outside the subsample a negative probability of "
@@ -104,30 +114,40 @@ def two_step(problem: Problem, start: Solution, options: Options) -> Fit:
         totals.crossed,
         len(problem.pilot),
         [drawn.sample],
-        found.subsampling_covariance,
+        found.noise,
         None if totals.impossible else error,
         tuple(notices),
         {"left_out": left_out.listing(problem.passes.source)} if left_out else {},
         sample_size=drawn.size,
+        witnesses=[drawn.sample],
     )
 
 
-def estimate(problem: Problem, drawn: Drawn, anchor: Floats) -> Estimate:
+def estimate(problem: Problem, drawn: Drawn, anchor: Floats, select: Select | None = None) -> Estimate:
     """The weighted maximum; its full-data covariance; and M^-1 V_c M^-1, its covariance around the MLE."""
-    model, sample, rows = problem.model, drawn.sample, drawn.sample.rows
-    solution = maximize(problem.likelihood([sample]), anchor, problem.geometry, refuge=problem.refuge)
+    sample, rows = drawn.sample, drawn.sample.rows
+    problem, solution, typical = maximize_in_limit(
+        problem, lambda each: each.likelihood([sample]), [sample], anchor, select=select
+    )
+    model, theta, inverse = problem.model, solution.theta, solution.curvature.inverse
+    if not typical:
+        raise FitError(
+            "The subsample is too small to estimate every coefficient: it lacks rows that the data have, "
+            f"as of a rare level or class. The criterion mv is best at finding such rows. {ADVICE}"
+        )
     if not solution.converged or not (model.family.concave or solution.curvature.regular):
         raise NoMaximumError(
             f"The subsample's likelihood has no valid maximum. {ADVICE} {model.family.advice}"
         )
-    score, meat = model.derivatives(solution.theta, rows).score, None
-    if model.all_squares > 1:
-        meat = model.outer(score, model.meat_weight(rows) / sample.probability, rows)
-    inference = infer(model, problem.geometry, solution.theta, solution.curvature, meat)
-    noise = (
-        inference.bread @ model.outer(score, drawn.correction * sample.weight**2, rows) @ inference.bread.T
-    )
-    return Estimate(solution, inference, (noise + noise.T) / 2)
+    score = model.derivatives(theta, rows).score
+
+    def spread(weight: Floats) -> Floats:
+        quick = sandwich(inverse, model.outer(score, weight, rows))
+        return sandwich_by_row(model, theta, inverse, weight, rows) if quick is None else quick
+
+    robust = spread(model.meat_weight(rows) / sample.probability) if model.all_squares > 1 else None
+    noise = spread(drawn.correction * sample.weight**2)
+    return Estimate(problem, solution, problem.infer(solution, robust), noise)
 
 
 def _score(
@@ -149,43 +169,26 @@ def _score(
     )
 
 
-def _with_far_rows(problem: Problem, drawn: Drawn, far: Rows, anchor: Floats) -> tuple[Drawn, Estimate]:
+def _with_far_rows(
+    problem: Problem, drawn: Drawn, far: Rows, anchor: Floats, select: Select | None
+) -> tuple[Drawn, Estimate]:
     """The papers' estimate, unless counting each far-out row exactly once belies its subsampling error."""
-    problem.require_tame(far)
-    found = estimate(problem, drawn, anchor)
-    if not len(far):
-        return drawn, found
     wider = drawn.with_certain(far)
-    safer = estimate(problem, wider, anchor)
+    safer = estimate(problem.informed([wider.sample]), wider, anchor, select)
+    if not len(far):
+        return drawn, safer
+    safer = replace(
+        safer, noise=unpinned_noise(safer.problem, wider.sample, far, safer.solution, safer.noise)
+    )
+    found = estimate(safer.problem, drawn, anchor, select)
     moved = np.square(safer.inference.estimate - found.inference.estimate)
-    belied = moved > BEYOND**2 * found.subsampling_covariance.diagonal()
+    variance = found.subsampling_variance
+    belied = (moved > BEYOND**2 * variance) | (safer.subsampling_variance > BEYOND**2 * variance)
     return (wider, safer) if belied[safer.inference.ok].any() else (drawn, found)
 
 
-def _can_cross(model: Model) -> bool:
-    columns = model.matrix.design.columns[1:]
-    several = isinstance(model.family, Cumulative) and model.family.predictors > 1
-    return several and not all(column.shared for column in columns)
-
-
-def _confirm(problem: Problem, solution: Solution, screen: Screen | None) -> Totals:
-    """All rows' totals at the estimate. What is flat in the subsample must be flat in them too."""
-    curvature, flat = solution.curvature, solution.curvature.flat
-    work = partial(_totals, problem.model, solution.theta, int(flat.size > 0), screen)
-    totals = problem.fold("checking", work)[0]
-    if totals.squares is not None and (
-        curvature.pull(totals.gradient, problem.geometry).any()
-        or np.abs(flat.T @ totals.squares[0] @ flat).max() > PULL
-    ):
-        raise FitError(
-            "The subsample is too small to estimate every coefficient: it lacks rows that the data have, "
-            f"as of a rare level or class. The criterion mv is best at finding such rows. {ADVICE}"
-        )
-    return totals
-
-
-def _totals(model: Model, theta: Floats, squares: int, screen: Screen | None, rows: Rows) -> Totals:
-    return model.evaluate(theta, screen(rows)[0] if screen else rows, squares)[0]
+def _totals(model: Model, theta: Floats, select: Select | None, rows: Rows) -> Totals:
+    return model.totals(theta, 0, select(rows) if select else rows)
 
 
 def _log_likelihood(
@@ -214,7 +217,7 @@ def _thin_terms(model: Model, drawn: Drawn, found: Estimate) -> list[tuple[str, 
     terms = list(dict.fromkeys(model.matrix.design.columns[column].name for column in model.columns[thin]))
     if not terms:
         return []
-    shown = ", ".join(terms[:10]) + (", ..." if len(terms) > 10 else "")
+    shown = first_few(terms)
     return [
         (
             "thin_sample",

@@ -12,17 +12,22 @@ import numpy as np
 from subfit.arrays import Floats, Ints
 from subfit.design.encoding.rows import Rows
 from subfit.estimators.pilot import fit_pilot
-from subfit.estimators.problem import Problem
+from subfit.estimators.problem import Problem, with_quadratic
 from subfit.estimators.two_step.criteria import Information, along
-from subfit.numerics.conditioning import usual_size
-from subfit.numerics.model import Model
-from subfit.numerics.sampling import Piece, Reservoir
+from subfit.numerics.geometry import typical_size
+from subfit.numerics.model import Model, Totals
+from subfit.numerics.sampling import Piece, Reservoir, Sample
+from subfit.numerics.solver import Solution, maximize
 from subfit_io.source import Source
 
 LISTED = 1000
 """The result lists this many of the rows left out, the most influential first."""
 WILD = 10.0
-"""A value is far out at this many times its column's usual size."""
+"""A value is far out at this many times its column's typical size."""
+PINNED = 0.5
+"""Far-out rows pin a slope when they hold more than this share of its information."""
+REACH = 4.0
+"""Standard deviations over which a pinned slope's error is measured."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,9 @@ class Screen:
         varies = variance > 0
         return cls(model, information.anchor, bread[varies] / np.sqrt(variance[varies, None]), limit)
 
+    def kept(self, rows: Rows) -> Rows:
+        return self(rows)[0]
+
     def __call__(self, rows: Rows) -> tuple[Rows, LeftOut]:
         influence = np.zeros(len(rows))
         for part in along(self.model, self.moves, self.model.derivatives(self.anchor, rows).score, rows):
@@ -87,17 +95,17 @@ class Screen:
 class FarOut:
     """Finds the rows with a wild predictor. Their scores can be nil at one estimate and huge at the next."""
 
-    usual: Floats
+    typical: Floats
     limit: int
 
     @classmethod
     def of(cls, problem: Problem) -> "FarOut":
         model = problem.model
-        usual = usual_size(model.matrix, problem.pilot.rows)
-        return cls(usual[model.matrix.design.dense, None], problem.settings.sample_size)
+        typical = typical_size(model.matrix, problem.pilot.rows)
+        return cls(typical[model.matrix.design.dense, None], problem.settings.sample_size)
 
     def size(self, rows: Rows) -> Floats:
-        scaled = rows.dense / self.usual
+        scaled = rows.dense / self.typical
         largest: Floats = np.abs(scaled, out=scaled).max(axis=0)
         return largest
 
@@ -113,3 +121,24 @@ def resistant_anchor(problem: Problem, anchor: Floats) -> Floats:
     if not problem.model.family.concave or tame.all() or tame.mean() < 0.5:
         return anchor
     return fit_pilot(replace(problem, pilot=problem.pilot[tame])).theta
+
+
+def unpinned_noise(problem: Problem, sample: Sample, far: Rows, solution: Solution, noise: Floats) -> Floats:
+    """The covariance `noise` of a subsample's estimate, widened for the slopes that far-out rows pin.
+
+    Such rows hold a slope near zero only while the others push it one way, so its error is far from linear
+    in the gradient's. The gradient is therefore moved each way by REACH standard deviations, and the
+    subsample is fitted again.
+    """
+    model, theta, squares = problem.model, solution.theta, solution.totals.squares
+    assert squares is not None
+    held = model.square(model.derivatives(theta, far).curvature, far.weight, far).diagonal()
+    spread, widening = np.sqrt(np.abs(noise.diagonal())), np.ones(model.size)
+    bends = REACH * spread * problem.geometry.largest > 1
+    for k in np.flatnonzero(bends & (held > PINNED * squares[0].diagonal())):
+        for sign in (-REACH, REACH):
+            tilt = Totals(0.0, sign * squares[0] @ noise[k] / spread[k])
+            objective = with_quadratic(problem.likelihood([sample]), theta, tilt)
+            moved = maximize(objective, theta, problem.geometry, tolerance=0.1, steps=30).theta[k] - theta[k]
+            widening[k] = max(widening[k], abs(moved) / REACH / spread[k])
+    return noise + np.diag(noise.diagonal() * (widening**2 - 1))

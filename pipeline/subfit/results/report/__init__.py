@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from subfit.analysis.contrasts import odds_ratios, term_tests
+from subfit.analysis.contrasts import cut_points, odds_ratios, term_tests
 from subfit.document import Document
 from subfit.results.display import group, notes
 from subfit.results.report.plots import calibration_panels, forest, sections
@@ -36,6 +36,7 @@ def render(document: Document) -> str:
             [c for c in document.coefficients if c.kind in ("sigma", "proportion")], lambda c: c.component
         ),
         odds_ratios=[] if mixture else odds_ratios(document),
+        cut_points=cut_points(document) if document.job.model.family == "cumulative" else [],
         term_tests=term_tests(document),
         effects=sections(document.effects or [], lambda effect: (effect.column, effect.level)),
         free_slopes=sections(document.equal_slopes.slopes if document.equal_slopes else [], lambda s: s.term),

@@ -1,0 +1,156 @@
+"""What all the rows identify: which parameters are aliased, and which have no finite estimate.
+
+A sample can only have less rank, and more directions of recession, than the data. So each question is put
+to a sample first, and a pass is spent only on the rows that could overturn its answer.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from subfit.arrays import Floats
+from subfit.design.encoding.rows import Rows
+from subfit.estimators.problem import Problem
+from subfit.numerics.cone import Cone, find_cone, undecided
+from subfit.numerics.importance import MAX_RATE, Leverage
+from subfit.numerics.limit import LimitingModel
+from subfit.numerics.linear import normalized, null_space, product
+from subfit.numerics.sampling import Reservoir, Sample, draw_rows, generator
+from subfit.numerics.separation import Witnesses, candidate_space, scan
+from subfit.numerics.solver import Curvature, Objective, Solution, maximize
+from subfit_io.errors import FitError
+
+Select = Callable[[Rows], Rows]
+"""Takes the rows that the fit is of."""
+
+RANK_DRAW = 109
+UNUSUAL = 1e5
+"""A row is certain to be kept at this many times the typical leverage."""
+ROUGH_STEPS = 30
+"""Newton's steps before separation is considered. It takes about twenty to run out of gain."""
+EDGE_SCANS, EDGE_PASSES = 30, 3
+"""After so many scans in memory or passes, edges that still break some row are drawn in to the centre."""
+MOST_SCANS = 100
+
+
+def with_true_rank(problem: Problem) -> Problem:
+    """Free the parameters that are aliased in the pilot but not in the data, as a level that it lacks is."""
+    seen, limit = problem.pilot, problem.settings.sample_size
+    while problem.aliased.any():
+        leverage = Leverage.learn(problem.model.matrix, seen, generator(problem.settings.seed, RANK_DRAW))
+        rate = 1 / (UNUSUAL * float(np.median(leverage(seen.rows))))
+        reservoir = problem.fold("rank", partial(_unusual, leverage, rate, problem.settings.seed, limit))[0]
+        unusual, threshold = reservoir.close()
+        seen = Sample.join([seen, Sample(unusual.rows, np.ones(len(unusual.rows)))])
+        before, problem = problem, problem.informed([seen])
+        if threshold * MAX_RATE >= 1 or (problem.aliased == before.aliased).all():
+            break
+    return problem
+
+
+def _unusual(leverage: Leverage, rate: float, seed: int, limit: int, rows: Rows) -> Reservoir:
+    return draw_rows(rows, np.clip(rate * leverage(rows), 1e-300, MAX_RATE), seed, RANK_DRAW, limit)
+
+
+def maximize_in_limit(
+    problem: Problem,
+    objective: Callable[[Problem], Objective],
+    samples: Sequence[Sample],
+    start: Floats,
+    *,
+    hint: Curvature | None = None,
+    select: Select | None = None,
+) -> tuple[Problem, Solution, bool]:
+    """The maximum of the model or of its limit, between the two answers of `settle_separation`."""
+    climb = partial(maximize, feasible=problem.feasible_start)
+    if not problem.model.family.requirements():
+        return problem, climb(objective(problem), start, problem.geometry, hint=hint), True
+    solution = climb(objective(problem), start, problem.geometry, hint=hint, steps=ROUGH_STEPS, patient=False)
+    if solution.firm(problem.geometry):
+        return problem, solution, True
+    settled, typical = settle_separation(problem, samples, solution.theta, select)
+    if settled.model is not problem.model or not solution.converged:
+        solution = climb(objective(settled), _finite_part(settled, solution.theta), settled.geometry)
+    return settled, solution, typical
+
+
+def _finite_part(problem: Problem, theta: Floats) -> Floats:
+    """Without the long way that it has gone along the directions of recession, which would cost it digits."""
+    flat, scale = problem.model.flat, problem.geometry.scale
+    return np.asarray(theta - flat @ np.linalg.lstsq(flat * scale[:, None], theta * scale)[0])
+
+
+def settle_separation(
+    problem: Problem, samples: Sequence[Sample], theta: Floats, select: Select | None = None
+) -> tuple[Problem, bool]:
+    """The problem of the limiting model, if there is one; and whether the samples are no more separated."""
+    sample, model = Sample.join(samples), problem.model.unlimited
+    basis, guess = candidate_space(problem.model, sample, theta, ~problem.aliased, problem.geometry)
+    if not basis.size:
+        return problem, True
+
+    def in_sample(cone: Cone) -> Witnesses:
+        return scan(model, basis, cone, sample.rows)
+
+    def in_data(cone: Cone) -> Witnesses:
+        return problem.fold("separation", partial(_scan, partial(scan, model, basis, cone), select))[0]
+
+    everything = Cone(np.eye(len(guess)), normalized(guess), np.empty((len(guess), 0)), complete=True)
+    cone, rows = _narrow(in_sample, in_sample(everything).rows, guess, EDGE_SCANS)
+    dimension = cone.span.shape[1]
+    if dimension and not problem.separation_settled:
+        if not problem.resident:
+            cone, _ = _narrow(in_data, rows, guess, EDGE_PASSES)
+        problem = _in_limit(problem, product(basis, cone.span), product(basis, cone.edges))
+    return problem, dimension <= problem.model.flat.shape[1]
+
+
+def _scan(scanner: Callable[[Rows], Witnesses], select: Select | None, rows: Rows) -> Witnesses:
+    return scanner(select(rows) if select else rows)
+
+
+def _narrow(
+    test: Callable[[Cone], Witnesses], rows: Floats, guess: Floats, patience: int
+) -> tuple[Cone, Floats]:
+    """Add the requirements that break the cone to `rows`, until it holds on all that `test` scans."""
+    for scans in range(1, MOST_SCANS):
+        cone = find_cone(rows, guess)
+        if not cone.span.size:
+            return cone, rows
+        found = test(cone)
+        rows, shares = np.vstack([rows, found.rows]), found.shares
+        if found.holds and (shares == 1).all() and cone.complete:
+            return cone, rows
+        if found.holds and shares.all() and (scans >= patience or not cone.complete):
+            drawn_in = cone.edges * shares + cone.centre[:, None] * (1 - shares)
+            return replace(cone, edges=np.column_stack([cone.centre, drawn_in])), rows
+    raise undecided()
+
+
+def _in_limit(problem: Problem, span: Floats, directions: Floats) -> Problem:
+    """One parameter is held for each dimension of the span, along which the likelihood is now constant."""
+    if not span.size:
+        return replace(problem, separation_settled=True)
+    geometry = problem.geometry
+    others = null_space(normalized(span * geometry.scale[:, None]).T)[1]
+    return replace(
+        problem,
+        model=LimitingModel.of(problem.model, span, directions),
+        geometry=replace(geometry, free=geometry.free & others),
+        separation_settled=True,
+    )
+
+
+def require_distribution(problem: Problem, theta: Floats, samples: Sequence[Sample]) -> None:
+    """Refuse a limit in which two classes are both certain. `samples` hold the rows that it concerns."""
+    model = problem.model
+    if model.can_cross and model.flat.size:
+        for sample in samples:
+            if (model.probabilities(model.eta(theta, sample.rows), sample.rows) < 1e-6 - 1).any():
+                raise FitError(
+                    "The likelihood has no valid maximum: the cumulative curves cross ever more widely, as "
+                    "when a level lacks a middle class, which separates those on either side. Use shared "
+                    "slopes (model.shared) or another link, such as adjacent."
+                )
