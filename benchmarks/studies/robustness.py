@@ -9,17 +9,17 @@ import pyarrow as pa
 import subfit
 from benchmarks.studies.models import CASES, MIXTURE, MODELS, covariates, mixture_table, population
 from benchmarks.studies.simulations import PILOT_SIZE, Record, Z
-from benchmarks.studies.trial import OTHER_SEED
 from subfit.arrays import Floats
 from subfit.families import categorical
 
+DATA_SEED = 10**6
 SIZE, OUTLIERS = 1600, 30
 SAMPLED: dict[str, Any] = {"pilot_size": PILOT_SIZE, "sample_size": SIZE, "workers": 1}
 
 
 def misspecified(replications: int, rows: int = 2**16) -> Iterator[Record]:
     """Remark 6: a proportional-odds line is fitted to curved baseline logits, on one data set."""
-    random = np.random.default_rng(OTHER_SEED)
+    random = np.random.default_rng(DATA_SEED)
     a, b = covariates(1, 2, rows, random)
     eta = np.array([a + 0.7 * a**2 - 1, np.sin(2 * b) + a * b])
     y = (random.random(rows) > categorical("baseline", 3).probabilities(eta).cumsum(axis=0)[:-1]).sum(axis=0)
@@ -52,7 +52,7 @@ def misspecified(replications: int, rows: int = 2**16) -> Iterator[Record]:
 def outliers(replications: int, rows: int = 2**16) -> Iterator[Record]:
     """Lemma 1: some rows of class 0 get an x1 of -300, which all but rules that class out."""
     people = population("adjacent", 1, rows)
-    clean = people.table(OTHER_SEED)
+    clean = people.table(DATA_SEED)
     planted = np.flatnonzero(clean["y"].to_numpy() == 0)[::97][:OUTLIERS]
     x1 = people.columns["x1"].copy()
     x1[planted] = -300

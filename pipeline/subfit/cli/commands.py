@@ -125,7 +125,7 @@ def predict(result: str, data: tuple[str, ...], output: str, **options: Any) -> 
     click.echo(f"Wrote {counts.rows:,} rows to {printable(redact(output))}", err=True)
     for count, cause in (
         (counts.incomplete, "a missing value, an unseen level or a term that is not finite"),
-        (counts.separated, "a separated coefficient"),
+        (counts.separated, "separated data that leave their limit open"),
         (counts.crossing, "cumulative curves that cross"),
     ):
         if count:

@@ -202,7 +202,7 @@ class Model:
         found = np.zeros((len(rows), size, size))
         for j, own in enumerate(self.index[:, dense]):
             block = padded[own][:, self.index[:, dense]].reshape(len(dense), -1)
-            found[:, j] = np.einsum(
+            found[:, j] += np.einsum(
                 "nkp,pn->nk", (rows.dense.T @ block).reshape(len(rows), size, len(dense)), rows.dense
             )
             for looked_up in coded:

@@ -79,10 +79,10 @@ class Run:
         for number, part in enumerate(self.parts):
             if name in part.columns:
                 pieces = self._pieces(cells, levels)
-                pieces[number] = np.ones((1, cells.length)) * derivative(part.expression, name, cells.numbers)
+                pieces[number] = np.ones((1, cells.length)) * derivative(part.expression, name, cells)
                 with np.errstate(all="ignore"):
                     if part.spline:
-                        values = evaluate(part.expression, cells.numbers)
+                        values = evaluate(part.expression, cells)
                         pieces[number] = pieces[number] * part.spline.basis(values, 1)
                     out += reduce(_row_products, pieces)
 

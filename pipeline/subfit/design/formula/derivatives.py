@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from subfit.arrays import Floats
-from subfit.design.formula.expressions import Apply, Expression, columns_in, evaluate
+from subfit.design.formula.expressions import Apply, Columns, Expression, columns_in, evaluate
 
 
 def _above(a: Floats, b: Floats) -> Floats:
@@ -49,17 +49,17 @@ _PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
 """Each function's derivative in each of its arguments. The functions that are not here have jumps."""
 
 
-def derivative(expression: Expression, name: str, column: Callable[[str], Floats]) -> Any:
+def derivative(expression: Expression, name: str, columns: Columns) -> Any:
     """Of an expression that uses the column `name`. It is not finite where there is none."""
     if not isinstance(expression, Apply):
         return 1.0
     if expression.function not in _PARTIALS:
         return np.nan
-    values = (np.asarray(evaluate(argument, column)) for argument in expression.arguments)
+    values = (np.asarray(evaluate(argument, columns)) for argument in expression.arguments)
     with np.errstate(all="ignore"):
         pairs = zip(_PARTIALS[expression.function](*values), expression.arguments, strict=True)
         return sum(
-            np.where(outer == 0, 0, outer * derivative(argument, name, column))
+            np.where(outer == 0, 0, outer * derivative(argument, name, columns))
             for outer, argument in pairs
             if name in columns_in(argument)
         )
