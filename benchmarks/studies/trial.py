@@ -45,7 +45,7 @@ class Trial:
 
     def __init__(self, table: pa.Table, keys: dict[str, Any], scheduler: Scheduler) -> None:
         job = parse_job(nest({**keys, "method": "two_step", "sample_size": 1}), in_memory=True)
-        source, variables = _open(job, table)
+        job, source, variables = _open(job, table)
         passes = Passes(source, variables.columns, scheduler, silent)
         count = partial(variables.count, complete=False)
         counts = passes.fold("levels", count, columns=variables.scan_columns, batch_rows=SCAN_ROWS)

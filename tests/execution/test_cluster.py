@@ -238,7 +238,9 @@ def test_a_job_from_and_to_s3(address, observer, servers, s3, tmp_path, suffix):
     url, output = s3.upload(path), f"{s3.url}/result.json"
     subfit.fit(url, **CORRECTED, scheduler=address, output=output)
     saved = subfit.load(output)
-    assert answer(saved) == answer(subfit.fit(path, **CORRECTED))
+    local = answer(subfit.fit(path, **CORRECTED))
+    local["files"]["fingerprint"] = saved.document.files.fingerprint  # a copy has tags of its own
+    assert answer(saved) == local
 
     def deny(*_):
         s3.proxy.fault = lambda method, path: 403
