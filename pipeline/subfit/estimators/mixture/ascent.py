@@ -94,9 +94,8 @@ class Ascent:
         """Move for as long as that leads higher: within levels, and then by splits and merges on `first`."""
         moves: list[Callable[[LocalMaximum], LocalMaximum | None]] = []
         moves += [self._within_levels] if self.space.groupings else []
-        if (
-            first and self.problem.model.family.regressions > 2
-        ):  # two merge into one, whose splits were starts
+        # Two components merge into one, whose splits were among the starts.
+        if first and self.problem.model.family.regressions > 2:
             moves += [partial(self._split_and_merge, first)]
         for _ in range(MOST_MOVES if self.moving else 0):
             found = (move(best) for move in moves)
@@ -118,9 +117,9 @@ class Ascent:
     def _climbed(self, sample: WorkingSample, iterates: Iterates, keep: int, arrange: int) -> Iterates:
         """EM, with moves within levels for the best few. Until then, their order says little."""
         groups = groupings(sample, self.random) if self.moving and self.space.groupings else []
-        iterates = climb(sample, iterates, CYCLES, keep if groups or sample is not self.sample else LEADS)
         if not groups:
-            return iterates
+            return climb(sample, iterates, CYCLES, LEADS if sample is self.sample else keep)
+        iterates = climb(sample, iterates, CYCLES, keep)
         for number in range(min(arrange, len(iterates.points))):
             iterates = iterates.moved(number, rearranged(groups, iterates.points[number], self.random))
         return climb(sample, iterates.best(MOST_LEADS), CYCLES, LEADS)

@@ -156,9 +156,11 @@ def _enough(ascent: Ascent, ends: Sequence[LocalMaximum | None], floor: LocalMax
     if not ascent.maxima:
         return len(ends) >= BARREN_ROUNDS
     best, problem = ascent.maxima[0], ascent.problem
-    if not problem.resident and floor and best.bic > floor.bic:
+    # If BIC prefers the smaller size, the last component gains so little that a rare small one may beat it.
+    supported = floor is None or best.bic < floor.bic
+    if not (supported or problem.resident):
         return True  # the pilot shows no such component, so further maxima on it would be noise
-    if len(ends) == 1:
+    if len(ends) == 1 and supported:
         # On many rows EM is cut short, so its points seldom meet, and only the leads can show agreement.
         unanimous = ascent.sample is not ascent.space.whole and len(ascent.maxima) == 1
         return best.starts >= (LEADS if unanimous else max(EASY * problem.settings.starts, 2))
