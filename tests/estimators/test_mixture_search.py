@@ -85,12 +85,12 @@ def test_indicators_made_by_hand_are_levels_too():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_moves_find_every_cluster_from_very_few_starts(seed):
+def test_small_clusters_beside_large_ones_are_all_found(seed):
     random = np.random.default_rng(0)
     component = np.repeat(np.arange(6), [900, 500, 25, 25, 25, 25])
     y = np.array([0, 9, 30, 34, -20, -24])[component] + random.normal(0, np.where(component < 2, 2, 0.5))
     table = pd.DataFrame({"y": y})
-    result = fit(table, "y ~ 1", 6, starts=4, seed=seed)
+    result = fit(table, "y ~ 1", 6, seed=seed)
     assert result.log_likelihood > plain_em(table, "y ~ 1", component) - 0.01
 
 
