@@ -32,10 +32,19 @@ def judge(x: np.ndarray, y: np.ndarray, solution: np.ndarray) -> tuple[float, bo
     (rows, width), sigma, proportion = x.shape, solution[:, -2], solution[:, -1]
     joint = norm.logpdf(y[:, None], x @ solution[:, :-2].T, sigma) + np.log(proportion)
     log_density = logsumexp(joint, axis=1)
-    held = np.exp(joint - log_density[:, None]).sum(axis=0)
+    member = np.exp(joint - log_density[:, None])
+    held = member.sum(axis=0)
     without = [logsumexp(np.delete(joint, k, 1), axis=1) - np.log1p(-p) for k, p in enumerate(proportion)]
     contribution = (log_density - without).sum(axis=1)
     narrow = sigma < 0.1 * np.exp(np.log(sigma) @ held / rows)
     believed = (held.round() >= 2 * width + 10) & (contribution >= (width + 1) * np.log(rows))
+    for k in np.flatnonzero(narrow):
+        believed[k] &= not _heaped(y[member[:, k] > 0.5], sigma[k], width)
     regular = (held.round() >= width + 2) & (sigma > 1e-8 * y.std()) & (believed | ~narrow)
     return float(log_density.sum()), bool(regular.all())
+
+
+def _heaped(y: np.ndarray, sigma: float, most: int) -> bool:
+    values, counts = np.unique(y, return_counts=True)
+    near = (np.abs(values[:, None] - values) < 2 * sigma) @ counts
+    return bool(2 * np.sort(counts[2 * counts > near])[-most:].sum() > len(y))
