@@ -93,7 +93,8 @@ def test_numbers_are_a_factor_in_the_fit_and_in_any_new_data(holder, tmp_path):
 
 def test_ranked_numbers_keep_their_order_or_warn_that_parquet_lost_it(tmp_path):
     frame = FRAME.assign(grade=FRAME.grade.cat.rename_categories([3, 2, 1]))
-    assert_same(fit(frame, "grade ~ x", "cumulative"), fit(FRAME, "grade ~ x", "cumulative"))
+    truth = fit(frame.astype({"grade": int}), "grade ~ x", "cumulative", levels=[3, 2, 1])
+    assert_same(fit(frame, "grade ~ x", "cumulative"), truth)
     frame.to_parquet(tmp_path / "d")
     assert [w.code for w in fit(tmp_path / "d", "grade ~ x", "cumulative").document.warnings] == [
         "order_lost"
