@@ -23,7 +23,7 @@ from distributed import Client
 
 import subfit
 from benchmarks.peers import CORES, bare_read
-from subfit.families import LINKS
+from subfit.families import FAMILIES
 from subfit.simulate import BLOCK_ROWS, Simulation, write
 
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "33554432", "MALLOC_TOP_PAD_": "67108864"}
@@ -84,7 +84,7 @@ def time_methods(folder: Path, rows: int) -> None:
     print(
         f"\n| Family | Rows | {' | '.join(f'`{method}` (s)' for method in METHODS)} |\n|---|--:|--:|--:|--:|"
     )
-    for family in (*LINKS, "mixture"):
+    for family in FAMILIES:
         for size in (rows // 100, rows // 2):
             simulation, path = Simulation(family, size, covariates=12), folder / "family.parquet"
             write(simulation, path)

@@ -24,14 +24,14 @@ from subfit.execution.passes import Passes, _reduce, _Work
 from subfit.execution.progress import silent
 from subfit.execution.schedulers import graph_of, open_scheduler
 from subfit.numerics.sampling import Reservoir, draw_rows
-from subfit_io.source import Batch, Block, Columns, Piece, Source
+from subfit_io.source import Batch, Block, Candidates, Columns, Source
 from tests.servers import Servers
 
 BLOCK_ROWS, SAMPLE_ROWS, WIDTH = 20, 10_000, 30
 
 
 @dataclass(frozen=True, eq=False)
-class Ones(Piece):
+class Ones(Candidates):
     location: str
     """Unused, but it gives the block the weight of a real one."""
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from subfit.families import categorical
+from subfit.families.cumulative import Cumulative
 from subfit.simulate import BLOCK_ROWS, Simulation, write
 
 M = 1_000_000
@@ -46,9 +46,9 @@ def simulated(
 class Fanned(Simulation):
     """Neighbouring lines also differ in slope, so their gap varies by 0.5 sigma from row to row."""
 
-    def _coefficients(self):
-        parallel = super()._coefficients()
-        parallel[:, 1:] *= 1 + 0.5 * np.arange(self.groups)[:, None]
+    def example(self):
+        parallel = super().example()
+        parallel.coefficients[:, 1:] *= 1 + 0.5 * np.arange(len(parallel.coefficients))[:, None]
         return parallel
 
 
@@ -74,7 +74,7 @@ def factors(path: Path, rows: int) -> None:
             + sum(effects[k][v] for k, v in codes.items())
         )
         eta = np.array([[-1.2], [0], [1.3]]) + index + np.outer([-0.05, 0, 0.05], x[0])
-        below = categorical("cumulative", 4).probabilities(eta)[:-1].cumsum(axis=0)
+        below = Cumulative(4).outcomes(eta)[:-1].cumsum(axis=0)
         columns = {"y": pa.array((random.random(count) > below).sum(axis=0, dtype=np.int8))}
         columns |= {f"x{k + 1}": pa.array(v, mask=random.random(count) < 0.01 / 9) for k, v in enumerate(x)}
         for name, code in codes.items():

@@ -5,17 +5,23 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import subfit
-from subfit.families import categorical
+from subfit.families import FAMILIES
 from tests.support import assert_close, assert_same, column, paired
 
+LINKS = ["baseline", "cumulative", "adjacent", "continuation"]
 METHODS = ["exact", "corrected", "two_step"]
 SAMPLE = 20_000
+
+
+def link(name, classes):
+    """The family in the papers' convention."""
+    return FAMILIES[name].build({"reference": classes - 1, "direction": "lower"}, classes)
 
 
 def classes_for(index, family="cumulative", cuts=(-0.8, 0.9), seed=0):
     """Classes drawn from the link, with this linear predictor added to each cut."""
     eta = np.asarray(cuts, float)[:, None] + index
-    below = np.cumsum(categorical(family, len(cuts) + 1).probabilities(eta), axis=0)[:-1]
+    below = np.cumsum(link(family, len(cuts) + 1).outcomes(eta), axis=0)[:-1]
     return (np.random.default_rng([seed, 99]).random(len(index)) > below).sum(axis=0)
 
 

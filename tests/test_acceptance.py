@@ -13,9 +13,8 @@ import statsmodels.api as sm
 import zarr
 
 import subfit
-from subfit.families import LINKS
 from tests.support import assert_same, column
-from tests.tables import METHODS, assert_matches, clean, fit, saved
+from tests.tables import LINKS, METHODS, assert_matches, clean, fit, saved
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's resource limits")
 

@@ -6,9 +6,8 @@ import pytest
 import statsmodels.api as sm
 
 import subfit
-from subfit.families import LINKS
 from tests.support import ROOT, assert_close, assert_same, column, named
-from tests.tables import METHODS, assert_matches, assert_two_step, classes_for, clean, fit, saved
+from tests.tables import LINKS, METHODS, assert_matches, assert_two_step, classes_for, clean, fit, saved
 
 every_method = pytest.mark.parametrize("method", METHODS)
 

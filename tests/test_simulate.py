@@ -7,8 +7,7 @@ import zarr
 import subfit
 from subfit import simulate
 from subfit.simulate import Simulation, write
-
-LINKS = ["baseline", "cumulative", "adjacent", "continuation"]
+from tests.tables import LINKS
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from subfit.arrays import Floats
-from subfit.families import categorical
+from subfit.families import FAMILIES
 
 CASES = {1: "N(0, S)", 2: "N(1.5, S)", 3: "N(1, S) or N(-1, S)", 4: "t with 3 df"}
 MODELS = ("S3.17", "cumulative", "adjacent", "continuation")
@@ -60,7 +60,12 @@ def population(model: str, case: int, rows: int = 2**16) -> Population:
         }
         eta = CUTS[:, None] + 0.5 * (x[:6].sum(axis=0) + x[6:].reshape(2, 2, rows).sum(axis=1))
         truth = np.append(CUTS, np.full(10, 0.5))
-    below = categorical(keys["family"], 3, 2).probabilities(eta).cumsum(axis=0)[:-1]
+    below = (
+        FAMILIES[keys["family"]]
+        .build({"reference": 2, "direction": "lower"}, 3)
+        .outcomes(eta)
+        .cumsum(axis=0)[:-1]
+    )
     return Population(_named(x), keys, truth, below)
 
 

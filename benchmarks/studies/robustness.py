@@ -10,7 +10,7 @@ import subfit
 from benchmarks.studies.models import CASES, MIXTURE, MODELS, covariates, mixture_table, population
 from benchmarks.studies.simulations import PILOT_SIZE, Record, Z
 from subfit.arrays import Floats
-from subfit.families import categorical
+from subfit.families.baseline import Baseline
 
 DATA_SEED = 10**6
 SIZE, OUTLIERS = 1600, 30
@@ -22,7 +22,7 @@ def misspecified(replications: int, rows: int = 2**16) -> Iterator[Record]:
     random = np.random.default_rng(DATA_SEED)
     a, b = covariates(1, 2, rows, random)
     eta = np.array([a + 0.7 * a**2 - 1, np.sin(2 * b) + a * b])
-    y = (random.random(rows) > categorical("baseline", 3).probabilities(eta).cumsum(axis=0)[:-1]).sum(axis=0)
+    y = (random.random(rows) > Baseline(3, reference=2).outcomes(eta).cumsum(axis=0)[:-1]).sum(axis=0)
     table = pa.table({"y": y, "a": a, "b": b})
     keys: dict[str, Any] = {"family": "cumulative", "errors": "robust"}
     full = _field(subfit.fit(table, "y ~ a + b", method="exact", **keys), "estimate")

@@ -12,11 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from subfit.arrays import Floats
-from subfit.design.encoding.design import build_design
 from subfit.design.encoding.rows import Rows
-from subfit.engine import SCAN_ROWS, _open
+from subfit.engine import open_job, scan_levels
 from subfit.estimators import Criterion
-from subfit.estimators.corrected.estimator import judge
+from subfit.estimators.corrected.assessment import assess_round
 from subfit.estimators.corrected.rounds import first_round, next_round
 from subfit.estimators.mixture.search import search_sizes
 from subfit.estimators.mixture.space import SearchSpace
@@ -24,6 +23,7 @@ from subfit.estimators.pilot import fit_pilot, prepare
 from subfit.estimators.two_step.criteria import Information, criterion_matrix, scores
 from subfit.estimators.two_step.estimator import estimate
 from subfit.estimators.two_step.schemes import Poisson, Replacement
+from subfit.execution.driver import drive
 from subfit.execution.passes import Passes
 from subfit.execution.progress import silent
 from subfit.execution.schedulers import Scheduler
@@ -45,13 +45,12 @@ class Trial:
 
     def __init__(self, table: pa.Table, keys: dict[str, Any], scheduler: Scheduler) -> None:
         job = parse_job(nest({**keys, "method": "two_step", "sample_size": 1}), in_memory=True)
-        job, source, variables = _open(job, table)
-        passes = Passes(source, variables.columns, scheduler, silent)
-        count = partial(variables.count, complete=False)
-        counts = passes.fold("levels", count, columns=variables.scan_columns, batch_rows=SCAN_ROWS)
-        model = build_model(job, build_design(variables, counts, levels=None, ordinal=False))
-        problem = prepare(passes, model, counts, choose_settings(job, model, counts.rows))
-        if model.family.concave:
+        job, source, variables = open_job(job, table)
+        self._drive = partial(drive, passes := Passes(source, variables.columns, scheduler, silent))
+        counts, design = self._drive(scan_levels(job, source, variables, complete=False))
+        model = build_model(job, design)
+        problem = self._drive(prepare(passes, model, counts, choose_settings(job, model, counts.rows)))
+        if model.family.search is None:
             self.problem, self.start = problem, fit_pilot(problem)
         else:
             maximum = search_sizes(SearchSpace.of(problem), [model.family.regressions])[0].maxima[0]
@@ -61,7 +60,7 @@ class Trial:
 
     @cached_property
     def _rows(self) -> tuple[Rows, Floats]:
-        rows = Rows.join(self.problem.fold("loading", lambda rows: [rows])[0])
+        rows = Rows.join(self._drive(self.problem.read("loading", lambda rows: [rows]))[0])
         return rows, self.problem.model.derivatives(self.start.theta, rows).score
 
     def two_step(
@@ -69,7 +68,7 @@ class Trial:
     ) -> Outcome | None:
         problem, (rows, score) = self.problem, self._rows
         if criterion not in self._scores:
-            matrix = criterion_matrix(criterion, self._information, PROJECTION_DIM)
+            matrix = self._drive(criterion_matrix(criterion, self._information, PROJECTION_DIM))
             tiles = (slice(start, start + 4096) for start in range(0, len(rows), 4096))
             self._scores[criterion] = np.concatenate(
                 [scores(problem.model, matrix, score[:, tile], rows[tile]) for tile in tiles]
@@ -80,7 +79,7 @@ class Trial:
         )
         drawn = scheme.close(scheme.collect(rows, scored), problem.pilot, scored[problem.pilot.rows.position])
         try:
-            found = estimate(problem, drawn, self.start.theta)
+            found = self._drive(estimate(problem, drawn, self.start.theta))
         except FitError:
             return None
         variance = found.inference.covariance.diagonal() + found.subsampling_variance
@@ -91,11 +90,11 @@ class Trial:
         settings = self.problem.settings
         settings = replace(settings, sample_size=size, tolerance=np.inf)
         problem = replace(self.problem, settings=settings)
-        state = next_round(first_round(problem, self.start))
-        verdict = judge(state)[1] if state.sound else None
-        if verdict is None:
+        state = self._drive(next_round(self._drive(first_round(problem, self.start))))
+        assessment = self._drive(assess_round(state))[1]
+        if assessment is None:
             return None
         return Outcome(
-            verdict.inference.estimate,
-            verdict.inference.covariance.diagonal() + verdict.variances(verdict.noise),
+            assessment.inference.estimate,
+            assessment.inference.covariance.diagonal() + assessment.variances(assessment.noise),
         )

@@ -16,10 +16,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import types
 
+from subfit_io.types import Label, Mask
+
 Kind = Literal["number", "boolean", "text", "other"]
-Label = str | int | float | bool
 Array = NDArray[Any]
-Mask = NDArray[np.bool_]
 Values: TypeAlias = "pa.Array | Array"
 """Rows of one column. A NumPy array is always of Booleans, integers or floats."""
 

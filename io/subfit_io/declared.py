@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from subfit_io.columns import Label
+from subfit_io.types import Label
 
 
 @dataclass(frozen=True)

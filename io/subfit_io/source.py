@@ -12,12 +12,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from subfit_io import columns as convert
-from subfit_io.columns import Array, Kind, Label, Values
+from subfit_io.columns import Array, Kind, Values
 from subfit_io.declared import Categorical
 from subfit_io.errors import DataError
 from subfit_io.filter.tree import Filter
 from subfit_io.inventory import Inventory
 from subfit_io.names import unknown_column
+from subfit_io.types import Label
 
 __all__ = ["Batch", "Block", "Kind", "Piece", "Source"]
 

@@ -3,6 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from subfit_io.types import Label, Mask
+
+__all__ = ["Floats", "Ints", "Label", "Mask"]
+
 Floats = NDArray[np.float64]
 Ints = NDArray[np.integer]
-Mask = NDArray[np.bool_]

@@ -5,7 +5,9 @@ from typing import Annotated, Any, Final, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
-from subfit.job.schema import Job, Label, Method
+from subfit.arrays import Label
+from subfit.estimators import Fallback, Method
+from subfit.job.schema import Job
 
 FORMAT_VERSION: Final = 2
 
@@ -15,15 +17,18 @@ Matrix = list[list[float | None]]
 """Too large for a check of each entry in Python. NaN becomes null when it is written."""
 
 
-class Part(BaseModel):
+class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
-class Coefficient(Part):
-    """One parameter. Its numbers are null unless its status is ok."""
+class Coefficient(Record):
+    """One parameter. Its numbers are null unless its status is ok.
+
+    Its kind is intercept, slope, or the name of one of its family's constants.
+    """
 
     term: str
-    kind: Literal["intercept", "slope", "sigma", "proportion"]
+    kind: str
     category: Label | None = None
     component: int | None = None
     estimate: Number = None
@@ -36,7 +41,7 @@ class Coefficient(Part):
     status: Literal["ok", "aliased", "separated"] = "ok"
 
 
-class DesignRecord(Part):
+class DesignRecord(Record):
     """What was learnt about the columns, and is needed to encode new rows. A factor's base level is first."""
 
     classes: list[Label]
@@ -45,7 +50,7 @@ class DesignRecord(Part):
     response_type: str
 
 
-class RowCounts(Part):
+class RowCounts(Record):
     """Rows read, used and dropped. `crossing` counts rows where cumulative curves cross."""
 
     read: int
@@ -59,7 +64,7 @@ class RowCounts(Part):
     crossing: int | None = None
 
 
-class FilesRead(Part):
+class FilesRead(Record):
     """The files whose rows were read. The fingerprint changes if one is added, removed or written again."""
 
     count: int
@@ -67,14 +72,14 @@ class FilesRead(Part):
     fingerprint: str
 
 
-class SampleSizes(Part):
+class SampleSizes(Record):
     """Rows actually drawn for the pilot and for the subsample."""
 
     pilot: int
     size: int
 
 
-class Candidate(Part):
+class Candidate(Record):
     """One mixture size that was tried."""
 
     components: int
@@ -86,7 +91,7 @@ class Candidate(Part):
     chosen: bool
 
 
-class MixtureSearch(Part):
+class MixtureSearch(Record):
     """The chosen size, and how many starts reached its maximum or failed."""
 
     components: int
@@ -96,7 +101,7 @@ class MixtureSearch(Part):
     selection: list[Candidate]
 
 
-class InfluentialRow(Part):
+class InfluentialRow(Record):
     """A row, by its number in the data set and in its file, both from 0."""
 
     position: int
@@ -105,14 +110,14 @@ class InfluentialRow(Part):
     influence: Number
 
 
-class LeftOut(Part):
+class LeftOut(Record):
     """The rows that `max_influence` removed."""
 
     count: int
     rows: list[InfluentialRow]
 
 
-class Effect(Part):
+class Effect(Record):
     """The average change in a category's probability, or in a mixture's mean, as one data column changes.
 
     It is a derivative when `level` is null, and otherwise the change from `base` to `level`.
@@ -131,7 +136,7 @@ class Effect(Part):
     status: Literal["ok", "aliased", "separated", "undefined"] = "ok"
 
 
-class WaldTest(Part):
+class WaldTest(Record):
     """A chi-squared test. Its numbers are null when nothing could be tested."""
 
     statistic: Number = None
@@ -149,7 +154,7 @@ class SlopeTest(WaldTest):
     difference_error: Number = None
 
 
-class Slope(Part):
+class Slope(Record):
     """A category's own slope, in the model that shares none."""
 
     term: str
@@ -174,7 +179,7 @@ class RowInfluence(InfluentialRow):
     change: Number
 
 
-class CalibrationBin(Part):
+class CalibrationBin(Record):
     """Rows of similar predicted probability for a category; for a mixture, all rows at one quantile."""
 
     category: Label | None = None
@@ -183,7 +188,7 @@ class CalibrationBin(Part):
     observed: Number
 
 
-class Combination(Part):
+class Combination(Record):
     """A vector, by the places and values of its entries that are not zero."""
 
     index: list[int]
@@ -197,7 +202,7 @@ class Replacement(Combination):
     rounding: float
 
 
-class Limit(Part):
+class Limit(Record):
     """The limiting model of separated data: a finite `point`, moved infinitely far along the `directions`.
 
     Those and `null_space`, their span, are in the order of `coefficients`. They multiply the design's
@@ -212,7 +217,7 @@ class Limit(Part):
     covariance: list[list[float]]
 
 
-class Notice(Part):
+class Notice(Record):
     """A warning. Its code is stable; its message may change."""
 
     code: str
@@ -220,7 +225,7 @@ class Notice(Part):
     terms: list[str] = []
 
 
-class Document(Part):
+class Document(Record):
     """A fit by subfit. Covariance matrices are in the order of `coefficients`."""
 
     model_config = ConfigDict(title="subfit result")
@@ -228,6 +233,7 @@ class Document(Part):
     format_version: Literal[1, 2] = FORMAT_VERSION
     equation: str
     method_used: Method
+    fallback: Fallback | None = None
     coefficients: list[Coefficient]
     warnings: list[Notice] = []
     rows: RowCounts

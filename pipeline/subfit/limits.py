@@ -1,5 +1,7 @@
 """The stated limits. Each is set above real use, and input past one gets a quick refusal."""
 
+from subfit_io.errors import JobError
+
 MAX_PARAMETERS = 3_000
 MAX_FACTOR_LEVELS = 2_000
 MAX_CLASSES = 100
@@ -20,3 +22,8 @@ MAX_TERM_PARTS = 8
 
 MAX_JOB_BYTES = 1 << 20
 MAX_JOB_DEPTH = 16
+
+
+def require_within(name: str, value: float, low: float, high: float) -> None:
+    if not low <= value <= high:
+        raise JobError(f"{name} should be from {low:,} to {high:,}; got {value}.")

@@ -19,10 +19,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from subfit.arrays import Floats
+from subfit.arrays import Floats, Label
 from subfit.execution.progress import Progress, silent
-from subfit.families import LINKS, Categorical, categorical
-from subfit.limits import MAX_CLASSES, MAX_COMPONENTS, MAX_PARAMETERS
+from subfit.families import FAMILIES
+from subfit.families.base import Example
+from subfit.limits import MAX_PARAMETERS, require_within
 from subfit_io.errors import JobError
 from subfit_io.storage.output import check_writable, write_parquet
 
@@ -58,35 +59,19 @@ class Simulation:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        mixture = self.family == "mixture"
-        if not mixture and self.family not in LINKS:
-            raise JobError(f"family cannot be {self.family!r}. Choose from: {', '.join(LINKS)}, mixture.")
-        for name in ("classes",) if mixture else ("components", "separation"):
-            if getattr(self, name) is not None:
+        if self.family not in FAMILIES:
+            raise JobError(f"family cannot be {self.family!r}. Choose from: {', '.join(FAMILIES)}.")
+        for name in ("classes", "components", "separation", "proportions"):
+            if getattr(self, name) is not None and name not in FAMILIES[self.family].example_keys:
                 raise JobError(f"{name} does not apply to family {self.family}. Remove it.")
-        groups = ("components", 1, MAX_COMPONENTS) if mixture else ("classes", 2, MAX_CLASSES)
-        for value, name, low, high in (
-            (self.rows, "rows", 1, 10**15),
-            (self.covariates, "covariates", 1, MAX_PARAMETERS),
-            (self.groups, *groups),
-            (self.separation or 0, "separation", 0, 10**6),
-            (self.seed, "seed", 0, 2**63 - 1),
-        ):
-            if not low <= value <= high:
-                raise JobError(f"{name} should be from {low:,} to {high:,}; got {value}.")
-        given = self.proportions
-        if given is not None and (len(given) != self.groups or not all(0 < p < np.inf for p in given)):
-            raise JobError(f"proportions should be {self.groups} positive numbers, to match the {groups[0]}.")
+        require_within("rows", self.rows, 1, 10**15)
+        require_within("covariates", self.covariates, 1, MAX_PARAMETERS)
+        require_within("seed", self.seed, 0, 2**63 - 1)
+        self.example()  # the family checks its own settings
 
-    @property
-    def groups(self) -> int:
-        """The number of classes or components."""
-        for count in (self.classes, self.components):
-            if count is not None:
-                return count
-        if self.proportions is not None:
-            return len(self.proportions)
-        return 2 if self.family == "mixture" else 3
+    def example(self) -> Example:
+        """The true model."""
+        return FAMILIES[self.family].example(vars(self), self._slopes)
 
     @property
     def names(self) -> list[str]:
@@ -102,24 +87,22 @@ class Simulation:
 
     def model(self) -> dict[str, Any]:
         """The `model` section of a job that fits these data."""
-        size = {"components": self.groups} if self.family == "mixture" else {}
-        return {"family": self.family, "formula": "y ~ .", **size}
+        return {"family": self.family, "formula": "y ~ .", **self.example().keys}
 
-    def truth(self) -> dict[tuple[str, int | None], float]:
+    def truth(self) -> dict[tuple[str, Label | None], float]:
         """The true values, as a default fit reports them: by term, and by category or component."""
-        terms, shares = ["Intercept", *self.names], self._shares()
-        if self.family == "mixture":
-            table = np.column_stack([self._coefficients(), np.ones(self.groups), shares])
-            terms += ["sigma", "proportion"]
-            table = table[np.argsort(-shares, kind="stable")]
-        else:
-            table = self._coefficients() * (1 if self.family == "baseline" else -1)
-        first, shared = (1, []) if self.family in ("baseline", "mixture") else (0, self.names)
-        return {
+        example = self.example()
+        family, terms = example.family, ["Intercept", *self.names]
+        owners = family.owners(range(family.regressions + 1), example.constants)
+        shared = self.names if family.keys.get("shared") == "all" else []
+        truth = {
             (term, None if term in shared else owner): float(value)
-            for owner, row in enumerate(table, first)
+            for owner, row in zip(owners, example.coefficients * family.coefficient_scale, strict=True)
             for term, value in zip(terms, row, strict=True)
         }
+        for (kind, regression), value in zip(family.constants(), example.constants, strict=True):
+            truth[kind, owners[regression]] = float(value)
+        return dict(sorted(truth.items(), key=lambda item: item[0][1] or 0))
 
     def tables(self) -> Iterator[pa.Table]:
         """The rows, block by block."""
@@ -142,40 +125,19 @@ class Simulation:
         return pa.table({"y": self._response(x, rng), **dict(zip(self.names, x, strict=True))})
 
     def _response(self, x: NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:
-        coefficients, rows = self._coefficients(), x.shape[1]
-        eta = coefficients[:, :1] + coefficients[:, 1:].astype(x.dtype) @ x
-        if self.family == "mixture":
-            means = eta[rng.choice(self.groups, rows, p=self._shares()), np.arange(rows)]
-            return np.asarray(rng.normal(means), x.dtype)
-        bounds = self._link().probabilities(eta)[:-1].cumsum(axis=0)
-        return np.asarray((bounds < rng.random(rows)).sum(axis=0, dtype=np.int8))
+        example = self.example()
+        family, constants = example.family.restored(example.constants)
+        eta = np.empty((family.predictors, x.shape[1]))
+        intercepts, slopes = np.hsplit(example.coefficients, [1])
+        eta[: family.regressions] = intercepts + slopes.astype(x.dtype) @ x
+        eta[family.regressions :] = constants[:, None]
+        return family.draw(eta, rng).astype(np.int8 if family.categorical else x.dtype, copy=False)
 
-    def _link(self) -> Categorical:
-        return categorical(self.family, self.groups, 0)
-
-    @property
-    def _as_in_paper(self) -> bool:
-        return self.family == "mixture" and self.groups == 2 and self.separation is None
-
-    def _shares(self) -> Floats:
-        # Unequal by default, so that a fit puts the components in a known order.
-        default = [4, 1] if self._as_in_paper else range(2 * self.groups, self.groups, -1)
-        sizes: Floats = np.array(default if self.proportions is None else self.proportions, float)
-        return sizes / float(sizes.sum())
-
-    def _coefficients(self) -> Floats:
-        """One row for each linear predictor, intercept first, in the papers' sign."""
-        if self._as_in_paper:
-            return np.outer([1.0, 4.0], np.ones(1 + self.covariates))
-        if self.family == "mixture":
-            intercepts = (3.0 if self.separation is None else self.separation) * np.arange(self.groups)
-        else:
-            intercepts = self._link().logits(self._shares())
-        # Cosines give slopes of mixed sign and size. Each row is scaled so that its predictor has variance 1.
-        pattern = np.arange(1, self.groups) if self.family == "baseline" else np.ones(len(intercepts))
-        slopes = np.cos(np.outer(pattern, np.arange(1, self.covariates + 1)))
+    def _slopes(self, patterns: Floats) -> Floats:
+        """Cosines give slopes of mixed sign and size. Each row's predictor has variance 1."""
+        slopes = np.cos(np.outer(patterns, np.arange(1, self.covariates + 1)))
         variance = (1 - CORRELATION) * (slopes**2).sum(axis=1) + CORRELATION * slopes.sum(axis=1) ** 2
-        return np.column_stack([intercepts, slopes / np.sqrt(variance)[:, None]])
+        return np.asarray(slopes / np.sqrt(variance)[:, None])
 
 
 def write(simulation: Simulation, path: str | os.PathLike[str], progress: Progress = silent) -> None:
@@ -196,7 +158,7 @@ def write(simulation: Simulation, path: str | os.PathLike[str], progress: Progre
 
     real = pa.float32() if simulation.float32 else pa.float64()
     fields = {
-        "y": real if simulation.family == "mixture" else pa.int8(),
+        "y": pa.int8() if FAMILIES[simulation.family].categorical else real,
         **dict.fromkeys(simulation.names, real),
     }
     schema = pa.schema(fields, metadata={MARK: repr(simulation)})

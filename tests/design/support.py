@@ -10,6 +10,7 @@ import pyarrow as pa
 from subfit.design.encoding.design import Variables, build_design
 from subfit.design.encoding.rows import Rows
 from subfit.design.formula.parse import parse_formula
+from subfit.families import FAMILIES
 from subfit_io.formats import open_source
 
 
@@ -42,9 +43,11 @@ def batches(data, columns, filter=None):
 
 def design_of(data, text, *, categorical=True, weights=None, levels=None, ordinal=False, **keys):
     formula = parse_formula(text, source_of(data).schema, exclude=[weights] if weights else [], **keys)
-    variables = Variables(formula, categorical, weights)
+    variables = Variables(
+        formula, FAMILIES["cumulative" if ordinal else "baseline" if categorical else "mixture"], weights
+    )
     counts = reduce(add, (variables.count(batch, True) for batch in batches(data, variables.columns)))
-    return build_design(variables, counts, levels=levels, ordinal=ordinal)
+    return build_design(variables, counts, levels=levels)
 
 
 def encode(design, data, filter=None):

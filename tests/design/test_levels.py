@@ -71,7 +71,7 @@ def test_integers_in_one_batch_and_floats_in_the_next():
         ([np.nan, np.nan], {}, DataError, "No rows are left"),
         ([0, 1, np.inf], {}, DataError, "'y' is inf at"),
         (np.linspace(0, 1, 101), {}, DataError, "'y' has more than 100 different values"),
-        (["a", "b"], {"categorical": False}, DataError, "a mixture needs numbers"),
+        (["a", "b"], {"categorical": False}, DataError, "this family needs numbers"),
     ],
 )
 def test_bad_responses(values, keys, error, message):

@@ -5,9 +5,9 @@ import pyarrow as pa
 import pytest
 
 import subfit
-from subfit.families import LINKS
 from tests import oracle
 from tests.support import assert_close, column
+from tests.tables import LINKS
 
 ROWS = 60_000
 

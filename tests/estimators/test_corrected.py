@@ -5,10 +5,9 @@ import pyarrow as pa
 import pytest
 
 import subfit
-from subfit.families import LINKS
 from subfit.simulate import Simulation
 from tests.support import assert_same, column
-from tests.tables import assert_matches, classes_for, clean, fit, saved
+from tests.tables import LINKS, assert_matches, classes_for, clean, fit, saved
 
 
 def random_model(seed):

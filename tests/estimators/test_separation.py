@@ -9,10 +9,9 @@ import pytest
 
 import subfit
 from subfit.document import Document
-from subfit.families import LINKS
 from tests import oracle
 from tests.support import assert_close, column, named
-from tests.tables import METHODS, clean, fit
+from tests.tables import LINKS, METHODS, clean, fit
 
 FORMULAS = ["g + h", "g + h + x", "g + flag + x", "g * flag", "g + g:x", "h + x + flag:x"]
 

@@ -14,6 +14,7 @@ from subfit.design.encoding.rows import Rows
 from subfit.estimators.two_step import criteria, outliers
 from subfit.estimators.two_step.hadamard import transform
 from subfit.estimators.two_step.schemes import SCORED_DRAW, Replacement, draws, first_arrivals
+from subfit.execution.driver import drive, together
 from subfit.execution.schedulers import open_scheduler
 from subfit.numerics.sampling import Sample, generator, uniforms
 from subfit_io.errors import FitError, JobError
@@ -198,7 +199,8 @@ def test_sketches_estimate_the_information(seen, family):
             clean(30_000, family) | {"w": np.arange(30_000) % 3 + 1}, family=family, frequency_weights="w"
         )
     with open_scheduler(None, 1) as seen[0].problem.passes.scheduler:
-        inverses, streamed = (seen[0].sampled(), seen[0].projected()), seen[0].streamed
+        routes = [seen[0].sampled(), seen[0].projected(), seen[0].streamed()]
+        *inverses, streamed = drive(seen[0].problem.passes, together(routes))
     for inverse in inverses:
         ratios = np.linalg.eigvals(np.linalg.solve(streamed, inverse)).real
         assert 1e-3 < np.abs(ratios - 1).max() < 0.25

@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from subfit_io.columns import Mask, Values, is_wide_decimal, take, type_of, unpack
+from subfit_io.columns import Values, is_wide_decimal, take, type_of, unpack
+from subfit_io.types import Mask
 
 Operand: TypeAlias = "Values | float"
 

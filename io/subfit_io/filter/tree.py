@@ -16,8 +16,6 @@ import pyarrow as pa
 
 from subfit_io.columns import (
     Array,
-    Label,
-    Mask,
     Values,
     categories,
     kind_of,
@@ -30,6 +28,7 @@ from subfit_io.errors import DataError
 from subfit_io.filter.comparison import compare
 from subfit_io.filter.times import microseconds, ticks, unit_of
 from subfit_io.names import listing
+from subfit_io.types import Label, Mask
 
 Constant = Label | datetime
 Verdict = tuple[Mask, Mask]

@@ -3,15 +3,12 @@
 from functools import partial
 
 import numpy as np
-from scipy.special import ndtr
 
-from subfit.analysis.base import Extra
 from subfit.arrays import Floats
 from subfit.design.encoding.rows import Rows
 from subfit.document import CalibrationBin
-from subfit.estimators.problem import Fit, Problem
-from subfit.families import Categorical, Mixture
-from subfit.job.schema import Job
+from subfit.estimators.fit import Fit
+from subfit.execution.driver import Steps
 from subfit.numerics.model import Model
 
 GROUPS = 10
@@ -20,16 +17,18 @@ CELLS, REACH = 2048, 16.0
 QUANTILES = np.linspace(0.05, 0.95, 19).round(2)
 
 
-def prepare(job: Job, problem: Problem, fit: Fit) -> Extra:
-    if isinstance(fit.model.family, Mixture):
-        return partial(_below_quantiles, fit.model, fit.theta), _quantile_bins
-    return partial(_cells, fit.model, fit.theta), partial(_deciles, fit.model)
+def calibration(fit: Fit) -> Steps[list[CalibrationBin]]:
+    """Of each class's probability, or of the predicted distribution of a numeric response."""
+    model = fit.model
+    cells, bins = (
+        (_cells, partial(_deciles, model)) if model.family.categorical else (_below_quantiles, _quantile_bins)
+    )
+    return bins((yield from fit.problem.read("extras", partial(cells, model, fit.theta)))[0])
 
 
-def _cells(model: Model, theta: Floats, rows: Rows, _: object) -> Floats:
+def _cells(model: Model, theta: Floats, rows: Rows) -> Floats:
     """(classes, 3, CELLS): the weight in each cell, and its predicted and observed parts."""
-    assert isinstance(model.family, Categorical)
-    probabilities = np.nan_to_num(model.probabilities(model.eta(theta, rows), rows), nan=-1)
+    probabilities = np.nan_to_num(model.outcomes(model.linear_predictor(theta, rows), rows), nan=-1)
     weight = rows.weight * (probabilities.min(axis=0) >= 0)
     least = np.exp(-REACH + 1e-3)
     bounded = np.clip(probabilities, least, 1 - least)
@@ -56,13 +55,11 @@ def _deciles(model: Model, sums: Floats) -> list[CalibrationBin]:
     return bins
 
 
-def _below_quantiles(model: Model, theta: Floats, rows: Rows, _: object) -> Floats:
+def _below_quantiles(model: Model, theta: Floats, rows: Rows) -> Floats:
     """The weight of the responses between each two quantiles of their own predicted distribution."""
-    family = model.family
-    assert isinstance(family, Mixture)
-    sigma, proportion = family.unpack(theta[model.slopes :])
-    residual = rows.response / family.unit - model.eta(theta, rows)[: family.components]
-    place = np.searchsorted(QUANTILES, proportion @ ndtr(residual / sigma[:, None]))
+    place = np.searchsorted(
+        QUANTILES, model.family.distribution(model.linear_predictor(theta, rows), rows.response)
+    )
     return np.bincount(place, rows.weight, len(QUANTILES) + 1).astype(float)
 
 

@@ -7,18 +7,17 @@ from itertools import pairwise
 
 import numpy as np
 
-from subfit.analysis.restore import restore, restore_covariance, restore_design
-from subfit.arrays import Floats
+from subfit.analysis.restore import restore, restore_covariance
+from subfit.arrays import Floats, Label
 from subfit.design.encoding.design import Design
-from subfit.design.formula.terms import Part as FormulaPart
-from subfit.document import Document, Number, Part, WaldTest
+from subfit.design.formula.terms import Part
+from subfit.document import Document, Number, Record, WaldTest
 from subfit.inference.wald import wald
-from subfit.job.schema import Label
 from subfit.numerics.linear import normalized, null_space, product
 from subfit_io.errors import JobError
 
 
-class OddsRatio(Part):
+class OddsRatio(Record):
     """The factor by which the odds of `contrast` grow with this `step` in the term, where `at` holds."""
 
     term: str
@@ -33,7 +32,7 @@ class OddsRatio(Part):
     status: str
 
 
-class CutPoint(Part):
+class CutPoint(Record):
     """The threshold between two classes on the latent scale."""
 
     cut: str
@@ -52,9 +51,11 @@ class TermTest(WaldTest):
 
 
 def odds_ratios(document: Document) -> list[OddsRatio]:
-    if document.job.model.family == "mixture":
-        raise JobError("A mixture has no odds ratios: its coefficients are changes in a mean. Use tidy().")
-    design = restore_design(document)
+    model = restore(document).model
+    design, family = model.matrix.design, model.family
+    if family.odds(None, design.classes) is None:
+        name = document.job.model.family
+        raise JobError(f"Family {name} has no odds ratios: its coefficients are not log odds. Use tidy().")
     steps, conditions = _steps(design), _conditions(design)
     return [
         OddsRatio(
@@ -62,7 +63,7 @@ def odds_ratios(document: Document) -> list[OddsRatio]:
             step=steps.get(c.term, "+1 in this column alone"),
             at=conditions[c.term],
             category=c.category,
-            contrast=_contrast(document, c.category),
+            contrast=str(family.odds(c.category, design.classes)),
             odds_ratio=_exp(c.estimate),
             ci_low=_exp(c.ci_low),
             ci_high=_exp(c.ci_high),
@@ -76,10 +77,10 @@ def odds_ratios(document: Document) -> list[OddsRatio]:
 
 def cut_points(document: Document) -> list[CutPoint]:
     """The c_j in logit P(Y <= j) = c_j - x'b, as polr, clm and Stata print them."""
-    model, classes = document.job.model, document.design.classes
-    if model.family != "cumulative":
+    family, classes = restore(document).model.family, document.design.classes
+    if not family.has_cut_points:
         raise JobError("Only a cumulative model has cut points. For its intercepts, use tidy().")
-    sign, cuts = -1 if model.direction == "higher" else 1, []
+    sign, cuts = int(family.coefficient_scale), []
     intercepts = (c for c in document.coefficients if c.kind == "intercept")
     for c, (below, above) in zip(intercepts, pairwise(classes), strict=False):
         estimate, *ends = (None if v is None else sign * v for v in (c.estimate, c.ci_low, c.ci_high))
@@ -135,7 +136,7 @@ def _conditions(design: Design) -> dict[str, str]:
     terms = [term for group in (formula.terms, *formula.extra_terms.values()) for term in group]
     interactions = [term for term in terms if len(term.parts) > 1]
 
-    def origin(part: FormulaPart) -> str:
+    def origin(part: Part) -> str:
         if part.factor:
             return f"{part.columns[0]} = {design.factor_levels[part.columns[0]][0]}"
         return f"{part.name} = 0"
@@ -151,26 +152,6 @@ def _conditions(design: Design) -> dict[str, str]:
         for term in terms
     }
     return {column.name: ", ".join(partners[column.term]) for column in design.columns[1:]}
-
-
-def _contrast(document: Document, category: Label | None) -> str:
-    """The two outcomes whose odds the coefficient multiplies."""
-    model, classes = document.job.model, document.design.classes
-    if model.family == "baseline":
-        return f"{'each other category' if category is None else category} vs {model.reference}"
-    if category is None:
-        lower, higher = {
-            "cumulative": ("lower levels", "higher levels"),
-            "adjacent": ("each level", "the next level"),
-            "continuation": ("each level", "all higher levels"),
-        }[model.family]
-    else:
-        lower, higher = {
-            "cumulative": (f"{category} or below", f"above {category}"),
-            "adjacent": (str(category), str(classes[classes.index(category) + 1])),
-            "continuation": (str(category), f"above {category}"),
-        }[model.family]
-    return f"{higher} vs {lower}" if model.direction == "higher" else f"{lower} vs {higher}"
 
 
 def _exp(value: float | None) -> float | None:

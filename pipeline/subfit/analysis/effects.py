@@ -3,21 +3,20 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from subfit.analysis.base import Extra
 from subfit.analysis.outcomes import Outcomes
-from subfit.arrays import Floats, Mask
+from subfit.arrays import Floats, Label, Mask
 from subfit.design.encoding.design import Design
 from subfit.design.encoding.rows import Rows
-from subfit.design.labels import Label
 from subfit.document import Effect
-from subfit.estimators.problem import Fit, Problem
+from subfit.estimators.fit import Fit
+from subfit.estimators.reading import Encoded, over_encoded
+from subfit.execution.driver import Steps, read
 from subfit.inference.wald import z_test
-from subfit.job.schema import Job
 from subfit.numerics.limit import SATURATED
 from subfit.numerics.model import Model
 from subfit_io.source import Batch
@@ -25,6 +24,8 @@ from subfit_io.source import Batch
 FINITE = 1e-5
 """An effect is finite if its gradient is orthogonal, to this share, to the directions in which the estimate
 is infinite. The gradient comes from differences, so it has few more digits."""
+TILE_VALUES = 1 << 18
+"""Each row has several q x q matrices, and batches shrink to keep one under this."""
 
 Key = tuple[str, Label | None]
 """A data column, and the level that it changes to; None for a derivative."""
@@ -32,11 +33,16 @@ Sum = tuple[Floats, Mask]
 """As `Outcomes` gives it, or infinite when undefined; and which design columns moved."""
 
 
-def prepare(job: Job, problem: Problem, fit: Fit) -> Extra:
-    design, schema = fit.model.matrix.design, problem.passes.source.schema
+def effects(fit: Fit, confidence: float) -> Steps[list[Effect]]:
+    model, schema = fit.model, fit.problem.passes.source.schema
+    design = model.matrix.design
     booleans = {name: (False, True) for name in design.variables.formula.columns if schema[name] == "boolean"}
-    effects = _Effects(fit.model, fit.theta, {**booleans, **design.factor_levels})
-    return effects, partial(_write_up, effects, fit, problem.geometry.scale, job.inference.level)
+    work = _Effects(model, fit.theta, {**booleans, **design.factor_levels})
+    reduction = over_encoded(model, "extras", work)
+    rows = min(reduction.batch_rows, max(TILE_VALUES // model.family.predictors**2, 256))
+    sums = yield from read(replace(reduction, batch_rows=rows))
+    assert sums is not None
+    return _write_up(work, fit, confidence, sums)
 
 
 @dataclass(frozen=True)
@@ -74,8 +80,11 @@ class _Effects:
             )
         )
 
-    def __call__(self, rows: Rows, batch: Batch) -> tuple[Sum, ...]:
+    def __call__(self, encoded: Encoded) -> tuple[Sum, ...] | None:
         """The sum for each key."""
+        rows, _, batch = encoded
+        if not len(rows):
+            return None
         if len(rows) < batch.length:
             batch = replace(batch, kept=rows.position.astype(np.intp) - batch.start)
         matrix, outcomes = self.model.matrix, Outcomes(self.model, self.theta, rows)
@@ -133,9 +142,7 @@ def _infinite(gradients: Floats, flat: Floats, scale: Floats) -> bool:
     return bool((np.abs(gradients @ flat) > FINITE * size + np.exp(-SATURATED / 2)).any())
 
 
-def _write_up(
-    effects: _Effects, fit: Fit, scale: Floats, confidence: float, sums: tuple[Sum, ...]
-) -> list[Effect]:
+def _write_up(effects: _Effects, fit: Fit, confidence: float, sums: tuple[Sum, ...]) -> list[Effect]:
     model, inference, slopes = fit.model, fit.inference, slice(fit.model.slopes)
     covariance, listed = inference.working_covariance + (0 if fit.noise is None else fit.noise), []
     for (name, level), (total, moved) in zip(effects.keys, sums, strict=True):
@@ -143,7 +150,7 @@ def _write_up(
         involved, status = moved[model.columns[slopes]], "ok"
         if np.isinf(total).any() or not (model.flat.size or np.isfinite(total).all()):
             status = "undefined"
-        elif np.isnan(total).any() or _infinite(gradients, model.flat, scale):
+        elif np.isnan(total).any() or _infinite(gradients, model.flat, fit.problem.geometry.scale):
             status = "separated"
         elif inference.aliased[slopes][involved].all():
             status = "aliased"

@@ -11,18 +11,16 @@ from functools import partial
 
 import numpy as np
 
-from subfit.analysis.base import Extra
 from subfit.arrays import Floats, Ints
-from subfit.design.encoding.rows import Rows
 from subfit.document import EqualSlopes, Slope, SlopeTest
-from subfit.estimators.exact import streamed
-from subfit.estimators.problem import Fit, Problem
+from subfit.estimators.exact import summed_by_row
+from subfit.estimators.fit import Fit
+from subfit.execution.driver import Steps
 from subfit.inference.covariance import Inference, infer
 from subfit.inference.wald import wald
-from subfit.job.schema import Job
 from subfit.limits import MAX_PARAMETERS
 from subfit.numerics.limit import LimitingModel
-from subfit.numerics.model import Model, Totals
+from subfit.numerics.model import Model
 from subfit.numerics.solver import Curvature
 from subfit_io.errors import JobError
 
@@ -42,38 +40,32 @@ def require_testable(model: Model) -> None:
         )
 
 
-def prepare(job: Job, problem: Problem, fit: Fit) -> Extra:
-    full, theta = _unshared(fit.model), fit.theta
+def equal_slopes(fit: Fit) -> Steps[EqualSlopes]:
+    problem, full, theta = fit.problem, _unshared(fit.model), fit.theta
     if fit.method == "two_step":
         # It ends many full-data standard errors from the maximum: too far for a single step.
-        theta = theta + fit.inference.inverse @ streamed(problem)(theta, False).gradient
+        theta = theta + fit.inference.inverse @ (yield from problem.streamed(theta)).gradient
     parent = fit.model.index[[parameter.predictors[0] for parameter in full.parameters], full.columns]
     theta, aliased = theta[parent], fit.inference.aliased[parent]
     if isinstance(full, LimitingModel):
         full = replace(full, null_space=full.null_space[parent], directions=full.directions[parent])
-
-    def finish(totals: Totals) -> EqualSlopes:
-        assert totals.squares is not None
-        geometry = replace(problem.geometry, free=~aliased, scale=problem.geometry.scale[parent])
-        curvature = Curvature.of(totals.squares[0], geometry)
-        stepped = theta + curvature.inverse @ totals.gradient
-        robust = curvature.inverse @ totals.squares[1] @ curvature.inverse if full.all_squares > 1 else None
-        found = infer(full, geometry, aliased, stepped, curvature, robust)
-        unmeasured = np.square(full.natural(stepped)[1] @ curvature.flat).sum(axis=1) > found.model_variance
-        unknown = unmeasured | fit.inference.separated[parent] | bool(totals.impossible)
-        return _compare(fit.model, full, replace(found, separated=unknown))
-
-    return partial(_totals, full, theta), finish
+    totals, _ = yield from problem.read("extras", partial(full.totals, theta, problem.errors.sums))
+    assert totals.information is not None
+    geometry = replace(problem.geometry, free=~aliased, scale=problem.geometry.scale[parent])
+    curvature = Curvature.of(totals.information, geometry)
+    stepped = theta + curvature.inverse @ totals.gradient
+    if (covariance := problem.errors.covariance(curvature.inverse, totals.meat)) is None:
+        covariance = yield from summed_by_row(replace(problem, model=full), theta, curvature.inverse)
+    found = infer(full, geometry, aliased, stepped, curvature, covariance)
+    unmeasured = np.square(full.natural(stepped)[1] @ curvature.flat).sum(axis=1) > found.model_variance
+    unknown = unmeasured | fit.inference.separated[parent] | bool(totals.impossible)
+    return _compare(fit.model, full, replace(found, separated=unknown))
 
 
 def _unshared(model: Model) -> Model:
     design = model.matrix.design
     variables = replace(design.variables, formula=replace(design.variables.formula, shared=frozenset()))
     return replace(model, matrix=replace(model.matrix, design=replace(design, variables=variables)))
-
-
-def _totals(model: Model, theta: Floats, rows: Rows, _: object) -> Totals:
-    return model.evaluate(theta, rows, model.all_squares)[0]
 
 
 def _compare(fitted: Model, full: Model, stepped: Inference) -> EqualSlopes:

@@ -1,6 +1,6 @@
 """Sums over rows of what a model predicts, each with its gradient in the parameters.
 
-The K outcomes are the classes' probabilities, or a mixture's mean. D is their derivative in the linear
+The K outcomes are the classes' probabilities, or the mean response. D is their derivative in the linear
 predictors, (K, q, n). A sum comes as (K, 1 + d): the value, then its gradient on the working scale.
 """
 
@@ -11,11 +11,7 @@ import numpy as np
 
 from subfit.arrays import Floats
 from subfit.design.encoding.rows import Rows
-from subfit.families import Categorical, Mixture
 from subfit.numerics.model import Model
-
-NUDGE = 1e-7
-"""The step in a linear predictor that gives D's own derivative, on which only standard errors depend."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +27,7 @@ class Outcomes:
 
     def derivative(self, velocity: Rows) -> Floats:
         """The derivative of `total` as each row's columns change at these rates."""
-        speed, sensitivities = self.model.eta(self.theta, velocity), self._at_fit[1]
+        speed, sensitivities = self.model.eta_change(self.theta, velocity), self._at_fit[1]
         value = np.einsum("kjn,jn->k", sensitivities, speed * self.rows.weight)
         return np.column_stack([value, self._bend(speed) + self._gradient(sensitivities, velocity)])
 
@@ -47,7 +43,7 @@ class Outcomes:
 
     @cached_property
     def _eta(self) -> Floats:
-        return self.model.eta(self.theta, self.rows)
+        return self.model.linear_predictor(self.theta, self.rows)
 
     @cached_property
     def _at_fit(self) -> tuple[Floats, Floats]:
@@ -55,23 +51,13 @@ class Outcomes:
 
     def _at(self, eta: Floats) -> tuple[Floats, Floats]:
         """The outcomes, and D."""
-        family = self.model.family
-        if isinstance(family, Categorical):
-            probabilities = self.model.probabilities(eta, self.rows)
-            return probabilities, self.model.sensitivities(eta, probabilities, self.rows)
-        assert isinstance(family, Mixture)
-        size, means = family.components, eta[: family.components]
-        proportion = family.unpack(self.theta[self.model.slopes :])[1][:, None]
-        mean = proportion.T @ means
-        sensitivities = np.zeros_like(eta)
-        sensitivities[:size], sensitivities[2 * size :] = proportion, (proportion * (means - mean))[:-1]
-        return mean * family.unit, sensitivities[None] * family.unit
+        outcomes = self.model.outcomes(eta, self.rows)
+        return outcomes, self.model.outcome_jacobian(eta, outcomes, self.rows)
 
     def _bend(self, speed: Floats) -> Floats:
         """The part of a derivative's gradient that comes from D changing as eta moves at this speed."""
         size = np.abs(speed).max(axis=0)
-        # A mixture's D is linear in its means, which may be too large to register a small step.
-        nudge = NUDGE if isinstance(self.model.family, Categorical) else 1.0
+        nudge = self.model.family.smooth_step
         change = self._at(self._eta + speed * (nudge / np.where(size > 0, size, 1)))[1]
         change -= self._at_fit[1]
         return self._gradient(change, self.rows, size / nudge)

@@ -13,11 +13,10 @@ import pyarrow as pa
 from subfit.analysis.restore import Restored, restore
 from subfit.arrays import Floats, Ints, Mask
 from subfit.document import Document
-from subfit.estimators.problem import batch_rows
+from subfit.estimators.reading import batch_rows
 from subfit.execution.passes import Passes
 from subfit.execution.progress import Progress
 from subfit.execution.schedulers import get_on, open_scheduler
-from subfit.families import Categorical, Mixture
 from subfit.job.protection import data_paths, protect, protect_files
 from subfit_io.columns import from_labels, kind_of
 from subfit_io.errors import DataError, JobError
@@ -111,7 +110,7 @@ class _Scorer:
     labels: "pa.Array | None"
     """The classes, in the response's own type."""
     response: tuple[str, ...]
-    """A mixture's response columns, if the data have them."""
+    """The response's columns, if the data have them and some prediction needs them."""
 
     @property
     def columns(self) -> list[str]:
@@ -122,8 +121,7 @@ class _Scorer:
     def schema(self) -> pa.Schema:
         model = self.restored.model
         if self.labels is None:
-            components = range(model.family.regressions if self.response else 0)
-            names, last = ["mean", *(f"posterior_{k + 1}" for k in components)], []
+            names, last = ["mean", *(model.family.posterior_names if self.response else ())], []
         else:
             names = [f"p_{label}" for label in model.matrix.design.classes]
             last = [("predicted", self.labels.type)]
@@ -134,14 +132,14 @@ class _Scorer:
         rows, index = model.matrix.design.encode_new(batch, unseen=self.unseen)
         with np.errstate(all="ignore"):  # a row that overflows gets nulls below
             rows = model.matrix.working(rows)
-            eta = model.eta(self.restored.theta, rows)
-            if isinstance(model.family, Categorical):
-                values = model.probabilities(eta, rows)
-            else:
-                values = self._mixture(eta, batch, index)
+            eta = model.linear_predictor(self.restored.theta, rows)
+            values = model.outcomes(eta, rows)
+            if self.response:
+                response = model.matrix.design.encode_response(batch)[index]
+                values = np.vstack([values, model.family.posteriors(eta, response)])
         finite = np.isfinite(eta).all(axis=0)
         separated = finite & np.isnan(values[0])
-        crossing = finite & ~separated & (self.labels is not None and values.min(axis=0) < 0)
+        crossing = finite & ~separated & (model.family.can_cross and values.min(axis=0) < 0)
         sound = finite & ~separated & ~crossing
         if len(rows) < batch.length or not sound.all():
             values, scored = np.full((len(values), batch.length), np.nan), values[:, sound]
@@ -155,18 +153,6 @@ class _Scorer:
         )
         return pa.RecordBatch.from_arrays([*carried, *arrays], schema=self.schema), counts
 
-    def _mixture(self, eta: Floats, batch: Batch, index: Ints) -> Floats:
-        """The mean, then each component's posterior probability if there is a response."""
-        model = self.restored.model
-        assert isinstance(model.family, Mixture)
-        sigma, proportion = model.family.unpack(self.restored.theta[model.slopes :])
-        means = eta[: len(sigma)]
-        mean = proportion[None] @ means
-        if not self.response:
-            return mean
-        response = model.matrix.design.encode_response(batch)[index]
-        return np.vstack([mean, model.family.posterior(means, sigma, proportion, response)[0]])
-
 
 def _scorer(
     document: Document, restored: Restored, source: Source, keep: Sequence[str], unseen: Unseen
@@ -176,7 +162,9 @@ def _scorer(
         list(dict.fromkeys([keep] if isinstance(keep, str) else keep)),
     )
     formula = design.variables.formula
-    observed = not design.classes and all(name in source.types for name in formula.outcome.columns)
+    observed = restored.model.family.posterior_names and all(
+        name in source.types for name in formula.outcome.columns
+    )
     response = formula.outcome.columns if observed else ()
     source.require([*formula.columns, *response, *keep])
     for name in (*formula.columns, *response):

@@ -5,14 +5,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from subfit.analysis.naming import listed_order, name_coefficients
 from subfit.arrays import Floats
 from subfit.design.encoding.design import Design
 from subfit.document import Combination, Document, Limit
-from subfit.families import Mixture
 from subfit.job.planning import build_model, read_variables
 from subfit.numerics.limit import LimitingModel
 from subfit.numerics.model import Model
 from subfit_io.errors import DataError
+
+REGRESSION = "intercept", "slope"
+"""The kinds of coefficient that are not a family's constants."""
 
 
 @dataclass(frozen=True)
@@ -34,22 +37,17 @@ def restore_design(document: Document) -> Design:
 
 def restore(document: Document) -> Restored:
     design, coefficients = restore_design(document), document.coefficients
-    sigma, proportion = (
-        np.array([c.estimate for c in coefficients if c.kind == kind], dtype=float)
-        for kind in ("sigma", "proportion")
-    )
-    model = build_model(document.job.replace("model", components=len(sigma) or None), design)
-    slopes = [c for c in coefficients if c.kind in ("intercept", "slope")]
-    # The result lists a mixture by component, and the model by column.
-    order = np.arange(model.slopes)
-    theta = np.zeros(model.size)
-    if isinstance(model.family, Mixture):
-        order = np.argsort(model.membership[: model.slopes].argmax(axis=1), kind="stable")
-        theta[model.slopes :] = model.family.pack(sigma, proportion)
-    columns = model.columns[order]
-    if [c.term for c in slopes] != [design.columns[column].name for column in columns]:
+    model, slopes = build_model(document.job, design), [c for c in coefficients if c.kind in REGRESSION]
+    kinds = list(dict.fromkeys(kind for kind, _ in model.family.constants()))
+    reported = np.array([c.estimate for kind in kinds for c in coefficients if c.kind == kind], dtype=float)
+    family, constants = model.family.restored(reported)
+    model = replace(model, family=family)
+    names = name_coefficients(model, reported)
+    order = [number for number in listed_order(names) if number < model.slopes]
+    if [c.term for c in slopes] != [names[number]["term"] for number in order]:
         raise _damaged()
-    theta[order] = [(c.estimate or 0.0) / model.unit for c in slopes]
+    theta = np.append(np.zeros(model.slopes), constants)
+    theta[order] = [(c.estimate or 0.0) / family.coefficient_scale for c in slopes]
     try:
         if document.limit:
             return _limiting(model, document.limit)
@@ -80,9 +78,9 @@ def _limiting(model: Model, limit: Limit) -> Restored:
         noise[replaced] = [each.rounding for each in limit.columns]
         model = replace(model, matrix=replace(model.matrix, change=change, noise=noise))
     null_space, directions = (
-        _dense(v, model.size).T / model.unit for v in (limit.null_space, limit.directions)
+        _dense(v, model.size).T / model.family.coefficient_scale for v in (limit.null_space, limit.directions)
     )
-    point = np.reshape(limit.point, model.size) / model.unit
+    point = np.reshape(limit.point, model.size) / model.family.coefficient_scale
     return Restored(LimitingModel.of(model, null_space, directions), point)
 
 

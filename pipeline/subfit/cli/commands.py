@@ -43,6 +43,19 @@ class _Commands(click.Group):
             return super().invoke(ctx)
 
 
+class _FamilyChoice(click.Choice[str]):
+    """Reads the registry only when it is used, since the families need NumPy and `--help` does not."""
+
+    def __init__(self) -> None:
+        self.case_sensitive = True
+
+    @property
+    def choices(self) -> tuple[str, ...]:  # type: ignore[override]
+        from subfit.families import FAMILIES
+
+        return tuple(FAMILIES)
+
+
 def _count(text: str) -> int:
     """A whole number, which may be written 1e7."""
     if not float(text).is_integer():
@@ -159,8 +172,8 @@ def demo(rows: int) -> None:
     from subfit.results.display import comparison_text
     from subfit.simulate import Simulation, write
 
-    simulation = Simulation("baseline", rows)
-    click.echo(f"Simulating {rows:,} rows with {simulation.groups} classes, then fitting them.\n", err=True)
+    simulation = Simulation(rows=rows, classes=3)
+    click.echo(f"Simulating {rows:,} rows with {simulation.classes} classes, then fitting them.\n", err=True)
     with tempfile.TemporaryDirectory(prefix="subfit-demo-") as folder, progress_bars() as progress:
         path = Path(folder, "demo.parquet")
         write(simulation, path, progress)
@@ -172,7 +185,7 @@ def demo(rows: int) -> None:
 @click.argument("path")
 @click.option(
     "--family",
-    type=click.Choice(["baseline", "cumulative", "adjacent", "continuation", "mixture"]),
+    type=_FamilyChoice(),
     default="baseline",
 )
 @click.option("--rows", type=_count, metavar="N", default="1000000", help="Rows, such as 50000 or 1e9.")

@@ -3,9 +3,8 @@
 import math
 from collections.abc import Collection
 from contextlib import suppress
-from typing import TypeAlias
 
-Label: TypeAlias = str | int | float | bool
+from subfit.arrays import Label
 
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False}
 _FLOAT32_ROUNDING = 1e-7

@@ -4,6 +4,8 @@ from typing import Literal
 
 from subfit_io.errors import FitError
 
+Method = Literal["corrected", "two_step", "exact"]
+Fallback = Literal["small_data", "no_maximum", "stalled", "std_errors", "impossible_rows", "weak_maximum"]
 Criterion = Literal["uniform", "mv", "mvc", "mv_beta", "fmv_rs", "fmv_rp"]
 
 

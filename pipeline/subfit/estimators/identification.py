@@ -7,19 +7,22 @@ to a sample first, and a pass is spent only on the rows that could overturn its 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Unpack
 
 import numpy as np
 
 from subfit.arrays import Floats
 from subfit.design.encoding.rows import Rows
 from subfit.estimators.problem import Problem
+from subfit.execution.driver import Steps, answered, at_once
 from subfit.numerics.cone import Cone, find_cone, undecided
-from subfit.numerics.importance import MAX_RATE, Leverage
 from subfit.numerics.limit import LimitingModel
 from subfit.numerics.linear import normalized, null_space, product
 from subfit.numerics.sampling import Reservoir, Sample, draw_rows, generator
+from subfit.numerics.scoring import MAX_RATE, Leverage
 from subfit.numerics.separation import Witnesses, candidate_space, scan
-from subfit.numerics.solver import Curvature, Objective, Solution, maximize
+from subfit.numerics.solver import Curvature, Options, Solution, climb
+from subfit.numerics.totals import Totals
 from subfit_io.errors import FitError
 
 Select = Callable[[Rows], Rows]
@@ -35,13 +38,15 @@ EDGE_SCANS, EDGE_PASSES = 30, 3
 MOST_SCANS = 100
 
 
-def with_true_rank(problem: Problem) -> Problem:
+def with_true_rank(problem: Problem) -> Steps[Problem]:
     """Free the parameters that are aliased in the pilot but not in the data, as a level that it lacks is."""
     seen, limit = problem.pilot, problem.settings.sample_size
     while problem.aliased.any():
         leverage = Leverage.learn(problem.model.matrix, seen, generator(problem.settings.seed, RANK_DRAW))
         rate = 1 / (UNUSUAL * float(np.median(leverage(seen.rows))))
-        reservoir = problem.fold("rank", partial(_unusual, leverage, rate, problem.settings.seed, limit))[0]
+        reservoir, _ = yield from problem.read(
+            "rank", partial(_unusual, leverage, rate, problem.settings.seed, limit)
+        )
         unusual, threshold = reservoir.close()
         seen = Sample.join([seen, Sample(unusual.rows, np.ones(len(unusual.rows)))])
         before, problem = problem, problem.informed([seen])
@@ -56,23 +61,27 @@ def _unusual(leverage: Leverage, rate: float, seed: int, limit: int, rows: Rows)
 
 def maximize_in_limit(
     problem: Problem,
-    objective: Callable[[Problem], Objective],
+    objective: Callable[[Problem, Floats, bool], Steps[Totals]],
     samples: Sequence[Sample],
     start: Floats,
     *,
     hint: Curvature | None = None,
     select: Select | None = None,
-) -> tuple[Problem, Solution, bool]:
+) -> Steps[tuple[Problem, Solution, bool]]:
     """The maximum of the model or of its limit, between the two answers of `settle_separation`."""
-    climb = partial(maximize, feasible=problem.feasible_start)
+
+    def climbed(problem: Problem, start: Floats, **options: Unpack[Options]) -> Steps[Solution]:
+        climbing = climb(start, problem.geometry, **options | {"feasible": problem.feasible_start})
+        return answered(climbing, partial(objective, problem))
+
     if not problem.model.family.requirements():
-        return problem, climb(objective(problem), start, problem.geometry, hint=hint), True
-    solution = climb(objective(problem), start, problem.geometry, hint=hint, steps=ROUGH_STEPS, patient=False)
+        return problem, (yield from climbed(problem, start, hint=hint)), True
+    solution = yield from climbed(problem, start, hint=hint, steps=ROUGH_STEPS, patient=False)
     if solution.firm(problem.geometry):
         return problem, solution, True
-    settled, typical = settle_separation(problem, samples, solution.theta, select)
+    settled, typical = yield from settle_separation(problem, samples, solution.theta, select)
     if settled.model is not problem.model or not solution.converged:
-        solution = climb(objective(settled), _finite_part(settled, solution.theta), settled.geometry)
+        solution = yield from climbed(settled, _finite_part(settled, solution.theta))
     return settled, solution, typical
 
 
@@ -84,25 +93,26 @@ def _finite_part(problem: Problem, theta: Floats) -> Floats:
 
 def settle_separation(
     problem: Problem, samples: Sequence[Sample], theta: Floats, select: Select | None = None
-) -> tuple[Problem, bool]:
+) -> Steps[tuple[Problem, bool]]:
     """The problem of the limiting model, if there is one; and whether the samples are no more separated."""
     sample, model = Sample.join(samples), problem.model.unlimited
     basis, guess = candidate_space(problem.model, sample, theta, ~problem.aliased, problem.geometry)
     if not basis.size:
         return problem, True
 
-    def in_sample(cone: Cone) -> Witnesses:
-        return scan(model, basis, cone, sample.rows)
+    def in_sample(cone: Cone) -> Steps[Witnesses]:
+        return at_once(scan(model, basis, cone, sample.rows))
 
-    def in_data(cone: Cone) -> Witnesses:
-        return problem.fold("separation", partial(_scan, partial(scan, model, basis, cone), select))[0]
+    def in_data(cone: Cone) -> Steps[Witnesses]:
+        work = partial(_scan, partial(scan, model, basis, cone), select)
+        return (yield from problem.read("separation", work))[0]
 
     everything = Cone(np.eye(len(guess)), normalized(guess), np.empty((len(guess), 0)), complete=True)
-    cone, rows = _narrow(in_sample, in_sample(everything).rows, guess, EDGE_SCANS)
+    cone, rows = yield from _narrow(in_sample, (yield from in_sample(everything)).rows, guess, EDGE_SCANS)
     dimension = cone.span.shape[1]
     if dimension and not problem.separation_settled:
         if not problem.resident:
-            cone, _ = _narrow(in_data, rows, guess, EDGE_PASSES)
+            cone, _ = yield from _narrow(in_data, rows, guess, EDGE_PASSES)
         problem = _in_limit(problem, product(basis, cone.span), product(basis, cone.edges))
     return problem, dimension <= problem.model.flat.shape[1]
 
@@ -112,14 +122,14 @@ def _scan(scanner: Callable[[Rows], Witnesses], select: Select | None, rows: Row
 
 
 def _narrow(
-    test: Callable[[Cone], Witnesses], rows: Floats, guess: Floats, patience: int
-) -> tuple[Cone, Floats]:
+    test: Callable[[Cone], Steps[Witnesses]], rows: Floats, guess: Floats, patience: int
+) -> Steps[tuple[Cone, Floats]]:
     """Add the requirements that break the cone to `rows`, until it holds on all that `test` scans."""
     for scans in range(1, MOST_SCANS):
         cone = find_cone(rows, guess)
         if not cone.span.size:
             return cone, rows
-        found = test(cone)
+        found = yield from test(cone)
         rows, shares = np.vstack([rows, found.rows]), found.shares
         if found.holds and (shares == 1).all() and cone.complete:
             return cone, rows
@@ -148,7 +158,7 @@ def require_distribution(problem: Problem, theta: Floats, samples: Sequence[Samp
     model = problem.model
     if model.can_cross and model.flat.size:
         for sample in samples:
-            if (model.probabilities(model.eta(theta, sample.rows), sample.rows) < 1e-6 - 1).any():
+            if (model.outcomes(model.linear_predictor(theta, sample.rows), sample.rows) < 1e-6 - 1).any():
                 raise FitError(
                     "The likelihood has no valid maximum: the cumulative curves cross ever more widely, as "
                     "when a level lacks a middle class, which separates those on either side. Use shared "

@@ -11,18 +11,19 @@ from subfit.design.encoding.design import Design
 from subfit.design.encoding.levels import LevelCounts
 from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tally import Tally
-from subfit.estimators.problem import Problem, Settings, batch_rows, damped, fold_rows
+from subfit.estimators.problem import Problem, Settings
+from subfit.estimators.reading import Encoded, over_encoded, over_rows
+from subfit.execution.driver import Steps, read
 from subfit.execution.passes import Passes
-from subfit.families import Categorical
 from subfit.limits import MAX_OUTLIER
 from subfit.numerics.conditioning import column_precision, orthogonalize
 from subfit.numerics.geometry import FEW_VALUES, Geometry, distinct_sizes
 from subfit.numerics.linear import solve_on
 from subfit.numerics.matrix import Matrix
 from subfit.numerics.model import Model
+from subfit.numerics.objectives import damped
 from subfit.numerics.sampling import Reservoir, Sample, draw_rows, generator
 from subfit.numerics.solver import Curvature, Solution, maximize
-from subfit_io.source import Batch
 
 PILOT_DRAW = 0
 HEAD_BLOCKS, HEAD_ROWS = 8, 8192
@@ -41,19 +42,20 @@ class Recount(Exception):
 
 def prepare(
     passes: Passes, model: Model, counts: LevelCounts, settings: Settings, columns: Matrix | None = None
-) -> Problem:
+) -> Steps[Problem]:
     """Draw the pilot, and learn the working columns from it unless they are given.
 
     Data no larger than a subsample are kept whole.
     """
-    uniform = settings.method == "two_step" or not model.family.concave
+    # Only counts of classes can tell whether the heads of blocks are typical, or which rows are rare.
+    uniform = settings.method == "two_step" or not model.family.categorical
     whole = settings.method != "two_step" and counts.rows <= max(settings.sample_size, settings.pilot_size)
     pilot, tally, usable = None, None, counts.rows
     if not (uniform or whole):
-        pilot = _from_heads(passes, model, counts, settings)
+        pilot = yield from _from_heads(passes, model, counts, settings)
     if pilot is None:
         size = counts.rows if whole else settings.pilot_size
-        pilot, tally = _from_all(passes, model, counts, size, settings.seed, even=uniform or whole)
+        pilot, tally = yield from _from_all(model, counts, size, settings.seed, even=uniform or whole)
         usable = tally.used - tally.zero_weight
         if usable < counts.rows and (usable < counts.rows / 2 or not tally.class_counts.all()):
             raise Recount
@@ -62,11 +64,14 @@ def prepare(
         matrix = replace(model.matrix, precision=column_precision(model.matrix, pilot.rows))
         columns = orthogonalize(replace(model, matrix=matrix), pilot.rows)
     model, pilot = replace(model, matrix=columns), replace(pilot, rows=columns.working(pilot.rows))
-    geometry, resident = Geometry.of(model, pilot), tally if whole else None
+    geometry, resident = (
+        Geometry.of(model, pilot, settings.errors.lightest(pilot.rows.weight)),
+        tally if whole else None,
+    )
     problem = Problem(passes, model, settings, pilot, geometry, ~geometry.free, ceiling, usable, resident)
     if whole:
         problem = problem.informed([pilot])
-    return replace(problem, feasible_start=_null_start(problem)) if model.family.concave else problem
+    return replace(problem, feasible_start=_null_start(problem))
 
 
 def _ceiling(matrix: Matrix, rows: Rows) -> Floats:
@@ -78,12 +83,11 @@ def _ceiling(matrix: Matrix, rows: Rows) -> Floats:
     return ceiling
 
 
-def _null_start(problem: Problem) -> Floats:
-    """The parameters that come closest to giving every row the classes' overall shares."""
+def _null_start(problem: Problem) -> Floats | None:
+    """The parameters that come closest to giving every row the family's start."""
     model, rows, free = problem.model, problem.pilot.rows, problem.geometry.free
-    assert isinstance(model.family, Categorical)
-    weights = np.bincount(rows.response, problem.pilot.weight, model.family.classes)
-    eta = model.family.logits(weights.astype(float) + problem.geometry.unit / 2)
+    if (eta := model.family.start(rows.response, problem.pilot.weight, problem.geometry.mean_weight)) is None:
+        return None
     theta = np.zeros(model.size)
     if model.matrix.design.variables.formula.intercept:
         theta[model.index[:, 0]] = eta
@@ -94,7 +98,7 @@ def _null_start(problem: Problem) -> Floats:
 
 
 def fit_pilot(problem: Problem) -> Solution:
-    """A categorical model's first anchor. It need only be well inside the pilot's own noise."""
+    """The first anchor, by a climb from the family's start, to well inside the pilot's own noise."""
     start, expansion = problem.feasible_start, float(1 / problem.pilot.probability.max())
     assert start is not None
     objective = damped(problem.likelihood([problem.pilot]), start, problem.geometry, RIDGE * expansion)
@@ -119,8 +123,8 @@ def _null_curvature(problem: Problem) -> Curvature:
 
 
 def _from_all(
-    passes: Passes, model: Model, counts: LevelCounts, size: int, seed: int, *, even: bool
-) -> tuple[Sample, Tally]:
+    model: Model, counts: LevelCounts, size: int, seed: int, *, even: bool
+) -> Steps[tuple[Sample, Tally]]:
     rates = np.array([size / counts.rows])
     if not even:
         design = model.matrix.design
@@ -128,11 +132,13 @@ def _from_all(
         by_class = np.array([by_label[label] for label in design.classes])
         rates = (1 - CLASS_SHARE) * rates + CLASS_SHARE * size / len(by_class) / by_class
     draw = partial(_draw, rates, seed, 2 * size + 100)
-    reservoir, tally = fold_rows(passes, model, "pilot", draw)
+    reservoir, tally = yield from read(over_rows(model, "pilot", draw))
     return reservoir.sample(), tally
 
 
-def _from_heads(passes: Passes, model: Model, counts: LevelCounts, settings: Settings) -> Sample | None:
+def _from_heads(
+    passes: Passes, model: Model, counts: LevelCounts, settings: Settings
+) -> Steps[Sample | None]:
     """A pilot from the first rows of some blocks, or else of all, if those rows look like the whole."""
     design, size, total = model.matrix.design, settings.pilot_size, int(passes.sizes.sum())
     for blocks in _head_choices(len(passes.sizes), settings.seed):
@@ -141,8 +147,8 @@ def _from_heads(passes: Passes, model: Model, counts: LevelCounts, settings: Set
         if head > 1 or head * usable > counts.rows / 4:
             continue
         work = partial(_draw_head, design, np.array([1.1 * size / (head * usable)]), settings.seed, size)
-        reservoir, seen, tally = passes.fold(
-            "pilot", work, batch_rows=batch_rows(model), blocks=blocks, head=head
+        reservoir, seen, tally = yield from read(
+            replace(over_encoded(model, "pilot", work), blocks=blocks, head=head)
         )
         rows = reservoir.close()[0].rows
         found = np.bincount(rows.response, minlength=len(design.classes))
@@ -178,7 +184,7 @@ def _draw(rates: Floats, seed: int, limit: int, rows: Rows) -> Reservoir:
 
 
 def _draw_head(
-    design: Design, rates: Floats, seed: int, limit: int, batch: Batch
+    design: Design, rates: Floats, seed: int, limit: int, encoded: Encoded
 ) -> tuple[Reservoir, LevelCounts, Tally]:
-    rows, tally = design.encode(batch)
+    rows, tally, batch = encoded
     return _draw(rates, seed, limit, rows), design.variables.count(batch, complete=False), tally

@@ -1,21 +1,19 @@
-"""The likelihoods: per-row log densities and derivatives on NumPy arrays, and nothing else."""
+"""The likelihoods, on NumPy arrays. A family is one module, and one line of this registry."""
 
 from subfit.families.adjacent import Adjacent
-from subfit.families.base import Categorical, Derivatives, Family
+from subfit.families.base import Block, Derivatives, Family
 from subfit.families.baseline import Baseline
 from subfit.families.continuation import Continuation
 from subfit.families.cumulative import Cumulative
 from subfit.families.mixture import Mixture
 
-__all__ = ["LINKS", "Categorical", "Derivatives", "Family", "Mixture", "categorical"]
+__all__ = ["FAMILIES", "Block", "Derivatives", "Family"]
 
-LINKS: dict[str, type[Categorical]] = {
+FAMILIES: dict[str, type[Family]] = {
     "baseline": Baseline,
     "cumulative": Cumulative,
     "adjacent": Adjacent,
     "continuation": Continuation,
+    "mixture": Mixture,
 }
-
-
-def categorical(name: str, classes: int, reference: int = -1) -> Categorical:
-    return LINKS[name](classes, reference)
+"""By the name that `model.family` gives. The job's checks, its schema and the command's choices read it."""

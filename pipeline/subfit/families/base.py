@@ -1,23 +1,28 @@
 """What every family supplies.
 
-Row i's log-likelihood depends on the parameters only through q linear predictors, eta_i. Arrays
-keep rows on the last axis: `eta` and `score` are (q, n). The logits use the sign convention of Ye,
-Yu and Ai, models (2.1) to (2.4); classes are numbered from 0.
+Row i's log-likelihood depends on the parameters only through q linear predictors, eta_i, which come in
+named blocks. Arrays keep rows on the last axis: `eta` and `score` are (q, n). A family's K *outcomes* are
+what it predicts: the classes' probabilities, or the mean of a number.
+
+The defaults here suit a numeric response with one linear predictor.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import combinations_with_replacement
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from subfit.arrays import Floats, Ints, Mask
+from subfit.arrays import Floats, Ints, Label, Mask
 
 Entries = Callable[[int, int], Floats | None]
 """Entry (j, k), j <= k, of every row's symmetric q x q matrix; None where it is always zero."""
+Keys = Mapping[str, Any]
+Slopes = Callable[[Floats], Floats]
+"""For m numbers, m rows of slopes for simulated covariates. Equal numbers give equal rows."""
 
 SAFE_EXPONENT = 300.0
 """exp of this, and a product of two such values, is finite."""
@@ -43,26 +48,101 @@ class Derivatives:
                 matrices[:, j, k] = matrices[:, k, j] = entry
         return matrices
 
+    def diagonal(self) -> Floats:
+        """The size of each row's curvature in each predictor, (q, n)."""
+        diagonal = np.empty_like(self.score)
+        for j, row in enumerate(diagonal):
+            entry = self.curvature(j, j)
+            assert entry is not None
+            np.abs(entry, out=row)
+        return diagonal
+
+    def beyond_tangent(self, anchor: "Derivatives", move: Floats) -> Floats:
+        """Each row's log density less its tangent at the anchor, from which eta has made this move."""
+        remainder: Floats = self.log_density - anchor.log_density - np.einsum("jn,jn->n", anchor.score, move)
+        return remainder
+
+
+@dataclass(frozen=True)
+class Block:
+    """Linear predictors with one meaning and the same terms."""
+
+    name: str
+    size: int = 1
+    terms: Literal["formula", "constant"] = "formula"
+
+
+@dataclass(frozen=True)
+class Required:
+    """In place of a job key's default."""
+
+    meaning: str
+
+
+@dataclass(frozen=True)
+class Example:
+    """A model to simulate."""
+
+    family: "Family"
+    coefficients: Floats
+    """One row for each regression, intercept first."""
+    constants: Floats = field(default_factory=lambda: np.empty(0))
+    """As reported."""
+    keys: Keys = field(default_factory=dict)
+    """What a job needs to fit it, besides the family and the formula."""
+
 
 class Family(ABC):
-    """A likelihood. Its first `regressions` predictors have covariates; any others are constants."""
+    """A likelihood, with all else that depends on which one it is. Subclasses are frozen dataclasses."""
+
+    # The job
+
+    keys: ClassVar[Keys] = {}
+    """The job's keys that only some families have, with this one's defaults."""
+    categorical: ClassVar[bool] = False
+    """Whether the response is a class, given to the methods as its number from 0."""
+    ordered: ClassVar[bool] = False
+    """Whether the classes need an order."""
+    support: ClassVar[str] = "a number"
+    """What `supports` accepts, in words."""
+
+    @classmethod
+    def build(cls, keys: Keys, classes: int) -> Self:
+        """From the job's `model` section, in which `reference` has become a class's number."""
+        return cls()
+
+    @staticmethod
+    def supports(response: Floats) -> Mask | None:
+        """Which numeric responses are possible; None if all are."""
+        return None
+
+    def decided(self, labels: Sequence[Label]) -> Keys:
+        """The keys whose defaults the data decided."""
+        return {}
+
+    # The likelihood
 
     concave: ClassVar[bool] = True
-    ordered_predictors: ClassVar[bool] = False
-    """Whether a row's predictors must ascend to give a distribution."""
-    advice: ClassVar[str] = "Try fewer terms, or shared slopes."
-    """What to try when there is no valid maximum."""
+    """Whether the log density is concave in eta, so that any maximum is the only one."""
+    search: ClassVar[str | None] = None
+    """The function in `estimators`, as module:name, that finds a start if `start` will not do."""
 
     @property
-    @abstractmethod
-    def regressions(self) -> int: ...
-
-    @property
-    def predictors(self) -> int:
-        return self.regressions
+    def blocks(self) -> tuple[Block, ...]:
+        """In the order of eta. The constant ones come last."""
+        return (Block("mean"),)
 
     @abstractmethod
     def derivatives(self, eta: Floats, response: NDArray[Any]) -> Derivatives: ...
+
+    def start(self, response: NDArray[Any], weight: Floats, prior: float) -> Floats | None:
+        """An eta, (q,), near the fit with no predictors. `prior` is one row's weight, to keep it finite."""
+        return np.zeros(self.predictors)
+
+    @property
+    def sizes(self) -> Sequence[int]:
+        """The numbers of regressions that its search may choose from."""
+        return (self.regressions,)
 
     def surprise(self, terms: Derivatives, balance: Floats) -> Floats:
         """The size of each row's score, given the inverse of each predictor's mean curvature."""
@@ -75,13 +155,69 @@ class Family(ABC):
         """
         return []
 
-    def probabilities(self, eta: Floats) -> Floats:
-        """Class probabilities, (classes, n)."""
-        raise NotImplementedError
+    can_cross: ClassVar[bool] = False
+    """Whether some eta gives an outcome a negative probability."""
 
-    def sensitivities(self, eta: Floats, probabilities: Floats) -> Floats:
-        """The derivative of each class's probability in each predictor, (classes, q, n)."""
-        raise NotImplementedError
+    def crossed(self, eta: Floats) -> Mask:
+        """The rows on which it does."""
+        return np.zeros(eta.shape[1], bool)
+
+    # Predictions
+
+    smooth_step: ClassVar[float] = 1e-7
+    """A step in the regressions' eta over which `outcome_jacobian` is linear, to about 7 digits."""
+
+    @abstractmethod
+    def outcomes(self, eta: Floats) -> Floats:
+        """(K, n)."""
+
+    @abstractmethod
+    def outcome_jacobian(self, eta: Floats, outcomes: Floats) -> Floats:
+        """The derivative of each outcome in each predictor, (K, q, n)."""
+
+    @abstractmethod
+    def distribution(self, eta: Floats, response: NDArray[Any]) -> Floats:
+        """P(Y <= response) for each row."""
+
+    @abstractmethod
+    def draw(self, eta: Floats, random: np.random.Generator) -> NDArray[Any]:
+        """A response for each row."""
+
+    @property
+    def posterior_names(self) -> list[str]:
+        """The predictions that need a row's response."""
+        return []
+
+    def posteriors(self, eta: Floats, response: Floats) -> Floats:
+        """Their values, one row of the array for each."""
+        return np.empty((0, len(response)))
+
+    # What is reported
+
+    title: ClassVar[str]
+    advice: ClassVar[str] = "Try fewer terms."
+    """What to try when there is no valid maximum."""
+    owner: ClassVar[Literal["category", "component"]] = "category"
+    """The field that tells apart one term's coefficients."""
+    constants_title: ClassVar[str] = "Constants"
+    has_cut_points: ClassVar[bool] = False
+
+    @abstractmethod
+    def equation(self, response: str, labels: Sequence[Label]) -> str:
+        """The model, in words and symbols."""
+
+    @property
+    def coefficient_scale(self) -> float:
+        """A reported coefficient, per unit of the one in eta."""
+        return 1.0
+
+    def owners(self, labels: Sequence[Label], constants: Floats) -> Sequence[Label | None]:
+        """The `owner` of each regression, given the reported constants."""
+        return [None] * self.regressions
+
+    def odds(self, category: Label | None, labels: Sequence[Label]) -> str | None:
+        """The outcomes whose odds a slope of this category multiplies; None if slopes are no log odds."""
+        return None
 
     def constants(self) -> list[tuple[str, int]]:
         """The kind of each reported constant, and the regression that it belongs to."""
@@ -91,49 +227,39 @@ class Family(ABC):
         """The reported constants, and their Jacobian in the constant predictors."""
         return constants, np.eye(len(constants))
 
+    def restored(self, reported: Floats) -> tuple[Self, Floats]:
+        """The family that reported these constants, and its constant predictors: `natural` reversed."""
+        return self, reported
 
-@dataclass(frozen=True)
-class Categorical(Family):
-    """A response with `classes` values. Only `baseline` uses `reference`."""
+    # Simulation
 
-    classes: int
-    reference: int = -1
-    ordered: ClassVar[bool] = True
+    example_keys: ClassVar[tuple[str, ...]] = ()
+    """The settings of `subfit.simulate.Simulation` that `example` reads."""
+
+    @classmethod
+    def example(cls, settings: Keys, slopes: Slopes) -> Example:
+        family = cls.build(cls.keys, 0)
+        rows = slopes(np.arange(1.0, family.regressions + 1))
+        constants = family.natural(np.zeros(family.predictors - family.regressions))[0]
+        return Example(family, np.column_stack([np.zeros(len(rows)), rows]), constants)
+
+    # Derived from the above
+
+    @property
+    def predictors(self) -> int:
+        return sum(block.size for block in self.blocks)
 
     @property
     def regressions(self) -> int:
-        return self.classes - 1
+        """How many predictors, from the first, have terms."""
+        return sum(block.size for block in self.blocks if block.terms == "formula")
 
     @property
     def targets(self) -> Ints:
-        """The class that names each predictor."""
+        """The number by which `extra_terms` knows each regression."""
         return np.arange(self.regressions)
 
-    @abstractmethod
-    def logits(self, shares: Floats) -> Floats:
-        """The eta at which the classes have these probabilities."""
-
-    @abstractmethod
-    def equation(self, response: str, reference: str) -> str:
-        """What predictor j is the logarithm or logit of."""
-
-    def surprise(self, terms: Derivatives, balance: Floats) -> Floats:
-        # Pearson's statistic, 1 / probability - 1, also finds a class that is rare in just one level.
-        # Single precision is ample here, and much faster.
-        odds: Floats = np.exp(-np.maximum(terms.log_density, -80), dtype=np.float32) - 1
-        return odds
-
-
-def softmax(logits: Floats) -> tuple[Floats, Floats]:
-    """Shares of classes with these logits, beside one more with logit 0; and the log normalizer."""
-    extreme = logits.max(initial=0) > SAFE_EXPONENT
-    shift = logits.max(axis=0, initial=0) if extreme else 0.0
-    shares = np.exp(logits - shift if extreme else logits)
-    total = shares.sum(axis=0) + np.exp(-shift)
-    shares *= 1 / total
-    return shares, np.log(total) + shift
-
-
-def logistic(eta: Floats) -> Floats:
-    share: Floats = 1 / (1 + np.exp(np.minimum(-eta, SAFE_EXPONENT)))
-    return share
+    def split(self, eta: Floats) -> list[Floats]:
+        """Each block's rows of eta. A constant block has one column, which broadcasts."""
+        parts = np.split(eta, np.cumsum([block.size for block in self.blocks])[:-1])
+        return [p[:, :1] if b.terms == "constant" else p for b, p in zip(self.blocks, parts, strict=True)]

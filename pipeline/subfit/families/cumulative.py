@@ -4,20 +4,24 @@ A row of class y lies between the cuts b = eta_{y-1} and a = eta_y. Its probabil
 logistic(a) logistic(-b) (1 - exp(b - a)), which has no cancellation in either tail.
 """
 
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 
-from subfit.arrays import Floats, Ints
-from subfit.families.base import SAFE_EXPONENT, Categorical, Derivatives, logistic
+from subfit.arrays import Floats, Ints, Label, Mask
+from subfit.families.base import SAFE_EXPONENT, Derivatives
+from subfit.families.categorical import Ordinal, logistic
 
 PLACEHOLDER_GAP = 1e-30
 """Stands for 1 - exp(b - a) on an impossible row, which then looks as surprising as a row can."""
 
 
-class Cumulative(Categorical):
+class Cumulative(Ordinal):
+    title = "Cumulative logit model"
     advice = "Keep the intercept, and use shared slopes (model.shared) or another link, such as adjacent."
-    ordered_predictors = True
+    can_cross = True
+    has_cut_points = True
 
     def derivatives(self, eta: Floats, response: Ints) -> Derivatives:
         rows = len(response)
@@ -55,7 +59,7 @@ class Cumulative(Categorical):
 
         return Derivatives(log_density, score[1:-1], curvature, impossible if impossible.any() else None)
 
-    def probabilities(self, eta: Floats) -> Floats:
+    def outcomes(self, eta: Floats) -> Floats:
         """Where curves cross, the class between them has a negative value."""
         odds = np.exp(np.minimum(-eta, SAFE_EXPONENT))
         below = 1 / (1 + odds)
@@ -64,12 +68,15 @@ class Cumulative(Categorical):
         shares: Floats = np.vstack([below[0], below[1:] * above[:-1] * gap, above[-1]])
         return shares
 
+    def crossed(self, eta: Floats) -> Mask:
+        return np.asarray((eta[1:] < eta[:-1]).any(axis=0))
+
     def requirements(self) -> list[Floats]:
         """The cut above the class must not fall, nor the cut below it rise."""
         cuts = np.eye(self.regressions)
         return [np.vstack([cuts[y : y + 1], -cuts[max(y - 1, 0) : y]]) for y in range(self.classes)]
 
-    def sensitivities(self, eta: Floats, probabilities: Floats) -> Floats:
+    def outcome_jacobian(self, eta: Floats, outcomes: Floats) -> Floats:
         sides = np.eye(self.classes, self.regressions) - np.eye(self.classes, self.regressions, -1)
         return sides[..., None] * (logistic(eta) * logistic(-eta))
 
@@ -78,7 +85,10 @@ class Cumulative(Categorical):
         eta: Floats = np.log(below / (shares.sum() - below))
         return eta
 
-    def equation(self, response: str, reference: str) -> str:
+    def sides(self, level: Label | None, after: Label | None) -> tuple[str, str]:
+        return ("lower levels", "higher levels") if level is None else (f"{level} or below", f"above {level}")
+
+    def logit(self, response: str, labels: Sequence[Label]) -> str:
         return f"log(P({response} <= j) / P({response} > j))"
 
 

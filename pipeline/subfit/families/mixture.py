@@ -4,35 +4,63 @@ The 3K - 1 predictors are the K means, the K log standard deviations, and the lo
 K - 1 proportions against the last. Means and standard deviations are in multiples of `unit`.
 """
 
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
 
-from subfit.arrays import Floats
-from subfit.families.base import SAFE_EXPONENT, Derivatives, Family
+from subfit.arrays import Floats, Label
+from subfit.families.base import SAFE_EXPONENT, Block, Derivatives, Example, Family, Keys, Required, Slopes
+from subfit.families.shares import example_shares
+from subfit.limits import MAX_COMPONENTS, require_within
 
 
 @dataclass(frozen=True)
 class Mixture(Family):
     components: int
     unit: float = 1.0
-    concave: ClassVar[bool] = False
+    choices: tuple[int, ...] = ()
+    """The numbers of components to choose from, before the search has chosen."""
+
+    title = "Gaussian mixture regression"
+    keys: ClassVar[Keys] = {
+        "components": Required("a number, or a list to choose from by BIC"),
+        "starts": None,
+    }
+    concave = False
+    search = "mixture.estimator:fit_mixture"
+    smooth_step = 1.0  # the mean is linear in the regressions, which may be too large to feel a small step
     advice = "A component may be empty or have collapsed onto a few points. Try fewer components."
+    owner = "component"
+    constants_title = "Components"
+    example_keys = ("components", "separation", "proportions")
+
+    @classmethod
+    def build(cls, keys: Keys, classes: int) -> Self:
+        sizes = tuple(np.unique(keys["components"]).tolist())
+        return cls(max(sizes), choices=sizes)
 
     @property
-    def regressions(self) -> int:
-        return self.components
+    def sizes(self) -> Sequence[int]:
+        return self.choices or (self.components,)
 
     @property
-    def predictors(self) -> int:
-        return 3 * self.components - 1
+    def blocks(self) -> tuple[Block, ...]:
+        size = self.components
+        return Block("mean", size), Block("log sigma", size, "constant"), Block("logit", size - 1, "constant")
 
     def unpack(self, constants: Floats) -> tuple[Floats, Floats]:
-        """Standard deviations and proportions."""
-        bounded = np.exp(np.clip(np.append(constants, 0), -SAFE_EXPONENT / 3, SAFE_EXPONENT / 3))
+        """Standard deviations and proportions, along the first axis."""
+        logs = np.concatenate([constants, np.zeros_like(constants[:1])])
+        bounded = np.exp(np.clip(logs, -SAFE_EXPONENT / 3, SAFE_EXPONENT / 3))
         sigma, odds = bounded[: self.components], bounded[self.components :]
-        return sigma, odds / odds.sum()
+        return sigma, odds / odds.sum(axis=0)
+
+    def _parts(self, eta: Floats) -> tuple[Floats, Floats, Floats]:
+        """Means, standard deviations and proportions, which broadcast to (K, n)."""
+        means, *constants = self.split(eta)
+        return means, *self.unpack(np.concatenate(constants))
 
     def pack(self, sigma: Floats, proportion: Floats) -> Floats:
         constants: Floats = np.log(np.concatenate([sigma, proportion[:-1] / proportion[-1]]))
@@ -43,13 +71,18 @@ class Mixture(Family):
     ) -> tuple[Floats, Floats, Floats]:
         """Membership probabilities and standardized residuals, both (K, n), and the log density.
 
-        Several mixtures may be stacked on leading axes.
+        Several mixtures may be stacked on leading axes. Each has one sigma and proportion a component.
         """
+        return self._posterior(means, sigma[..., None], proportion[..., None], response)
+
+    def _posterior(
+        self, means: Floats, sigma: Floats, proportion: Floats, response: Floats
+    ) -> tuple[Floats, Floats, Floats]:
         residual = response / self.unit - means
-        residual *= 1 / sigma[..., None]
+        residual *= 1 / sigma
         joint = np.square(residual)
         joint *= -0.5
-        joint += np.log(proportion / (sigma * self.unit * np.sqrt(2 * np.pi)))[..., None]
+        joint += np.log(proportion / (sigma * self.unit * np.sqrt(2 * np.pi)))
         largest = joint.max(axis=-2)
         joint -= largest[..., None, :]
         # The floor keeps products of memberships out of the slow, subnormal range.
@@ -59,14 +92,13 @@ class Mixture(Family):
         return joint, residual, largest + np.log(total)
 
     def derivatives(self, eta: Floats, response: Floats) -> Derivatives:
-        size = self.components
-        sigma, proportion = self.unpack(eta[size:, :1].sum(axis=1))
-        member, residual, log_density = self.posterior(eta[:size], sigma, proportion, response)
+        size, (means, sigma, proportion) = self.components, self._parts(eta)
+        member, residual, log_density = self._posterior(means, sigma, proportion, response)
         squared = np.square(residual)
         score = np.empty_like(eta)
-        np.multiply(member, residual / sigma[:, None], out=score[:size])
+        np.multiply(member, residual / sigma, out=score[:size])
         np.multiply(member, squared - 1, out=score[size : 2 * size])
-        np.subtract(member[:-1], proportion[:-1, None], out=score[2 * size :])
+        np.subtract(member[:-1], proportion[:-1], out=score[2 * size :])
 
         def curvature(j: int, k: int) -> Floats:
             (first, a), (second, b) = divmod(j, size), divmod(k, size)  # 0 mean, 1 log sigma, 2 logit
@@ -86,6 +118,53 @@ class Mixture(Family):
 
         return Derivatives(log_density, score, curvature)
 
+    def start(self, response: Floats, weight: Floats, prior: float) -> None:
+        """With no predictors the components would coincide, and no climb could part them."""
+
+    def outcomes(self, eta: Floats) -> Floats:
+        means, _, proportion = self._parts(eta)
+        return np.asarray((proportion * means).sum(axis=0, keepdims=True) * self.unit)
+
+    def outcome_jacobian(self, eta: Floats, outcomes: Floats) -> Floats:
+        size, (means, _, proportion) = self.components, self._parts(eta)
+        jacobian = np.zeros_like(eta)
+        jacobian[:size], jacobian[2 * size :] = proportion, (proportion * (means - outcomes / self.unit))[:-1]
+        return jacobian[None] * self.unit
+
+    def distribution(self, eta: Floats, response: Floats) -> Floats:
+        from scipy.special import ndtr
+
+        means, sigma, proportion = self._parts(eta)
+        return np.asarray((proportion * ndtr((response / self.unit - means) / sigma)).sum(axis=0))
+
+    def draw(self, eta: Floats, random: np.random.Generator) -> Floats:
+        (means, sigma, proportion), rows = self._parts(eta), np.arange(eta.shape[1])
+        component = (proportion.cumsum(axis=0)[:-1] <= random.random(len(rows))).sum(axis=0)
+        spread = np.broadcast_to(sigma, means.shape)
+        return np.asarray(random.normal(means[component, rows], spread[component, rows]) * self.unit)
+
+    @property
+    def posterior_names(self) -> list[str]:
+        return [f"posterior_{k + 1}" for k in range(self.components)]
+
+    def posteriors(self, eta: Floats, response: Floats) -> Floats:
+        return self._posterior(*self._parts(eta), response)[0]
+
+    def equation(self, response: str, labels: Sequence[Label]) -> str:
+        return (
+            f"{response} given x is drawn from Normal(x'b_k, sigma_k^2) with probability proportion_k, "
+            f"for the components k = 1..{self.components} in decreasing proportion."
+        )
+
+    @property
+    def coefficient_scale(self) -> float:
+        return self.unit
+
+    def owners(self, labels: Sequence[Label], constants: Floats) -> list[int]:
+        """The components are numbered from 1, by decreasing proportion."""
+        numbers: list[int] = (np.argsort(np.argsort(-constants[self.components :], stable=True)) + 1).tolist()
+        return numbers
+
     def constants(self) -> list[tuple[str, int]]:
         return [(kind, k) for kind in ("sigma", "proportion") for k in range(self.components)]
 
@@ -96,3 +175,20 @@ class Mixture(Family):
         jacobian[:size, :size] = np.diag(sigma * self.unit)
         jacobian[size:, size:] = (np.diag(proportion) - np.outer(proportion, proportion))[:, :-1]
         return np.concatenate([sigma * self.unit, proportion]), jacobian
+
+    def restored(self, reported: Floats) -> tuple[Self, Floats]:
+        """`reported` has each component's sigma, and then each one's proportion."""
+        sigma, proportion = np.split(reported, 2)
+        return replace(self, components=len(sigma)), self.pack(sigma / self.unit, proportion)
+
+    @classmethod
+    def example(cls, settings: Keys, slopes: Slopes) -> Example:
+        """Parallel lines, `separation` sigmas apart; or, for two with none given, those of the paper."""
+        shares, gap = example_shares(settings, "components", 2, (1, MAX_COMPONENTS)), settings["separation"]
+        require_within("separation", gap or 0, 0, 10**6)
+        size = len(shares)
+        lines = np.column_stack([(3.0 if gap is None else gap) * np.arange(size), slopes(np.ones(size))])
+        if size == 2 and gap is None:
+            lines = np.outer([1.0, 4.0], np.ones(lines.shape[1]))
+            shares = np.array([0.8, 0.2]) if settings["proportions"] is None else shares
+        return Example(cls(size), lines, np.append(np.ones(size), shares), {"components": size})

@@ -1,17 +1,19 @@
 """From a job to its model, and to the defaults that depend on the model's size."""
 
 from collections.abc import Mapping
+from dataclasses import fields
 
 import numpy as np
 
 from subfit.design.encoding.design import Design, Variables
 from subfit.design.formula.parse import parse_formula
-from subfit.estimators.problem import Settings
-from subfit.families import Family, Mixture, categorical
+from subfit.estimators.problem import Settings, TwoStepOptions
+from subfit.families import FAMILIES
+from subfit.inference.errors import Errors, Robust, Survey
 from subfit.job.schema import UNIFORM_SHARE, Job
 from subfit.limits import MAX_PARAMETERS
 from subfit.numerics.matrix import Matrix
-from subfit.numerics.model import Errors, Model
+from subfit.numerics.model import Model
 from subfit_io.errors import JobError
 from subfit_io.source import Kind
 
@@ -28,6 +30,7 @@ PILOT_ROWS = 30_000
 LEAST_ROWS = 30
 """A Poisson sample that expects fewer could come out empty."""
 STARTS = 40
+ERRORS = {"model": Errors(), "robust": Robust()}
 SKETCH_ROWS, SKETCH_ROWS_PER_PARAMETER = 5000, 50
 
 
@@ -44,26 +47,20 @@ def read_variables(
         extra_terms=spec.extra_terms,
         unusable=unusable,
     )
-    return Variables(formula, spec.family != "mixture", spec.weights)
+    return Variables(formula, FAMILIES[spec.family], spec.weights)
 
 
 def build_model(job: Job, design: Design) -> Model:
-    """The job's model; for a mixture, the largest of its sizes."""
     spec = job.model
-    family: Family
-    if spec.components is not None:
-        family = Mixture(int(np.max(spec.components)))
-    else:
-        reference = 0 if spec.reference is None else design.class_number(spec.reference)
-        family = categorical(spec.family, len(design.classes), reference)
-        for label in spec.extra_terms or {}:
-            if design.class_number(label) not in family.targets:
-                raise JobError(
-                    f"model.extra_terms names {label!r}, which has no linear predictor of its own: it is the "
-                    "reference, or the last level of an ordinal response. Choose another category."
-                )
-    errors: Errors = "survey" if spec.sampling_weights else job.inference.errors
-    model = Model(Matrix(design), family, -1.0 if spec.direction == "higher" else 1.0, errors)
+    reference = None if spec.reference is None else design.class_number(spec.reference)
+    family = FAMILIES[spec.family].build(dict(spec) | {"reference": reference}, len(design.classes))
+    for label in spec.extra_terms or {}:
+        if design.class_number(label) not in family.targets:
+            raise JobError(
+                f"model.extra_terms names {label!r}, which has no linear predictor of its own: it is the "
+                "reference, or the last level of an ordinal response. Choose another category."
+            )
+    model = Model(Matrix(design), family)
     if not 0 < model.size <= MAX_PARAMETERS:
         raise JobError(
             f"The model has {model.size:,} parameters; it needs at least one, and the limit is "
@@ -76,6 +73,7 @@ def choose_settings(job: Job, model: Model, rows: int) -> Settings:
     given, size = job.estimator, model.size
     method, sample_size = given.method, given.sample_size
     if sample_size is None:
+        # Without concavity a row informs only some predictors, so each of them needs rows of its own.
         columns = model.matrix.width if model.family.concave else size
         wanted = int(np.clip(ROWS_PER_COLUMN * columns, *SAMPLE_RANGE))
         sample_size = max(min(wanted, SAMPLE_VALUES // model.matrix.stored_width), 10 * size)
@@ -83,6 +81,7 @@ def choose_settings(job: Job, model: Model, rows: int) -> Settings:
             method = "exact"
     elif method == "corrected":
         sample_size = max(sample_size, LEAST_ROWS + 2 * size)
+    options = given.model_dump(include={field.name for field in fields(TwoStepOptions)})
     return Settings(
         method=method,
         pilot_size=max(
@@ -94,4 +93,6 @@ def choose_settings(job: Job, model: Model, rows: int) -> Settings:
         uniform_share=UNIFORM_SHARE if given.uniform_share is None else given.uniform_share,
         starts=given.starts or STARTS,
         sketch_rows=given.sketch_rows or max(SKETCH_ROWS, SKETCH_ROWS_PER_PARAMETER * size),
+        errors=Survey() if job.model.sampling_weights else ERRORS[job.inference.errors],
+        two_step=TwoStepOptions(**options) if method == "two_step" else None,
     )

@@ -13,8 +13,12 @@ from pydantic import (
     PlainSerializer,
     model_validator,
 )
+from pydantic_core import PydanticKnownError
 
-from subfit.estimators import Criterion
+from subfit.arrays import Label
+from subfit.estimators import Criterion, Method
+from subfit.families import FAMILIES
+from subfit.families.base import Required
 from subfit.limits import MAX_COMPONENTS, MAX_STARTS
 from subfit_io.storage.location import redact
 
@@ -55,10 +59,16 @@ def _label(value: object) -> object:
     return value
 
 
-Family = Literal["baseline", "cumulative", "adjacent", "continuation", "mixture"]
-Method = Literal["corrected", "two_step", "exact"]
+def _family(name: object) -> object:
+    if not (isinstance(name, str) and name in FAMILIES):
+        raise PydanticKnownError("literal_error", {"expected": ", ".join(map(repr, FAMILIES))})
+    return name
+
+
+_Family = Annotated[
+    str, BeforeValidator(_family), Field(json_schema_extra=lambda schema: schema.update(enum=list(FAMILIES)))
+]
 Extra = Literal["effects", "equal_slopes", "influence", "calibration"]
-Label = str | int | float | bool
 
 _Label = Annotated[Label, BeforeValidator(_label)]
 _Text = Annotated[str, Field(min_length=1)]
@@ -98,7 +108,7 @@ class Data(Section):
 
 
 class Model(Section):
-    family: Family
+    family: _Family
     formula: _Text
     levels: Annotated[list[_Label], Field(min_length=2)] | None = None
     reference: _Label | None = None
@@ -170,25 +180,23 @@ SECTION_OF = {key: name for name, section in SECTIONS.items() for key in section
 """Key names are unique across sections, which is what lets `subfit.fit` take them flat."""
 
 UNIFORM_SHARE = 0.2
-ORDINAL = ("cumulative", "adjacent", "continuation")
-CATEGORICAL = ("baseline", *ORDINAL)
-
-ONLY_FOR: dict[str, dict[str, object]] = {
-    "levels": dict.fromkeys(CATEGORICAL),
-    "reference": {"baseline": None},
-    "direction": dict.fromkeys(ORDINAL, "higher"),
-    "shared": {"baseline": "none", **dict.fromkeys(ORDINAL, "all")},
-    "extra_terms": dict.fromkeys(CATEGORICAL, {}),  # noqa: RUF024 (copied when filled in)
-    "components": {"mixture": None},
-    "starts": {"mixture": None},
-    "sample_size": {"corrected": None, "two_step": None},
-    "uniform_share": {"corrected": UNIFORM_SHARE, "two_step": UNIFORM_SHARE},
-    "save_sample": {"corrected": None, "two_step": None},
-    "tolerance": {"corrected": 0.05},
-    "criterion": {"two_step": "fmv_rs"},
-    "sampling": {"two_step": "poisson"},
-    "sketch_rows": {"two_step": None},
-    "projection_dim": {"two_step": 10},
-    "max_influence": {"two_step": None},
+METHOD_KEYS: dict[str, dict[str, object]] = {
+    "corrected": {
+        "sample_size": None,
+        "uniform_share": UNIFORM_SHARE,
+        "save_sample": None,
+        "tolerance": 0.05,
+    },
+    "two_step": {
+        "sample_size": Required("the expected number of sampled rows"),
+        "uniform_share": UNIFORM_SHARE,
+        "save_sample": None,
+        "criterion": "fmv_rs",
+        "sampling": "poisson",
+        "sketch_rows": None,
+        "projection_dim": 10,
+        "max_influence": None,
+    },
+    "exact": {},
 }
-"""Each key that belongs to some families or methods alone, with its default under each of them."""
+"""The keys that only some methods have, with each one's defaults, as `Family.keys` has for a family."""

@@ -10,8 +10,10 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from subfit.families import FAMILIES
+from subfit.families.base import Required
 from subfit.job.protection import danger, data_paths
-from subfit.job.schema import ONLY_FOR, ORDINAL, SECTION_OF, SECTIONS, Job
+from subfit.job.schema import METHOD_KEYS, SECTION_OF, SECTIONS, Job
 from subfit.limits import MAX_JOB_DEPTH
 from subfit_io.errors import JobError
 from subfit_io.names import nearest
@@ -121,28 +123,18 @@ def _suggest_key(*path: str) -> str:
 
 def _complete(job: Job) -> Job:
     """Refuse keys that contradict each other, and fill in the defaults that depend on other keys."""
-    model, family, method = job.model, job.model.family, job.estimator.method
-    for key, defaults in ONLY_FOR.items():
-        setting, choice = (
-            ("family", family) if key in (*type(model).model_fields, "starts") else ("method", method)
-        )
-        if getattr(getattr(job, SECTION_OF[key]), key) is None:
-            job = job.replace(SECTION_OF[key], **{key: copy(defaults.get(choice))})
-        elif choice not in defaults:
-            owners = ", ".join(defaults)
-            raise _bad(key, f"does not apply to {setting} {choice}, only to {owners}. Remove it.")
-    if family == "mixture" and model.components is None:
-        raise _bad("components", "is required for a mixture: a number, or a list to choose from by BIC.")
-    if method == "two_step" and job.estimator.sample_size is None:
-        raise _bad("sample_size", "is required for two_step: the expected number of sampled rows.")
+    model = job.model
+    job = _with_defaults(job, "family", model.family, {name: each.keys for name, each in FAMILIES.items()})
+    job = _with_defaults(job, "method", job.estimator.method, METHOD_KEYS)
     for key, values in (("levels", model.levels), ("components", model.components)):
         seen = set()
         for value in values if isinstance(values, list) else ():
             if value in seen:
                 raise _bad(key, f"lists {value!r} twice.")
             seen.add(value)
-    if "equal_slopes" in job.inference.extras and family not in ORDINAL:
-        raise _bad("extras", f"has equal_slopes, which needs an ordinal family: {', '.join(ORDINAL)}.")
+    if "equal_slopes" in job.inference.extras and not FAMILIES[model.family].ordered:
+        ordinal = ", ".join(name for name, each in FAMILIES.items() if each.ordered)
+        raise _bad("extras", f"has equal_slopes, which needs an ordinal family: {ordinal}.")
     if model.sampling_weights is None:
         return job
     if model.frequency_weights is not None:
@@ -150,6 +142,20 @@ def _complete(job: Job) -> Job:
     if job.inference.errors == "model" and "errors" in job.inference.model_fields_set:
         raise _bad("errors", "must be robust when there are sampling_weights. Remove it.")
     return job.replace("inference", errors="robust")
+
+
+def _with_defaults(job: Job, setting: str, choice: str, keys_of: Mapping[str, Mapping[str, object]]) -> Job:
+    """Fill in the keys of the chosen family or method, and refuse those that belong only to others."""
+    for key in dict.fromkeys(key for keys in keys_of.values() for key in keys):
+        given, default = getattr(getattr(job, SECTION_OF[key]), key), keys_of[choice].get(key)
+        if given is not None and key not in keys_of[choice]:
+            owners = ", ".join(name for name, keys in keys_of.items() if key in keys)
+            raise _bad(key, f"does not apply to {setting} {choice}, only to {owners}. Remove it.")
+        if given is None and isinstance(default, Required):
+            raise _bad(key, f"is required for {setting} {choice}: {default.meaning}.")
+        if given is None:
+            job = job.replace(SECTION_OF[key], **{key: copy(default)})
+    return job
 
 
 def _resolve_paths(job: Job, base: Path) -> Job:

@@ -29,8 +29,7 @@ class Geometry:
     """The typical size of the parameter's column."""
     largest: Floats
     """The largest size seen in that column."""
-    unit: float
-    """The mean weight of a row."""
+    mean_weight: float
     lightest: float
     """The weight of one row's information. A survey's lightest rows may be all that a level has."""
     weight: float
@@ -40,15 +39,15 @@ class Geometry:
     """In gradients."""
 
     @classmethod
-    def of(cls, model: Model, sample: Sample) -> "Geometry":
+    def of(cls, model: Model, sample: Sample, lightest: float | None = None) -> "Geometry":
         rows, weight = sample.rows, float(sample.weight.sum())
-        unit = weight / float((1 / sample.probability).sum())
+        mean = weight / float((1 / sample.probability).sum())
         return cls(
             ~detect_aliasing(model, rows),
             typical_size(model.matrix, rows)[model.columns],
             largest_size(model.matrix, rows)[model.columns],
-            unit,
-            float(rows.weight.min()) if model.errors == "survey" else unit,
+            mean,
+            lightest or mean,
             weight,
             FLAT_ROWS if model.family.concave else IRREGULAR_ROWS,
             model.information_cost,

@@ -36,7 +36,10 @@ def term_sizes(model: Model, rows: Rows) -> Rows:
 
 def margins(model: Model, directions: Floats, rows: Rows) -> Callable[[Floats], Floats]:
     """For k directions, the function from some requirements, (m, q), to their margins, (k, m, n)."""
-    speed, size = model.eta(directions, rows), model.eta(np.abs(directions), term_sizes(model, rows))
+    speed, size = (
+        model.eta_change(directions, rows),
+        model.eta_change(np.abs(directions), term_sizes(model, rows)),
+    )
     return lambda requirements: tied(requirements @ speed, np.abs(requirements) @ size)
 
 
@@ -48,7 +51,10 @@ def generic(basis: Floats) -> Floats:
 def moved_tiles(model: Model, basis: Floats, rows: Rows, directions: int) -> Iterator[Ints]:
     """The rows whose eta the basis moves, in tiles that suit so many directions."""
     probe = generic(basis)
-    speed, size = model.eta(probe, rows)[0], model.eta(generic(np.abs(basis)), term_sizes(model, rows))[0]
+    speed, size = (
+        model.eta_change(probe, rows)[0],
+        model.eta_change(generic(np.abs(basis)), term_sizes(model, rows))[0],
+    )
     moved = np.flatnonzero(tied(speed, size, TIE / 1000).any(axis=0))
     step = TILE_VALUES // (directions * model.family.predictors + 1) + 1
     return (moved[start : start + step] for start in range(0, len(moved), step))
@@ -82,22 +88,22 @@ class LimitingModel(Model):
                 eta[:, some] = self._saturated(eta[:, some], y, margin)
         return eta
 
-    def probabilities(self, eta: Floats, rows: Rows) -> Floats:
+    def outcomes(self, eta: Floats, rows: Rows) -> Floats:
         """NaN on a row whose limit depends on the direction. Curves that cross give a negative value."""
-        shares = super().probabilities(eta, rows)
+        shares = super().outcomes(eta, rows)
         for tile, limits in self._limits(eta, rows):
-            found = np.array([self.family.probabilities(at)[y] * live for y, (live, at) in enumerate(limits)])
+            found = np.array([self.family.outcomes(at)[y] * live for y, (live, at) in enumerate(limits)])
             rest = 1 - found.sum(axis=0)
             crossed = np.flatnonzero(rest < -STRAY)
             found[np.array([live for live, _ in limits])[:, crossed].argmin(axis=0), crossed] = rest[crossed]
             shares[:, tile] = found / np.where(rest > STRAY, np.nan, found.sum(axis=0))
         return shares
 
-    def sensitivities(self, eta: Floats, probabilities: Floats, rows: Rows) -> Floats:
-        found, family = super().sensitivities(eta, probabilities, rows), self.family
+    def outcome_jacobian(self, eta: Floats, outcomes: Floats, rows: Rows) -> Floats:
+        found, family = super().outcome_jacobian(eta, outcomes, rows), self.family
         for tile, limits in self._limits(eta, rows):
             for y, (live, at) in enumerate(limits):
-                found[y][:, tile] = family.sensitivities(at, family.probabilities(at))[y] * live
+                found[y][:, tile] = family.outcome_jacobian(at, family.outcomes(at))[y] * live
         return found
 
     def _limits(self, eta: Floats, rows: Rows) -> Iterator[tuple[Ints, list[tuple[Mask, Floats]]]]:

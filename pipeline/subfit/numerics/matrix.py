@@ -19,7 +19,7 @@ NARROW = 150
 
 
 @dataclass(frozen=True)
-class Part:
+class ColumnGroup:
     """Columns that are multiplied in one go: some rows of `Rows.dense`, or one row of `Rows.codes`."""
 
     columns: Ints
@@ -54,10 +54,12 @@ class Matrix:
         return len(self.design.dense) + len(self.design.coded) + 3
 
     @cached_property
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[ColumnGroup]:
         """All dense columns, then each coded term."""
-        coded = [Part(np.arange(run.start, run.stop), row) for row, run in enumerate(self.design.coded)]
-        return [Part(self.design.dense, slice(None)), *coded]
+        coded = [
+            ColumnGroup(np.arange(run.start, run.stop), row) for row, run in enumerate(self.design.coded)
+        ]
+        return [ColumnGroup(self.design.dense, slice(None)), *coded]
 
     @cached_property
     def recipes(self) -> tuple[Ints, Floats]:
@@ -130,7 +132,9 @@ class Matrix:
         return gram
 
 
-def weighted_products(left: Part, right: Part, rows: Rows, weights: Sequence[Floats]) -> Iterable[Floats]:
+def weighted_products(
+    left: ColumnGroup, right: ColumnGroup, rows: Rows, weights: Sequence[Floats]
+) -> Iterable[Floats]:
     """X_left diag(w) X_right' for each w. Dense parts come before coded ones."""
     a, b = left.of(rows), right.of(rows)
     if len(weights) < 3 or b.ndim == 1 or len(a) * len(b) > NARROW:
@@ -147,7 +151,7 @@ def weighted_products(left: Part, right: Part, rows: Rows, weights: Sequence[Flo
     return blocks
 
 
-def _weighted_product(left: Part, right: Part, rows: Rows, weight: Floats) -> Floats:
+def _weighted_product(left: ColumnGroup, right: ColumnGroup, rows: Rows, weight: Floats) -> Floats:
     a, b = left.of(rows), right.of(rows)
     if b.ndim == 2 and left is right and (weight.min(initial=0) >= 0 or weight.max() <= 0):
         root = a * np.sqrt(np.abs(weight))
@@ -165,6 +169,6 @@ def _weighted_product(left: Part, right: Part, rows: Rows, weight: Floats) -> Fl
     return np.bincount(cells, weight, shape[0] * shape[1]).reshape(shape)[1:, 1:].astype(float)
 
 
-def _sums_by_code(values: Floats, part: Part, rows: Rows) -> Floats:
+def _sums_by_code(values: Floats, part: ColumnGroup, rows: Rows) -> Floats:
     codes = part.of(rows).astype(np.intp, copy=False)
     return np.array([np.bincount(codes, row, len(part.columns) + 1)[1:] for row in values], dtype=float)

@@ -5,21 +5,22 @@ sum Z_i' s_i and the information sum Z_i' W_i Z_i are matrix products. Everythin
 over rows, never a mean. theta is on the working scale; `natural` gives the user's.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import combinations_with_replacement, product
-from typing import Literal
 
 import numpy as np
 
 from subfit.arrays import Floats, Ints, Mask
 from subfit.design.encoding.rows import Rows
-from subfit.families import Categorical, Derivatives, Family
+from subfit.families import Derivatives, Family
 from subfit.families.base import Entries
-from subfit.numerics.matrix import Matrix, Part, weighted_products
+from subfit.numerics.matrix import ColumnGroup, Matrix, weighted_products
+from subfit.numerics.totals import GRADIENT, Sums, Totals
 
-Errors = Literal["model", "robust", "survey"]
-"""Observed information; the sandwich with weights as counts; the sandwich with survey weights."""
+TILE_VALUES = 1 << 19
+"""Numbers that stay in cache between two products."""
 
 
 @dataclass(frozen=True)
@@ -31,30 +32,10 @@ class Parameter:
 
 
 @dataclass(frozen=True)
-class Totals:
-    """Sums over rows at one theta. `squares`, when asked for, is the information and any robust meat."""
-
-    value: float
-    gradient: Floats
-    squares: Floats | None = None
-    impossible: int = 0
-    crossed: int = 0
-
-    def __add__(self, other: "Totals") -> "Totals":
-        return Totals(
-            self.value + other.value,
-            self.gradient + other.gradient,
-            None if self.squares is None or other.squares is None else self.squares + other.squares,
-            self.impossible + other.impossible,
-            self.crossed + other.crossed,
-        )
-
-
-@dataclass(frozen=True)
 class _Group:
     """The columns of a part, which enter each of the same sets of predictors."""
 
-    part: Part
+    part: ColumnGroup
     predictor_sets: tuple[tuple[int, ...], ...]
 
 
@@ -62,16 +43,13 @@ class _Group:
 class Model:
     matrix: Matrix
     family: Family
-    unit: float = 1.0
-    """A reported slope per working slope: -1 flips the direction, and a mixture scales its response."""
-    errors: Errors = "model"
 
     @cached_property
     def _sets(self) -> list[tuple[tuple[int, ...], ...]]:
         """For each design column, the predictors of each of its parameters."""
         design, family = self.matrix.design, self.family
         regressions = range(family.regressions)
-        targets = family.targets if isinstance(family, Categorical) else regressions
+        targets = family.targets
         sets: list[tuple[tuple[int, ...], ...]] = [
             (tuple(regressions),)
             if column.shared
@@ -129,34 +107,43 @@ class Model:
             stored = np.flatnonzero([each == role for each in roles])
             run = slice(stored[0], stored[-1] + 1)
             contiguous = len(stored) == run.stop - run.start
-            groups.append(_Group(Part(dense.columns[stored], run if contiguous else stored), role))
-        groups.append(_Group(Part(dense.columns[:1], slice(1)), constants))
+            groups.append(_Group(ColumnGroup(dense.columns[stored], run if contiguous else stored), role))
+        groups.append(_Group(ColumnGroup(dense.columns[:1], slice(1)), constants))
         return groups + [_Group(part, self._sets[part.columns[0]]) for part in coded]
 
     def coefficients(self, theta: Floats) -> Floats:
         """B, (q, p). Further axes of theta follow."""
         return np.concatenate([theta, np.zeros((1, *theta.shape[1:]))])[self.index]
 
-    def eta(self, theta: Floats, rows: Rows) -> Floats:
-        """(q, n); or (k, q, n) for the k columns of a (d, k) theta."""
-        stacked = np.moveaxis(self.coefficients(theta), (0, 1), (-2, -1))
+    def linear_predictor(self, theta: Floats, rows: Rows) -> Floats:
+        """eta at a point, (q, n); or (k, q, n) at the k columns of a (d, k) theta.
+
+        Callers may rely on its being affine in theta, and no more. A direction needs `eta_change`.
+        """
+        return self.eta_change(theta, rows)
+
+    def eta_change(self, direction: Floats, rows: Rows) -> Floats:
+        """Z_i direction, the derivative of `linear_predictor`, in the same shapes."""
+        stacked = np.moveaxis(self.coefficients(direction), (0, 1), (-2, -1))
         flat = self.matrix.times(stacked.reshape(-1, self.matrix.width), rows)
         return flat.reshape(*stacked.shape[:-1], len(rows))
 
     def derivatives(self, theta: Floats, rows: Rows) -> Derivatives:
-        return self.family.derivatives(self.observed_eta(self.eta(theta, rows), rows), rows.response)
+        return self.family.derivatives(
+            self.observed_eta(self.linear_predictor(theta, rows), rows), rows.response
+        )
 
     def observed_eta(self, eta: Floats, rows: Rows) -> Floats:
         """The eta at which each row's own response is scored. Only a limiting model moves it."""
         return eta
 
-    def probabilities(self, eta: Floats, rows: Rows) -> Floats:
-        """(classes, n)."""
-        return self.family.probabilities(eta)
+    def outcomes(self, eta: Floats, rows: Rows) -> Floats:
+        """What is predicted, (K, n)."""
+        return self.family.outcomes(eta)
 
-    def sensitivities(self, eta: Floats, probabilities: Floats, rows: Rows) -> Floats:
-        """The derivatives of `probabilities` in eta, (classes, q, n)."""
-        return self.family.sensitivities(eta, probabilities)
+    def outcome_jacobian(self, eta: Floats, outcomes: Floats, rows: Rows) -> Floats:
+        """The derivatives of the outcomes in eta, (K, q, n)."""
+        return self.family.outcome_jacobian(eta, outcomes)
 
     @property
     def flat(self) -> Floats:
@@ -171,14 +158,14 @@ class Model:
     def can_cross(self) -> bool:
         """Whether some rows could give a class that they do not have a negative probability."""
         shared = all(column.shared for column in self.matrix.design.columns[1:])
-        return self.family.ordered_predictors and self.family.predictors > 1 and not shared
+        return self.family.can_cross and self.family.predictors > 1 and not shared
 
     def crossed(self, eta: Floats, rows: Rows) -> int:
         """How many of the rows do."""
         if not self.can_cross:
             return 0
-        crossed = self.probabilities(eta, rows) < 0 if self.flat.size else eta[1:] < eta[:-1]
-        return int(np.count_nonzero(crossed.any(axis=0)))
+        crossed = (self.outcomes(eta, rows) < 0).any(axis=0) if self.flat.size else self.family.crossed(eta)
+        return int(np.count_nonzero(crossed))
 
     def gradient(self, score: Floats, rows: Rows) -> Floats:
         """The sum of Z_i' s_i."""
@@ -190,6 +177,12 @@ class Model:
         gradients: Floats = self.membership @ score
         gradients *= self.matrix.expanded(rows)[self.columns]
         return gradients
+
+    def mapped_gradients(self, matrix: Floats, score: Floats, rows: Rows) -> Iterator[tuple[slice, Floats]]:
+        """matrix Z_i' s_i for every row, a tile of rows at a time."""
+        step = TILE_VALUES // self.size + 1
+        for tile in (slice(start, start + step) for start in range(0, len(rows), step)):
+            yield tile, matrix @ self.row_gradients(score[:, tile], rows[tile])
 
     def eta_covariance(self, covariance: Floats, rows: Rows) -> Floats:
         """Each row's Z_i V Z_i', (n, q, q)."""
@@ -215,7 +208,7 @@ class Model:
 
     def projected(self, directions: Floats, score: Floats, rows: Rows) -> Floats:
         """Each row's Z_i' s_i along the k columns of `directions`, (k, n). Keep n k q small."""
-        along: Floats = np.einsum("kjn,jn->kn", self.eta(directions, rows), score)
+        along: Floats = np.einsum("kjn,jn->kn", self.eta_change(directions, rows), score)
         return along
 
     def square(self, entries: Entries, weight: Floats, rows: Rows) -> Floats:
@@ -247,40 +240,25 @@ class Model:
         """The sum of weight_i u_i u_i', with u_i = Z_i' s_i."""
         return self.square(lambda j, k: score[j] * score[k], weight, rows)
 
-    def meat_weight(self, rows: Rows) -> Floats:
-        return rows.weight**2 if self.errors == "survey" else rows.weight
-
     def evaluate(
-        self, theta: Floats, rows: Rows, squares: int = 0, expansion: Floats | None = None
+        self, theta: Floats, rows: Rows, sums: Sums = GRADIENT, expansion: Floats | float = 1.0
     ) -> tuple[Totals, Derivatives]:
-        """Totals, each row standing for `expansion` rows; and the per-row terms behind them.
-
-        `squares` is 0, 1 for the information, or `all_squares` for the robust meat as well.
-        """
-        eta = self.eta(theta, rows)
+        """Totals, each row standing for `expansion` rows; and the per-row terms behind them."""
+        eta = self.linear_predictor(theta, rows)
         terms = self.family.derivatives(self.observed_eta(eta, rows), rows.response)
-        scale = 1.0 if expansion is None else expansion
-        weight = rows.weight * scale
+        weight = rows.weight * expansion
         totals = Totals(
             float(terms.log_density @ weight),
             self.gradient(terms.score * weight, rows),
-            impossible=0 if terms.impossible is None else int(terms.impossible.sum()),
-            crossed=self.crossed(eta, rows),
+            self.square(terms.curvature, weight, rows) if sums.information else None,
+            self.outer(terms.score, sums.meat(rows) * expansion, rows) if sums.meat else None,
+            0 if terms.impossible is None else int(terms.impossible.sum()),
+            self.crossed(eta, rows),
         )
-        if squares:
-            found = [self.square(terms.curvature, weight, rows)]
-            if squares > 1:
-                found.append(self.outer(terms.score, self.meat_weight(rows) * scale, rows))
-            totals = replace(totals, squares=np.stack(found))
         return totals, terms
 
-    def totals(self, theta: Floats, squares: int, rows: Rows) -> Totals:
-        return self.evaluate(theta, rows, squares)[0]
-
-    @property
-    def all_squares(self) -> int:
-        """How many d x d sums the standard errors need."""
-        return 1 if self.errors == "model" else 2
+    def totals(self, theta: Floats, sums: Sums, rows: Rows) -> Totals:
+        return self.evaluate(theta, rows, sums)[0]
 
     def lift(self, gram: Floats, inner: Floats | None = None) -> Floats:
         """The sum of Z_i' W Z_i from the sum of x_i x_i', for one W: `inner`, or else the identity."""
@@ -310,7 +288,7 @@ class Model:
             columns = self.columns[:slopes]
             first = [parameter.predictors[0] for parameter in self.parameters[:slopes]]
             linear = (self.matrix.change[np.ix_(columns, columns)] * self.membership[:slopes, first]).T
-        jacobian[:slopes, :slopes] = linear * self.unit
+        jacobian[:slopes, :slopes] = linear * self.family.coefficient_scale
         return np.concatenate([jacobian[:slopes] @ theta, constants]), jacobian
 
     def spans(self) -> Mask:

@@ -63,28 +63,30 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Piece:
+class Candidates:
     """Candidate rows, with the keys that rank them and the scores that gave the keys."""
 
     rows: Rows
     key: Floats
     score: Floats
 
-    def below(self, threshold: float) -> "Piece":
+    def below(self, threshold: float) -> "Candidates":
         keep = np.flatnonzero(self.key < threshold)
         return (
-            self if len(keep) == len(self.key) else Piece(self.rows[keep], self.key[keep], self.score[keep])
+            self
+            if len(keep) == len(self.key)
+            else Candidates(self.rows[keep], self.key[keep], self.score[keep])
         )
 
     def sample(self, threshold: float) -> Sample:
         return Sample(self.rows, np.minimum(threshold * self.score, 1))
 
     @staticmethod
-    def join(pieces: "tuple[Piece, ...]") -> "Piece":
+    def join(pieces: "tuple[Candidates, ...]") -> "Candidates":
         if len(pieces) == 1:
             return pieces[0]
         key, score = (np.concatenate(part) for part in zip(*((p.key, p.score) for p in pieces), strict=True))
-        return Piece(Rows.join([piece.rows for piece in pieces]), key, score)
+        return Candidates(Rows.join([piece.rows for piece in pieces]), key, score)
 
 
 @dataclass(frozen=True)
@@ -95,12 +97,12 @@ class Reservoir:
     with probability min(1, threshold * score), given the others (priority sampling).
     """
 
-    pieces: tuple[Piece, ...]
+    pieces: tuple[Candidates, ...]
     limit: int
     threshold: float
 
     @classmethod
-    def of(cls, candidates: Piece, limit: int, threshold: float = 1.0) -> "Reservoir":
+    def of(cls, candidates: Candidates, limit: int, threshold: float = 1.0) -> "Reservoir":
         return cls((candidates.below(threshold),), limit, threshold)
 
     def __add__(self, other: "Reservoir") -> "Reservoir":
@@ -113,7 +115,7 @@ class Reservoir:
     def _compacted(self) -> "Reservoir":
         small = tuple(piece for piece in self.pieces if len(piece.key) < SMALL_PIECE)
         large = tuple(piece for piece in self.pieces if len(piece.key) >= SMALL_PIECE)
-        return replace(self, pieces=(*large, Piece.join(small))) if small else self
+        return replace(self, pieces=(*large, Candidates.join(small))) if small else self
 
     def _trimmed(self) -> "Reservoir":
         keys, threshold = np.concatenate([piece.key for piece in self.pieces]), self.threshold
@@ -121,13 +123,13 @@ class Reservoir:
             threshold = min(threshold, float(np.partition(keys, self.limit)[self.limit]))
         return Reservoir(tuple(piece.below(threshold) for piece in self.pieces), self.limit, threshold)
 
-    def close(self) -> tuple[Piece, float]:
+    def close(self) -> tuple[Candidates, float]:
         """The rows kept, in the order of the data, and the final threshold."""
         trimmed = self._trimmed()
-        kept = Piece.join(trimmed.pieces)
+        kept = Candidates.join(trimmed.pieces)
         if (np.diff(kept.rows.position) < 0).any():
             order = np.argsort(kept.rows.position, kind="stable")
-            kept = Piece(kept.rows[order], kept.key[order], kept.score[order])
+            kept = Candidates(kept.rows[order], kept.key[order], kept.score[order])
         return kept, trimmed.threshold
 
     def sample(self) -> Sample:
@@ -143,7 +145,7 @@ class Reservoir:
 
 def draw_rows(rows: Rows, rate: Floats, seed: int, draw: int, limit: int) -> Reservoir:
     """Keep each row with probability min(1, rate), unless more than `limit` rows turn up in all."""
-    return Reservoir.of(Piece(rows, uniforms(seed, draw, rows.position) / rate, rate), limit)
+    return Reservoir.of(Candidates(rows, uniforms(seed, draw, rows.position) / rate, rate), limit)
 
 
 def calibrate(score: Floats, expansion: Floats, size: float) -> float:

@@ -63,7 +63,7 @@ def candidate_space(
     for y, requirements in enumerate(model.family.requirements()):
         if len(some := sample[sample.rows.response == y]):
             broken = np.linalg.pinv(requirements.T) @ model.derivatives(theta, some.rows).score
-            likely = broken * np.minimum(some.weight / geometry.unit, 1) > UNLIKELY
+            likely = broken * np.minimum(some.weight / geometry.mean_weight, 1) > UNLIKELY
             groups.append((requirements, some.rows))
             weights.append(broken * some.weight * likely)
     for rounds in count():

@@ -8,18 +8,22 @@ linear predictors far: a far-out row can hold nearly all of a slope's informatio
 separation the information runs out. Such *drift* shows as a change in H from one point to the next.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import TypedDict, TypeVar, Unpack, cast
 
 import numpy as np
 
 from subfit.arrays import Floats
 from subfit.numerics.geometry import Geometry
-from subfit.numerics.model import Totals
+from subfit.numerics.totals import Totals
 
 Objective = Callable[[Floats, bool], Totals]
 """The totals at theta, with the information if the flag is set."""
+T = TypeVar("T")
+Climb = Generator[tuple[Floats, bool], Totals, T]
+"""Yields an objective's arguments and is sent its totals, so it can wait for a pass."""
 
 FULL_PRECISION = 3e-5
 """The last step, in standard errors. It is taken too, so far less than this remains."""
@@ -30,6 +34,7 @@ PULL = 100.0
 SLOW, SLOWEST = 0.025, 0.4
 """Reused information is replaced when a step's gain is this share of the last one's, times its cost."""
 FIRST_RADIUS = 4.0
+"""In a typical row's linear predictor. Beyond it a logit's curvature says little."""
 DRIFT = 5e-5, 0.5
 """The move in a linear predictor that needs no check is half the tolerance, within this range. It is about
 the relative change in a row's curvature, and a drifting row moves by 1."""
@@ -123,12 +128,33 @@ class Solution:
 
     def firm(self, geometry: Geometry) -> bool:
         """Whether this is a maximum at which no parameter can move any row far for free."""
-        variance = self.curvature.inverse.diagonal() * geometry.largest**2 * geometry.unit
+        variance = self.curvature.inverse.diagonal() * geometry.largest**2 * geometry.mean_weight
         return self.converged and self.curvature.regular and bool(variance.max(initial=0) < 1 / FIRM_ROWS)
 
 
-def maximize(
-    objective: Objective,
+class Options(TypedDict, total=False):
+    """The keywords of `climb`."""
+
+    tolerance: float
+    steps: int
+    hint: Curvature | None
+    final: bool
+    patient: bool
+    feasible: Floats | None
+
+
+def maximize(objective: Objective, start: Floats, geometry: Geometry, **options: Unpack[Options]) -> Solution:
+    """`climb` an objective that needs no pause."""
+    climbing = climb(start, geometry, **options)
+    try:
+        request = next(climbing)
+        while True:
+            request = climbing.send(objective(*request))
+    except StopIteration as stop:
+        return cast(Solution, stop.value)
+
+
+def climb(
     start: Floats,
     geometry: Geometry,
     *,
@@ -138,7 +164,7 @@ def maximize(
     final: bool = True,
     patient: bool = True,
     feasible: Floats | None = None,
-) -> Solution:
+) -> Climb[Solution]:
     """Climb from `start` until a step is under `tolerance` standard errors.
 
     `hint` stands in for the information at the start. With `final`, the solution's information is computed
@@ -146,17 +172,17 @@ def maximize(
     drawn towards `feasible`.
     """
     hint = hint if hint and hint.regular else None
-    theta, point = _possible_start(objective, start, feasible, hint is None)
+    theta, point = yield from _possible_start(start, feasible, hint is None)
     radius, last_gain, steady = FIRST_RADIUS, np.inf, False
     slow = min(SLOW * geometry.information_cost, SLOWEST)
     harmless = float(np.clip(tolerance / 2, *DRIFT))
     curvature = hint or _curvature(point, geometry)
     left = 0.0 if point.impossible else steps
     while left > 0:
-        fresh = point.squares is not None
+        fresh = point.information is not None
         step = curvature.inverse @ point.gradient + curvature.pull(point.gradient, geometry)
         gain = float(step @ point.gradient)
-        rounding = 1e-12 * abs(point.value) + 1e-12 * geometry.unit
+        rounding = 1e-12 * abs(point.value) + 1e-12 * geometry.mean_weight
         enough = max(tolerance**2 * min(geometry.lightest, 1), 1e-8 * rounding)
         drifting = gain <= enough and not steady and np.abs(step * geometry.largest).max(initial=0) > harmless
         if drifting and not patient:
@@ -171,38 +197,36 @@ def maximize(
         share = radius / size if size > radius else 1.0
         rate = gain / last_gain
         nearly_done = final and gain * (rate or SLOW**2) <= enough
-        trial = objective(
-            theta + share * step, drifting or rate > slow or nearly_done or not curvature.regular
-        )
+        trial = yield theta + share * step, drifting or rate > slow or nearly_done or not curvature.regular
         if trial.impossible or not trial.value >= point.value + 1e-4 * share * gain - rounding:
             radius = share * size / 4
             if not fresh:
-                point = objective(theta, True)
+                point = yield theta, True
                 curvature = _curvature(point, geometry)
             continue
         before = curvature
-        if trial.squares is None:
+        if trial.information is None:
             curvature = curvature.learn(share * step, point.gradient - trial.gradient)
         else:
             curvature = _curvature(trial, geometry)
-        steady = fresh and trial.squares is not None and before.like(curvature, max(harmless, STEADY))
+        steady = fresh and trial.information is not None and before.like(curvature, max(harmless, STEADY))
         theta, point = theta + share * step, trial
         radius, last_gain = max(radius, 2 * share * size), max(gain, enough)
     return Solution(theta, point, curvature, Stop.IMPOSSIBLE if point.impossible else Stop.EXHAUSTED)
 
 
 def _possible_start(
-    objective: Objective, start: Floats, feasible: Floats | None, information: bool
-) -> tuple[Floats, Totals]:
-    theta, point = start, objective(start, information)
+    start: Floats, feasible: Floats | None, information: bool
+) -> Climb[tuple[Floats, Totals]]:
+    theta, point = start, (yield start, information)
     for share in (0.05, 0.2, 0.5, 0.9, 1.0):
         if not point.impossible or feasible is None:
             break
         theta = start + share * (feasible - start)
-        point = objective(theta, information)
+        point = yield theta, information
     return theta, point
 
 
 def _curvature(point: Totals, geometry: Geometry) -> Curvature:
-    assert point.squares is not None
-    return Curvature.of(point.squares[0], geometry)
+    assert point.information is not None
+    return Curvature.of(point.information, geometry)

@@ -7,6 +7,7 @@ from typing import Any
 
 from subfit.analysis.contrasts import CutPoint, cut_points
 from subfit.document import Coefficient, Document, RowInfluence
+from subfit.families import FAMILIES
 from subfit.text import Table, align, number, printable
 
 PAGE_WIDTH = 100
@@ -70,10 +71,10 @@ def _tables(document: Document) -> list[tuple[Table, int]]:
     """Each table, with its number of text columns."""
     job = document.job
     level = f"{100 * job.inference.level:g}%"
-    owner = "component" if job.model.family == "mixture" else "category"
-    header = ["term", owner, "estimate", "std error", "z", "p", f"{level} low", f"{level} high"]
+    family = FAMILIES[job.model.family]
+    header = ["term", family.owner, "estimate", "std error", "z", "p", f"{level} low", f"{level} high"]
     tables: list[tuple[Table, int]] = [([header, *map(_cells, document.coefficients)], 2)]
-    if job.model.family == "cumulative" and (cuts := cut_points(document)):
+    if family.has_cut_points and (cuts := cut_points(document)):
         rows = [
             [c.cut, _estimate(c), number(c.std_error, "#.3g"), number(c.ci_low), number(c.ci_high)]
             for c in cuts

@@ -10,8 +10,7 @@ from subfit.arrays import Floats, Ints, Mask
 from subfit.design.encoding.design import Design
 from subfit.design.encoding.rows import Rows
 from subfit.document import Combination, Limit, Replacement
-from subfit.estimators.problem import Fit
-from subfit.families import Categorical
+from subfit.estimators.fit import Fit
 from subfit.numerics.limit import LimitingModel
 from subfit.numerics.matrix import Matrix
 from subfit.numerics.sampling import Sample
@@ -29,9 +28,9 @@ def record_limit(fit: Fit, covariance: Floats) -> Limit | None:
     replaced = zip(model.matrix.design.dense[changed].tolist(), _combinations(recipes), strict=True)
     return Limit(
         columns=[Replacement(column=k, rounding=noise[k], **vars(recipe)) for k, recipe in replaced],
-        point=(fit.theta * model.unit).tolist(),
-        null_space=_combinations(model.null_space.T * model.unit),
-        directions=_combinations(model.directions.T * model.unit),
+        point=(fit.theta * model.family.coefficient_scale).tolist(),
+        null_space=_combinations(model.null_space.T * model.family.coefficient_scale),
+        directions=_combinations(model.directions.T * model.family.coefficient_scale),
         covariance=covariance[fit.inference.separated].tolist(),
     )
 
@@ -44,9 +43,10 @@ def separation_causes(fit: Fit) -> str:
     """The levels in which some class is impossible, and the classes that other predictors rule out."""
     model, rows = fit.model, Sample.join(fit.witnesses).rows
     design = model.matrix.design
-    assert isinstance(model.family, Categorical)
-    even = model.family.logits(np.ones(len(design.classes)))  # so that only the limit can give a zero
-    impossible = model.probabilities(np.repeat(even[:, None], len(rows), axis=1), rows) == 0
+    each = np.arange(len(design.classes))
+    even = model.family.start(each, np.ones(len(each)), 0)  # so that only the limit can give a zero
+    assert even is not None
+    impossible = model.outcomes(np.repeat(even[:, None], len(rows), axis=1), rows) == 0
     unexplained, causes, response = impossible.copy(), [], design.variables.formula.response
 
     def never_is(classes: Mask) -> str:

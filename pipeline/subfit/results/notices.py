@@ -1,7 +1,7 @@
 """The warnings that any fit can earn."""
 
 from subfit.document import Coefficient, Notice
-from subfit.estimators.problem import Fit
+from subfit.estimators.fit import Fit
 from subfit.results.limit import separation_causes
 from subfit.text import first_few
 

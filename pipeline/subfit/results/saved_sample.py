@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from subfit.arrays import Ints
-from subfit.estimators.problem import Fit
-from subfit.execution.passes import Passes
+from subfit.estimators.fit import Fit
+from subfit.execution.driver import Reduction, Steps, read
 from subfit.numerics.sampling import Sample
 from subfit_io.columns import arrow
 from subfit_io.source import Batch
@@ -21,12 +21,12 @@ NO_SAMPLE = (
 )
 
 
-def save_sample(outputs: Outputs, location: str, passes: Passes, fit: Fit) -> tuple[tuple[str, str], ...]:
+def save_sample(outputs: Outputs, location: str, fit: Fit) -> Steps[tuple[tuple[str, str], ...]]:
     """Write the model's columns as stored, with `row_number` and `probability`. Returns any warning.
 
     A fit without a sample writes no rows, so that an earlier run's sample cannot pass for this one's.
     """
-    source, columns = passes.source, list(passes.columns)
+    source, columns = fit.problem.passes.source, list(fit.model.matrix.design.variables.columns)
     position: Ints = np.empty(0, np.int64)
     probability = np.empty(0)
     batches: list[pa.RecordBatch] = []
@@ -34,7 +34,7 @@ def save_sample(outputs: Outputs, location: str, passes: Passes, fit: Fit) -> tu
         sample = Sample.join(fit.samples)
         order = np.argsort(sample.rows.position, kind="stable")
         position, probability = sample.rows.position[order], sample.probability[order]
-        batches = passes.fold("saving", partial(_pick, columns, position), batch_rows=BATCH_ROWS)
+        batches = yield from read(Reduction("saving", partial(_pick, columns, position), columns, BATCH_ROWS))
     table = pa.Table.from_batches(batches, pa.schema([(name, source.arrow_type(name)) for name in columns]))
     for name, values in (
         ("row_number", arrow(position, pa.int64())),

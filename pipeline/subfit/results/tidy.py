@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 import pandas as pd
 
 from subfit.analysis.contrasts import CutPoint, OddsRatio, TermTest, cut_points, odds_ratios, term_tests
-from subfit.document import CalibrationBin, Coefficient, Document, Effect, Part, RowInfluence, SlopeTest
+from subfit.document import CalibrationBin, Coefficient, Document, Effect, Record, RowInfluence, SlopeTest
 from subfit_io.errors import JobError
 
-ROWS: dict[str, type[Part]] = {
+ROWS: dict[str, type[Record]] = {
     "coefficients": Coefficient,
     "odds_ratios": OddsRatio,
     "cut_points": CutPoint,
@@ -18,7 +18,7 @@ ROWS: dict[str, type[Part]] = {
     "influence": RowInfluence,
     "calibration": CalibrationBin,
 }
-DERIVED: dict[str, Callable[[Document], Sequence[Part]]] = {
+DERIVED: dict[str, Callable[[Document], Sequence[Record]]] = {
     "odds_ratios": odds_ratios,
     "cut_points": cut_points,
     "term_tests": term_tests,
@@ -42,10 +42,10 @@ def tidy(document: Document, table: str) -> pd.DataFrame:
     return frame.astype({name: TYPES.get(name, "float64") for name in names})
 
 
-def _rows(document: Document, table: str) -> Sequence[Part]:
+def _rows(document: Document, table: str) -> Sequence[Record]:
     if table in DERIVED:
         return DERIVED[table](document)
     if (field := getattr(document, table)) is None:
         raise JobError(f"This result has no {table}. Add it to the job's inference.extras, and fit again.")
-    rows: Sequence[Part] = field.terms if table == "equal_slopes" else field
+    rows: Sequence[Record] = field.terms if table == "equal_slopes" else field
     return rows

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from subfit_io.columns import Label
 from subfit_io.formats.parquet.footer import layout_of, open_reader
 from subfit_io.formats.parquet.partitions import constant_column
 from subfit_io.source import Columns, Piece
 from subfit_io.storage.failures import changed, is_absent, reporting, unseen
 from subfit_io.storage.files import Stamp, open_file, stamp_of
 from subfit_io.storage.location import is_url
+from subfit_io.types import Label
 
 # With no buffer Arrow holds each column chunk whole. With a small one, pages bypass it and are not copied.
 _LOCAL_BUFFER = 1 << 14

@@ -10,13 +10,14 @@ from functools import cached_property, lru_cache
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from subfit_io.columns import UNREADABLE, Label, plain
+from subfit_io.columns import UNREADABLE, plain
 from subfit_io.declared import Categorical, categorical_columns
 from subfit_io.errors import DataError
 from subfit_io.formats.parquet.wide_integers import WIDE_INTEGERS, as_bytes
 from subfit_io.names import listing
 from subfit_io.storage.failures import reporting
 from subfit_io.storage.files import Stamp, open_file
+from subfit_io.types import Label
 
 _CACHED_FOOTERS = 16
 _INT96_UNIT = "us"  # in nanoseconds, Spark's timestamps would wrap around after the year 2262

@@ -9,8 +9,9 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from subfit_io.columns import Label, arrow, strings
+from subfit_io.columns import arrow, strings
 from subfit_io.filter.times import read_time
+from subfit_io.types import Label
 
 Partition = dict[str, str | None]
 

@@ -7,7 +7,7 @@ from itertools import accumulate, groupby
 
 import pyarrow as pa
 
-from subfit_io.columns import Label, common_type, kind_of, plain
+from subfit_io.columns import common_type, kind_of, plain
 from subfit_io.declared import Categorical, common_categorical, pandas_index, time_zones
 from subfit_io.filter.syntax import parse_filter
 from subfit_io.filter.tree import Filter
@@ -26,6 +26,7 @@ from subfit_io.inventory import Inventory
 from subfit_io.source import Source, grouped
 from subfit_io.storage.files import Stamp, for_each
 from subfit_io.storage.location import is_url
+from subfit_io.types import Label
 
 
 @dataclass(frozen=True, eq=False)

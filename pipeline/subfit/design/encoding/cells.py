@@ -10,8 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from subfit.arrays import Floats, Ints, Mask
-from subfit.design.labels import Label
+from subfit.arrays import Floats, Ints, Label, Mask
 from subfit_io.columns import Values, take
 from subfit_io.errors import DataError
 from subfit_io.source import Batch

@@ -13,12 +13,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from subfit.arrays import Floats, Ints
+from subfit.arrays import Floats, Ints, Label
 from subfit.design.encoding.cells import Cells
 from subfit.design.formula.derivatives import derivative
 from subfit.design.formula.expressions import evaluate
 from subfit.design.formula.terms import Part, Term
-from subfit.design.labels import Label
 
 MAX_DENSE_INDICATORS = 6
 """Beyond this, one row of codes is cheaper than the indicator columns."""

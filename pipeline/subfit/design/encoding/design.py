@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from subfit.arrays import Floats, Ints
+from subfit.arrays import Floats, Ints, Label
 from subfit.design.encoding.cells import Cells, Overrides
 from subfit.design.encoding.coding import Coding, Run, code_terms
 from subfit.design.encoding.levels import LevelCounts, order_classes, order_levels
@@ -17,7 +17,7 @@ from subfit.design.encoding.tally import Tally
 from subfit.design.encoding.variables import Variables
 from subfit.design.formula.expressions import evaluate
 from subfit.design.formula.terms import Term
-from subfit.design.labels import Label, match_label
+from subfit.design.labels import match_label
 from subfit.limits import MAX_PARAMETERS
 from subfit_io.declared import Categorical
 from subfit_io.errors import DataError, JobError
@@ -40,7 +40,7 @@ class Column:
 class Design:
     variables: Variables
     classes: tuple[Label, ...]
-    """The response's labels, in order; empty for a mixture."""
+    """The response's labels, in order; empty if it is a number."""
     factor_levels: Mapping[str, tuple[Label, ...]]
     """Each factor's labels, the base first."""
 
@@ -93,12 +93,13 @@ class Design:
         for run, at in self._doubtful(cells):
             _require_finite(dense[at], run.term, cells)
         response: Ints | Floats
-        if variables.categorical:
+        if variables.family.categorical:
             response = self._level_numbers(cells, formula.response_column)
             class_counts = np.bincount(response, minlength=len(self.classes))
         else:
             response = np.array(evaluate(formula.outcome.expression, cells), dtype=np.float64)
             _require_finite(response[None], Term((formula.outcome,)), cells)
+            _require_support(response, variables, cells)
             class_counts = np.zeros(0, dtype=np.intp)
         weight = np.ones(cells.length)
         if variables.weights is not None:
@@ -137,7 +138,7 @@ class Design:
             scorable &= numbers >= 0
         for _, at in self._doubtful(cells):
             scorable &= np.isfinite(dense[at]).all(axis=0)
-        response = np.zeros(cells.length, dtype=np.intp if self.variables.categorical else np.float64)
+        response = np.zeros(cells.length, dtype=np.intp if self.variables.family.categorical else np.float64)
         rows = Rows(dense, codes, response, np.ones(cells.length), cells.position)
         return (rows, cells.index) if scorable.all() else (rows[scorable], cells.index[scorable])
 
@@ -151,7 +152,7 @@ class Design:
         return rates
 
     def encode_response(self, batch: Batch) -> Floats:
-        """A mixture's response on every row of the batch; NaN where it is missing or not finite."""
+        """A numeric response on every row of the batch; NaN where it is missing or not finite."""
         outcome = self.variables.formula.outcome
         cells = Cells(batch, numeric=outcome.columns)
         values = evaluate(outcome.expression, cells)
@@ -220,7 +221,6 @@ def build_design(
     counts: LevelCounts,
     *,
     levels: Sequence[Label] | None,
-    ordinal: bool,
     categorical: Mapping[str, Categorical] | None = None,
 ) -> Design:
     """Fix the classes and the factors' levels, from the counts over all the data."""
@@ -232,9 +232,11 @@ def build_design(
         )
     declared = {name: counts.declared_order(name, (categorical or {}).get(name)) for name in counts.columns}
     classes: tuple[Label, ...] = ()
-    if variables.categorical:
+    if variables.family.categorical:
         name = formula.response_column
-        classes = order_classes(name, counts.columns[name], levels, declared[name], ordinal=ordinal)
+        classes = order_classes(
+            name, counts.columns[name], levels, declared[name], ordinal=variables.family.ordered
+        )
     factor_levels = {
         name: order_levels(name, counts.columns[name], formula.bases.get(name), declared[name])
         for name in formula.factor_columns
@@ -246,6 +248,16 @@ def _place(runs: Sequence[Run]) -> list[tuple[Run, slice]]:
     """Lay runs end to end, after the ones column."""
     starts = accumulate((run.width for run in runs), initial=1)
     return [(run, slice(start, start + run.width)) for run, start in zip(runs, starts, strict=False)]
+
+
+def _require_support(response: Floats, variables: Variables, cells: Cells) -> None:
+    if (possible := variables.family.supports(response)) is not None and not possible.all():
+        row = int(possible.argmin())
+        raise DataError(
+            f"The response {variables.formula.response} is {response[row]:.15g} at {cells.where(row)}, and "
+            f"this family needs {variables.family.support}. Mend the data, or leave such rows out with "
+            "data.filter."
+        )
 
 
 def _require_finite(values: Floats, term: Term, cells: Cells) -> None:

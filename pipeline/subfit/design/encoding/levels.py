@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from subfit.arrays import Label
 from subfit.design.encoding.cells import Cells
-from subfit.design.labels import Label, match_label
+from subfit.design.labels import match_label
 from subfit.limits import MAX_CLASSES, MAX_FACTOR_LEVELS
 from subfit_io.declared import Categorical, common_order
 from subfit_io.errors import DataError, JobError

@@ -7,6 +7,7 @@ from functools import cached_property
 from subfit.design.encoding.cells import Cells
 from subfit.design.encoding.levels import LevelCounts, count_levels
 from subfit.design.formula.parse import Formula
+from subfit.families import Family
 from subfit_io.errors import DataError, JobError
 from subfit_io.source import Batch
 
@@ -14,19 +15,19 @@ from subfit_io.source import Batch
 @dataclass(frozen=True)
 class Variables:
     formula: Formula
-    categorical: bool
+    family: type[Family]
     weights: str | None = None
 
     def __post_init__(self) -> None:
         outcome = self.formula.outcome
-        if self.categorical and not outcome.plain:
+        if self.family.categorical and not outcome.plain:
             raise JobError(
                 f"The response of a categorical family must be a column, and {outcome.name} is not. "
                 "Store the classes as a column of the data."
             )
-        if not self.categorical and outcome.factor:
+        if not self.family.categorical and outcome.factor:
             raise DataError(
-                f"The response {outcome.name!r} holds text or categories, and a mixture needs numbers. "
+                f"The response {outcome.name!r} holds text or categories, and this family needs numbers. "
                 "Store it as numbers, or choose a categorical family such as baseline."
             )
 
@@ -45,15 +46,15 @@ class Variables:
 
         Also note the categories of the `listed` columns.
         """
-        response = self.formula.response_column if self.categorical else None
+        response = self.formula.response_column if self.family.categorical else None
         return count_levels(self.cells(batch, complete), self._labelled, response, listed)
 
     def cells(self, batch: Batch, complete: bool) -> Cells:
-        response = () if self.categorical else self.formula.outcome.columns
+        response = () if self.family.categorical else self.formula.outcome.columns
         predictors = self.formula.numeric_columns if complete else ()
         return Cells(batch, numeric=(*response, *predictors), labelled=self._labelled, weights=self.weights)
 
     @property
     def _labelled(self) -> tuple[str, ...]:
-        response = self.formula.outcome.columns if self.categorical else ()
+        response = self.formula.outcome.columns if self.family.categorical else ()
         return (*response, *self.formula.factor_columns)

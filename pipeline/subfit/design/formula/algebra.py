@@ -12,7 +12,7 @@ from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
 from formulaic.parser.types import Factor, Operator, OrderedSet, Term, Token
 
 from subfit.design.formula.names import reveal
-from subfit.design.formula.syntax import check_size
+from subfit.design.formula.terms import check_size
 from subfit_io.errors import JobError
 
 Terms: TypeAlias = OrderedSet[Term]

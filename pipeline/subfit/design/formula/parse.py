@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from subfit.arrays import Label
 from subfit.design.formula.names import quote
-from subfit.design.formula.syntax import Parser, check_size
-from subfit.design.formula.terms import INTERCEPT, Part, Term
-from subfit.design.labels import Label
+from subfit.design.formula.syntax import Parser
+from subfit.design.formula.terms import INTERCEPT, Part, Term, check_size
 from subfit_io.errors import DataError, JobError
 from subfit_io.names import nearest
 from subfit_io.source import Kind

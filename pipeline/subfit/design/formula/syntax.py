@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from subfit.design.formula.names import ALIAS, alias, column_of, disguise, reveal
-from subfit.design.formula.terms import INTERCEPT, Part, Term, read_part
-from subfit.limits import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH, MAX_TERM_PARTS, MAX_TERMS
+from subfit.design.formula.terms import INTERCEPT, Part, Term, check_size, read_part
+from subfit.limits import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH
 from subfit_io.errors import JobError
 from subfit_io.source import Kind
 
@@ -95,16 +95,3 @@ class Parser:
 
     def _part(self, code: str) -> Part:
         return read_part(code, self.schema, self.factors)
-
-
-def check_size(terms: int, parts: int = 0) -> None:
-    if parts > MAX_TERM_PARTS:
-        raise JobError(
-            f"The formula asks for an interaction of {parts:,} variables; the limit is {MAX_TERM_PARTS}. "
-            "Keep to interactions of lower order."
-        )
-    if terms > MAX_TERMS + 1:
-        raise JobError(
-            f"The formula expands to more than {MAX_TERMS:,} terms, the limit. "
-            "Name fewer columns or fewer interactions."
-        )

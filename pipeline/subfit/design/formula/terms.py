@@ -10,6 +10,7 @@ import numpy as np
 from subfit.arrays import Floats
 from subfit.design.formula.expressions import Expression, columns_in, evaluate, show, translate
 from subfit.design.formula.names import column_of, quote
+from subfit.limits import MAX_TERM_PARTS, MAX_TERMS
 from subfit_io.errors import JobError
 from subfit_io.filter.comparison import parse_expression
 from subfit_io.source import Kind
@@ -132,3 +133,16 @@ def _read_spline(call: ast.Call, schema: Mapping[str, Kind]) -> Spline:
     if degree not in range(_MAX_DEGREE + 1):
         raise refusal(f"degree must be a whole number from 0 to {_MAX_DEGREE}")
     return Spline(breaks, int(degree))
+
+
+def check_size(terms: int, parts: int = 0) -> None:
+    if parts > MAX_TERM_PARTS:
+        raise JobError(
+            f"The formula asks for an interaction of {parts:,} variables; the limit is {MAX_TERM_PARTS}. "
+            "Keep to interactions of lower order."
+        )
+    if terms > MAX_TERMS + 1:
+        raise JobError(
+            f"The formula expands to more than {MAX_TERMS:,} terms, the limit. "
+            "Name fewer columns or fewer interactions."
+        )

@@ -20,7 +20,7 @@ import numpy as np
 from subfit.arrays import Floats, Ints
 from subfit.design.encoding.rows import Rows
 from subfit.estimators.mixture.regularity import Degeneracy, Regularity, narrow
-from subfit.families import Mixture
+from subfit.families.mixture import Mixture
 from subfit.numerics.linear import relations
 from subfit.numerics.matrix import Matrix
 

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from subfit.estimators import NoMaximumError
+from subfit.estimators.fit import Fit, FromStart
 from subfit.estimators.mixture.maxima import LocalMaximum
 from subfit.estimators.mixture.race import Race, Standing
 from subfit.estimators.mixture.redraw import redrawn, thin
@@ -14,28 +15,27 @@ from subfit.estimators.mixture.regularity import Degeneracy
 from subfit.estimators.mixture.search import FINALISTS, Search, deepen, search_sizes
 from subfit.estimators.mixture.space import SearchSpace
 from subfit.estimators.mixture.summary import failure_message, reported
-from subfit.estimators.problem import Fit, Problem
-from subfit.numerics.solver import Solution
+from subfit.estimators.problem import Problem
+from subfit.execution.driver import Steps
 from subfit_io.errors import FitError
-
-FromStart = Callable[[Problem, Solution], Fit]
 
 WORTH_DEEPENING = 2
 """A larger pilot must have this many times the first one's rows, and the data this many times its.
 Otherwise it would tell little more than the first, or cost little less than all the rows."""
 
 
-def fit_mixture(problem: Problem, sizes: Sequence[int], from_start: FromStart) -> Fit:
+def fit_mixture(problem: Problem, from_start: FromStart) -> Steps[Fit]:
     """The best regular maximum of the size with the lowest BIC. `from_start` runs the job's method."""
+    sizes = problem.model.family.sizes
     may_redraw = not (problem.settings.method == "two_step" or problem.resident)
     space = SearchSpace.of(problem)
     if may_redraw and thin(problem):
-        space = SearchSpace.of(redrawn(space, len(problem.pilot)))
-    outcome, misled = _attempt(space, sizes, from_start, may_redraw=may_redraw)
+        space = SearchSpace.of((yield from redrawn(space, len(problem.pilot))))
+    outcome, misled = yield from _attempt(space, sizes, from_start, may_redraw=may_redraw)
     if misled and may_redraw:
         # Rows that the pilot missed, such as a few wild values, have moved the maxima.
-        space = SearchSpace.of(redrawn(space, len(problem.pilot)))
-        second, _ = _attempt(space, sizes, from_start, may_redraw=False)
+        space = SearchSpace.of((yield from redrawn(space, len(problem.pilot))))
+        second, _ = yield from _attempt(space, sizes, from_start, may_redraw=False)
         outcome = min(second, outcome, key=lambda each: each.bic if isinstance(each, Fit) else np.inf)
     if isinstance(outcome, FitError):
         raise outcome
@@ -44,35 +44,38 @@ def fit_mixture(problem: Problem, sizes: Sequence[int], from_start: FromStart) -
 
 def _attempt(
     space: SearchSpace, sizes: Sequence[int], from_start: FromStart, *, may_redraw: bool
-) -> tuple[Fit | FitError, bool]:
+) -> Steps[tuple[Fit | FitError, bool]]:
     """The outcome from one pilot, and whether all the rows then contradicted that pilot."""
     method = space.problem.settings.method
     searches = search_sizes(space, sizes)
     likeliest = min(searches, key=lambda each: each.bic)
     if may_redraw and likeliest.unresolved:
-        searches[searches.index(likeliest)] = likeliest = _deepened(likeliest)
+        place = searches.index(likeliest)
+        searches[place] = likeliest = yield from _deepened(likeliest)
     maxima = [maximum for each in searches for maximum in _finalists(each, likeliest)]
     if method == "two_step" and len(sizes) == 1:
         maxima = maxima[:1]
 
     race = Race(space, maxima, every_size=method == "exact" and len(sizes) > 1)
-    while (number := race.winner()) is not None:
+    while (number := (yield from race.winner())) is not None:
         winner = race.standings[number]
         afresh = partial(from_start, winner.maximum.problem, winner.maximum.solution)
-        fit = _finished(space, winner, afresh if method == "two_step" else winner.finish or afresh)
+        fit = yield from _finished(space, winner, afresh if method == "two_step" else winner.finish or afresh)
         if isinstance(fit, Fit):
             return reported(fit, winner, race.standings, searches), winner.maximum.rules_out(fit.theta)
         race.disqualify(number, fit)
     return FitError(failure_message(searches, race.standings)), any(not maximum.weak for maximum in maxima)
 
 
-def _deepened(search: Search) -> Search:
+def _deepened(search: Search) -> Steps[Search]:
     """The search, carried on in a larger pilot if one is worth its pass."""
     space, problem = search.space, search.space.problem
     rows = min(problem.settings.sample_size, problem.rows // WORTH_DEEPENING)
     if rows < WORTH_DEEPENING * len(problem.pilot):
         return search
-    return deepen(replace(space, problem=replace(problem, pilot=redrawn(space, rows).pilot)), search)
+    return deepen(
+        replace(space, problem=replace(problem, pilot=(yield from redrawn(space, rows)).pilot)), search
+    )
 
 
 def _finalists(search: Search, likeliest: Search) -> list[LocalMaximum]:
@@ -80,10 +83,12 @@ def _finalists(search: Search, likeliest: Search) -> list[LocalMaximum]:
     return search.rivals[: FINALISTS if search is likeliest or not search.unresolved else 1]
 
 
-def _finished(space: SearchSpace, winner: Standing, finish: Callable[[], Fit]) -> Fit | Degeneracy:
+def _finished(
+    space: SearchSpace, winner: Standing, finish: Callable[[], Steps[Fit]]
+) -> Steps[Fit | Degeneracy]:
     problem = winner.maximum.problem
     try:
-        fit = finish()
+        fit = yield from finish()
     except NoMaximumError:
         return Degeneracy.UNSETTLED
     return space.degeneracy(problem, fit.theta, on_pilot=False) or fit

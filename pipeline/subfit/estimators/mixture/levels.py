@@ -17,7 +17,7 @@ from subfit.arrays import Floats, Ints
 from subfit.estimators.mixture.em import SAME, TINY, Iterates, climb, scales
 from subfit.estimators.mixture.groupings import Grouping
 from subfit.estimators.mixture.moves import relocated
-from subfit.families import Mixture
+from subfit.families.mixture import Mixture
 
 STEPS = 3
 """Of EM on the offsets. With sigmas and proportions fixed, little is gained after these."""

@@ -1,30 +1,31 @@
 """Several mixtures, climbing the full-data likelihood in the same passes until one is clearly best.
 
-Each runner is a generator. It yields its standing with the summary that it wants from the next
-pass, and is sent that summary. A runner that is clearly behind waits, in case the leader fails. With
-e its log-likelihood's error, it is clearly behind when BIC - 2 SURE e is above another's BIC + 2 SURE e.
+Each runner is a run of the driver, which reports its standing after every pass. One that is clearly
+behind waits, in case the leader fails. With e its log-likelihood's error, it is clearly behind when
+BIC - 2 SURE e is above another's BIC + 2 SURE e.
 """
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from subfit.arrays import Floats
-from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tally import Tally
-from subfit.estimators.corrected.estimator import corrected, judge
-from subfit.estimators.corrected.rounds import Round, refit
-from subfit.estimators.corrected.visits import Guide, record, scorer
-from subfit.estimators.exact import conclude, exact
+from subfit.estimators.corrected.assessment import assess_round
+from subfit.estimators.corrected.corrections import SamplingPlan, score_blocks
+from subfit.estimators.corrected.estimator import corrected_from
+from subfit.estimators.corrected.rounds import refit
+from subfit.estimators.exact import conclude, exact_from
+from subfit.estimators.fit import Fit
 from subfit.estimators.mixture.maxima import SURE, LocalMaximum
 from subfit.estimators.mixture.regularity import Degeneracy
 from subfit.estimators.mixture.space import SearchSpace
-from subfit.estimators.problem import Fit, Problem, bic, rows_per_weight
-from subfit.numerics.model import Totals
-from subfit.numerics.solver import Curvature, Solution, maximize
+from subfit.estimators.problem import Problem
+from subfit.execution.driver import Run, Steps, advance, answered
+from subfit.numerics.solver import Curvature, Solution, climb
+from subfit.numerics.totals import GRADIENT, Totals
 
 SCORING_ROUNDS = 3
 """Each shrinks the error many times over, so a runner that needs more is better served by exact steps."""
@@ -45,8 +46,7 @@ class Standing:
     log_likelihood: float = 0.0
     error: float = np.inf
     tally: Tally | None = None
-    wants: Callable[[Rows], Any] | None = None
-    finish: Callable[[], Fit] | None = None
+    finish: Callable[[], Steps[Fit]] | None = None
     """Carries on alone, to the job's precision."""
     degeneracy: Degeneracy | None = None
 
@@ -56,8 +56,7 @@ class Standing:
 
     @property
     def bic(self) -> float:
-        problem, parameters = self.maximum.problem, int(self.maximum.problem.geometry.free.sum())
-        return bic(problem.model, self.log_likelihood, parameters, self.tally) if self.tally else 0.0
+        return self.maximum.problem.bic(self.log_likelihood, self.tally) if self.tally else 0.0
 
     @property
     def on_plateau(self) -> bool:
@@ -67,10 +66,10 @@ class Standing:
     @property
     def scaled_error(self) -> float:
         """On the scale of the BIC's log-likelihood, which is free of the survey weights' unit."""
-        return self.error * (rows_per_weight(self.maximum.problem.model, self.tally) if self.tally else 1.0)
+        return self.error * (self.maximum.problem.rows_per_weight(self.tally) if self.tally else 1.0)
 
 
-Runner = Generator[Standing, tuple[Any, Tally], None]
+Report = Callable[[Standing], None]
 
 
 class Race:
@@ -78,7 +77,7 @@ class Race:
 
     def __init__(self, space: SearchSpace, maxima: Sequence[LocalMaximum], *, every_size: bool) -> None:
         self.problem, self.every_size = space.problem, every_size
-        self.runners: list[Runner] = []
+        self.runners: list[Run[None]] = []
         self.standings = [
             Standing(
                 maximum, maximum.solution.theta, maximum.solution.totals.value, 0.0, self.problem.resident
@@ -87,18 +86,17 @@ class Race:
         ]
         two_step = self.problem.settings.method == "two_step"
         if not self.problem.resident and (len(maxima) > 1 or (maxima and maxima[0].weak and not two_step)):
-            guide = Guide.of(self.problem, self.problem.pilot)
+            plan = SamplingPlan.of(self.problem, self.problem.pilot)
             rows = max(self.problem.settings.sample_size // len(maxima), LEAST_SAMPLE)
-            self.runners = [_run(space, guide, maximum, rows) for maximum in maxima]
-            self.standings = [next(runner) for runner in self.runners]
+            for number, maximum in enumerate(maxima):
+                self.standings[number] = Standing(maximum, maximum.solution.theta)
+                report = partial(self.standings.__setitem__, number)
+                self.runners.append(Run(_run(space, plan, self.standings[number], rows, report)))
 
-    def winner(self) -> int | None:
+    def winner(self) -> Steps[int | None]:
         """Run until the lowest BIC is known, and say whose it is. None if every runner has failed."""
         while active := self._active():
-            wanted = partial(_each, [self.standings[number].wants for number in active])
-            summaries, tally = self.problem.fold("comparing", wanted)
-            for number, summary in zip(active, summaries, strict=True):
-                self.standings[number] = self.runners[number].send((summary, tally))
+            yield from advance([self.runners[number] for number in active])
         return min(self._contenders(), key=lambda number: self.standings[number].bic, default=None)
 
     def disqualify(self, number: int, degeneracy: Degeneracy) -> None:
@@ -131,88 +129,66 @@ class Race:
                 for n in numbers
                 if not (self.standings[n].finish and self.standings[n].scaled_error < enough)
             ]
-        return [number for number in numbers if self.standings[number].wants]
+        return [number for number in numbers if self.runners and self.runners[number].waiting]
 
 
-def _run(space: SearchSpace, guide: Guide, maximum: LocalMaximum, rows: int) -> Runner:
+def _run(
+    space: SearchSpace, plan: SamplingPlan, standing: Standing, rows: int, report: Report
+) -> Steps[None]:
     """Rounds of `corrected` for as long as they are sound and useful, and then exact steps.
 
     A subsample's information is mostly noise along the ridge of a weak maximum, so that gets no rounds.
     """
-    problem, solution, blocks = (
-        maximum.problem,
-        maximum.solution,
-        list(range(len(maximum.problem.passes.sizes))),
-    )
-    standing, hint = Standing(maximum, solution.theta), None
-    method: Callable[[Round], Fit] = exact if problem.settings.method == "exact" else corrected
+    maximum, hint = standing.maximum, None
+    problem, solution, blocks = maximum.problem, maximum.solution, range(len(maximum.problem.passes.sizes))
+    method = exact_from if problem.settings.method == "exact" else corrected_from
     for draw in range(1, 1 if maximum.weak else SCORING_ROUNDS + 1):
-        anchor = solution.theta
-        summary, tally = yield replace(standing, wants=scorer(problem, guide, anchor, blocks, rows, draw))
-        state = refit(problem, guide, (record(problem, anchor, blocks, summary, tally),), solution, draw)
-        state, verdict = judge(state) if state.sound else (state, None)
-        if verdict is None or space.degeneracy(problem, state.solution.theta, on_pilot=False):
-            standing, hint = Standing(maximum, anchor, summary[0].value, np.inf, tally), None
+        scored = yield from score_blocks(problem, plan, solution.theta, list(blocks), rows, draw)
+        state, assessment = yield from assess_round(
+            (yield from refit(problem, plan, (scored,), solution, draw))
+        )
+        if assessment is None or space.degeneracy(problem, state.solution.theta, on_pilot=False):
+            standing, hint = Standing(maximum, scored.anchor, scored.value, np.inf, scored.tally), None
+            report(standing)
             break
         problem, solution, hint = state.problem, state.solution, state.solution.curvature
-        error = float(np.sqrt(verdict.noise.log_likelihood))
-        standing = Standing(
-            maximum, solution.theta, solution.totals.value, error, tally, finish=partial(method, state)
+        error, finish = float(np.sqrt(assessment.noise.log_likelihood)), partial(method, state)
+        report(
+            standing := Standing(maximum, solution.theta, solution.totals.value, error, scored.tally, finish)
         )
         if standing.scaled_error < CLOSE:
             break
-    yield from _newton(space, problem, standing, hint)
+    yield from _newton(space, problem, standing, hint, report)
 
 
-class _Unseen(Exception):
-    """The solver has asked for totals that no pass has summed yet."""
+def _newton(
+    space: SearchSpace, problem: Problem, start: Standing, hint: Curvature | None, report: Report
+) -> Steps[None]:
+    """Exact Newton steps, with a report of each one that gains."""
+    best, tally = -np.inf, start.tally
 
-
-def _newton(space: SearchSpace, problem: Problem, standing: Standing, hint: Curvature | None) -> Runner:
-    """Exact Newton steps. The solver cannot pause for a pass, so it is replayed on the totals so far."""
-    model, start = problem.model, standing.theta
-    seen: list[Totals] = []
-
-    def replay() -> Solution:
-        answers = iter(seen)
-
-        def objective(theta: Floats, information: bool) -> Totals:
-            if (totals := next(answers, None)) is None:
-                raise _Unseen(theta, information)
-            return totals
-
-        return maximize(objective, start, problem.geometry, steps=NEWTON_STEPS, hint=hint)
-
-    best = -np.inf
-    while True:
-        try:
-            solution = replay()
-            break
-        except _Unseen as request:
-            theta, information = request.args
-        totals, tally = yield replace(
-            standing, wants=partial(model.totals, theta, information * model.all_squares)
-        )
-        seen.append(totals)
+    def objective(theta: Floats, information: bool) -> Steps[Totals]:
+        nonlocal best, tally
+        sums = problem.errors.sums if information else GRADIENT
+        totals, tally = yield from problem.read("exact", partial(problem.model.totals, theta, sums))
         if totals.value > best:
-            degeneracy = space.degeneracy(problem, theta, on_pilot=False)
-            error = totals.value - best
-            if totals.squares is not None:
-                inverse = Curvature.of(totals.squares[0], problem.geometry).inverse
+            error, best = totals.value - best, totals.value
+            if totals.information is not None:
+                inverse = Curvature.of(totals.information, problem.geometry).inverse
                 error += float(totals.gradient @ inverse @ totals.gradient) / 2
-            standing = Standing(standing.maximum, theta, totals.value, error, tally, degeneracy=degeneracy)
-            best = totals.value
-    settled = solution.converged and solution.curvature.regular
-    yield Standing(
-        standing.maximum,
-        solution.theta,
-        solution.totals.value,
-        0.0,
-        tally,
-        finish=partial(conclude, problem, solution, tally, [problem.pilot]),
-        degeneracy=None if settled else Degeneracy.UNSETTLED,
+            degeneracy = space.degeneracy(problem, theta, on_pilot=False)
+            report(Standing(start.maximum, theta, totals.value, error, tally, degeneracy=degeneracy))
+        return totals
+
+    solution = yield from answered(
+        climb(start.theta, problem.geometry, steps=NEWTON_STEPS, hint=hint), objective
     )
+    assert tally
+    finish = partial(_concluded, problem, solution, tally)
+    degeneracy = None if solution.converged and solution.curvature.regular else Degeneracy.UNSETTLED
+    report(Standing(start.maximum, solution.theta, solution.totals.value, 0.0, tally, finish, degeneracy))
 
 
-def _each(summarizers: Sequence[Any], rows: Rows) -> tuple[Any, ...]:
-    return tuple(summarize(rows) for summarize in summarizers)
+def _concluded(problem: Problem, solution: Solution, tally: Tally) -> Steps[Fit]:
+    fit = yield from conclude(problem, solution, tally, [problem.pilot])
+    return replace(fit, fallback="weak_maximum" if problem.settings.method == "corrected" else None)

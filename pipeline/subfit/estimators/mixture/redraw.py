@@ -8,11 +8,12 @@ import numpy as np
 
 from subfit.arrays import Floats
 from subfit.design.encoding.rows import Rows
-from subfit.estimators.corrected.visits import Guide
+from subfit.estimators.corrected.corrections import SamplingPlan
 from subfit.estimators.mixture.space import SEARCH_DRAW, SearchSpace
 from subfit.estimators.problem import Problem
-from subfit.numerics.importance import MAX_RATE, Leverage
+from subfit.execution.driver import Steps
 from subfit.numerics.sampling import Reservoir, calibrate, draw_rows
+from subfit.numerics.scoring import MAX_RATE, Leverage
 
 THIN = 50
 """A direction of the design needs this many rows to place several components along it."""
@@ -23,22 +24,22 @@ no row's weight is much above what it was."""
 
 def thin(problem: Problem) -> bool:
     """Whether the pilot may have too few rows of some level to place every component there."""
-    reach = Guide.of(problem, problem.pilot).leverage(problem.pilot.rows)
+    reach = SamplingPlan.of(problem, problem.pilot).leverage(problem.pilot.rows)
     share = reach.max() / reach.sum() * problem.model.matrix.width
     return bool(THIN * share > 1 or not problem.geometry.free.all())
 
 
-def redrawn(space: SearchSpace, size: int) -> Problem:
+def redrawn(space: SearchSpace, size: int) -> Steps[Problem]:
     """The problem with a new pilot, which is certain to hold rare levels and wild values."""
     problem = space.problem
-    pilot, leverage = problem.pilot, Guide.of(problem, problem.pilot).leverage
+    pilot, leverage = problem.pilot, SamplingPlan.of(problem, problem.pilot).leverage
     features = partial(_features, leverage, space.line)
     multipliers = [
         calibrate(feature, 1 / pilot.probability, share * size)
         for share, feature in zip(SHARES, features(pilot.rows), strict=True)
     ]
     draw = partial(_draw, features, np.array(multipliers), problem.settings.seed, 2 * size)
-    pilot = problem.fold("pilot", draw)[0].sample()
+    pilot = (yield from problem.read("pilot", draw))[0].sample()
     return replace(problem.informed([pilot]), pilot=pilot)
 
 

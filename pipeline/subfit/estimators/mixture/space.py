@@ -15,9 +15,9 @@ from subfit.estimators.mixture.em import WorkingSample
 from subfit.estimators.mixture.groupings import Grouping, groupings
 from subfit.estimators.mixture.regularity import Degeneracy, Regularity
 from subfit.estimators.problem import Problem
-from subfit.families import Mixture
-from subfit.numerics.importance import Leverage
+from subfit.families.mixture import Mixture
 from subfit.numerics.sampling import calibrate, generator
+from subfit.numerics.scoring import Leverage
 from subfit_io.errors import FitError
 
 SEARCH_DRAW = 1 << 20
@@ -63,7 +63,7 @@ class SearchSpace:
 
     def sized(self, size: int) -> Problem:
         problem = self.problem
-        model = replace(problem.model, family=Mixture(size, self.unit), unit=self.unit)
+        model = replace(problem.model, family=Mixture(size, self.unit))
         return problem.with_model(model)
 
     @cached_property

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from subfit.arrays import Floats
+from subfit.estimators.fit import Fit
 from subfit.estimators.mixture.em import scales
 from subfit.estimators.mixture.maxima import behind, counts, log_densities, same
 from subfit.estimators.mixture.race import Standing
 from subfit.estimators.mixture.regularity import Degeneracy
 from subfit.estimators.mixture.search import FINALISTS, Search
-from subfit.estimators.problem import Fit, bic
 
 SUSPECTS, SETTLING_STEPS = 8, 20
 """The highest discarded points go on for some steps, to tell a maximum from the way up to a spike."""
@@ -41,7 +41,7 @@ def reported(fit: Fit, winner: Standing, standings: Sequence[Standing], searches
         selection.append(_candidate(each, standings, fit if each is chosen else None, selection))
     found = {"components": winner.size, "starts": chosen.starts, "agreed": agreed, "failed": reasons.total()}
     notices = (*fit.notices, *_notices(chosen, winner, agreed, reasons))
-    return replace(fit, notices=notices, details=fit.details | {"mixture": found | {"selection": selection}})
+    return replace(fit, notices=notices, details=dict(fit.details, mixture=found | {"selection": selection}))
 
 
 def failure_message(searches: Sequence[Search], standings: Sequence[Standing]) -> str:
@@ -142,7 +142,7 @@ def _candidate(
         if not error:
             return row
         value = floor  # a climb that was stopped early: this size contains the smaller ones
-    criterion = bic(tried.problem.model, value, parameters, tally)
+    criterion = tried.problem.bic(value, tally)
     return row | {"status": "ok", "log_likelihood": value, "log_likelihood_error": error, "bic": criterion}
 
 

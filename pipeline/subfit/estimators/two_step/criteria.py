@@ -7,7 +7,7 @@ the working parameters, M^-1 u_i becomes J M^-1 u_i, and u_i becomes J^-T u_i.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -18,8 +18,10 @@ from subfit.estimators.pilot import RIDGE
 from subfit.estimators.problem import Problem
 from subfit.estimators.two_step.hadamard import sketch
 from subfit.estimators.two_step.schemes import draws, first_arrivals
+from subfit.execution.driver import Steps
 from subfit.numerics.model import Model
 from subfit.numerics.sampling import Reservoir, Sample, generator
+from subfit.numerics.totals import INFORMATION
 
 ROWS_DRAW, PROJECTION_DRAW = 106, 108
 TILE_ROWS = 4096
@@ -29,33 +31,38 @@ LEAST_SCORE = 1e-200
 """Stands for a score of zero, which could not be divided by."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Information:
     """The inverse of the data's information at the anchor, by each of the papers' routes."""
 
     problem: Problem
     anchor: Floats
+    _streamed: Floats | None = None
 
-    @cached_property
-    def streamed(self) -> Floats:
-        work = partial(_information, self.problem.model, self.anchor)
-        return self._inverse(self.problem.fold("information", work)[0], 1)
+    def streamed(self) -> Steps[Floats]:
+        """From all rows, which are read only once."""
+        if self._streamed is None:
+            work = partial(_information, self.problem.model, self.anchor)
+            self._streamed = self._inverse((yield from self.problem.read("information", work))[0], 1)
+        return self._streamed
 
-    def sampled(self) -> Floats:
+    def sampled(self) -> Steps[Floats]:
         """From r2 rows drawn uniformly with replacement."""
         problem, size, seed = self.problem, self.problem.settings.sketch_rows, self.problem.settings.seed
-        arrivals = problem.fold("information", partial(_uniform_arrivals, size, seed))[0]
+        arrivals, _ = yield from problem.read("information", partial(_uniform_arrivals, size, seed))
         rows = draws(arrivals, generator(seed, ROWS_DRAW + 1), by_score=False).rows
-        squares = problem.totals([Sample(rows, np.full(size, size / problem.rows))], self.anchor, 1).squares
-        assert squares is not None
-        return self._inverse(squares[0], problem.rows / size)
+        information = problem.totals(
+            [Sample(rows, np.full(size, size / problem.rows))], self.anchor, INFORMATION
+        ).information
+        assert information is not None
+        return self._inverse(information, problem.rows / size)
 
-    def projected(self) -> Floats:
+    def projected(self) -> Steps[Floats]:
         """From about r1 rows of a randomized Hadamard transform."""
         problem, settings = self.problem, self.problem.settings
         share = settings.sketch_rows / problem.rows
         work = partial(sketch, problem.model, self.anchor, share, settings.seed)
-        return self._inverse(problem.fold("information", work)[0], 1)
+        return self._inverse((yield from problem.read("information", work))[0], 1)
 
     def _inverse(self, information: Floats, expansion: float) -> Floats:
         """Each direction gets at least a fraction of one seen row's information.
@@ -64,7 +71,7 @@ class Information:
         """
         geometry = self.problem.geometry
         free = np.ix_(geometry.free, geometry.free)
-        least = (RIDGE * expansion * geometry.unit) ** 0.5 * geometry.scale[geometry.free]
+        least = (RIDGE * expansion * geometry.mean_weight) ** 0.5 * geometry.scale[geometry.free]
         values, vectors = np.linalg.eigh(information[free] / least / least[:, None])
         vectors /= least[:, None]
         inverse = np.zeros_like(information)
@@ -72,7 +79,9 @@ class Information:
         return inverse
 
 
-def criterion_matrix(criterion: Criterion, information: Information, projection_dim: int) -> Floats | None:
+def criterion_matrix(
+    criterion: Criterion, information: Information, projection_dim: int
+) -> Steps[Floats | None]:
     """L, with d columns; None for `uniform`."""
     problem = information.problem
     model, settings = problem.model, problem.settings
@@ -83,15 +92,15 @@ def criterion_matrix(criterion: Criterion, information: Information, projection_
         case "mvc":
             return np.asarray(np.linalg.inv(jacobian).T, float)
         case "mv":
-            return jacobian @ information.streamed
+            return jacobian @ (yield from information.streamed())
         case "mv_beta":
-            return jacobian[: model.slopes] @ information.streamed
+            return jacobian[: model.slopes] @ (yield from information.streamed())
     if projection_dim < model.size:
         signs = generator(settings.seed, PROJECTION_DRAW).choice([-1.0, 1.0], (projection_dim, model.size))
         jacobian = signs @ jacobian / projection_dim**0.5
     if settings.sketch_rows >= problem.rows:
-        return jacobian @ information.streamed
-    return jacobian @ (information.sampled() if criterion == "fmv_rs" else information.projected())
+        return jacobian @ (yield from information.streamed())
+    return jacobian @ (yield from information.sampled() if criterion == "fmv_rs" else information.projected())
 
 
 def scores(model: Model, matrix: Floats | None, score: Floats, rows: Rows) -> Floats:

@@ -7,23 +7,26 @@ cannot settle, such as aliasing, separation or crossing curves, is settled by a 
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from subfit.arrays import Floats
 from subfit.design.encoding.rows import Rows
-from subfit.estimators import Criterion, NoMaximumError
+from subfit.estimators import NoMaximumError
+from subfit.estimators.fit import Fit
 from subfit.estimators.identification import Select, maximize_in_limit, require_distribution, with_true_rank
-from subfit.estimators.problem import Fit, Problem
+from subfit.estimators.problem import Problem
 from subfit.estimators.two_step.criteria import Information, along, criterion_matrix, scores
 from subfit.estimators.two_step.outliers import FarOut, LeftOut, Screen, resistant_anchor, unpinned_noise
 from subfit.estimators.two_step.schemes import Drawn, Poisson, Replacement
-from subfit.inference.covariance import Inference, sandwich, sandwich_by_row
-from subfit.numerics.importance import curvature_diagonal
-from subfit.numerics.model import Model, Totals
+from subfit.execution.driver import Steps, at_once
+from subfit.inference.covariance import Inference
+from subfit.inference.errors import sandwich, sandwich_by_row
+from subfit.numerics.model import Model
 from subfit.numerics.sampling import Reservoir
 from subfit.numerics.solver import Solution
+from subfit.numerics.totals import GRADIENT, Totals
 from subfit.text import first_few
 from subfit_io.errors import FitError, JobError
 
@@ -34,14 +37,6 @@ FEW_ROWS = 4.0
 BEYOND = 2.0
 """Subsampling errors by which the far-out rows may move the estimate."""
 ADVICE = "Raise estimator.sample_size, or use method: corrected."
-
-
-@dataclass(frozen=True)
-class Options:
-    criterion: Criterion
-    sampling: Literal["poisson", "replacement"]
-    projection_dim: int
-    max_influence: float | None
 
 
 @dataclass(frozen=True)
@@ -59,21 +54,23 @@ class Estimate:
         return np.asarray(np.einsum("kd,kd->k", jacobian @ self.noise, jacobian))
 
 
-def two_step(problem: Problem, start: Solution, options: Options) -> Fit:
+def two_step(problem: Problem, start: Solution) -> Steps[Fit]:
     settings, model, anchor = problem.settings, problem.model, start.theta
+    options = settings.two_step
+    assert options
     if options.sampling == "replacement" and settings.sample_size > max(problem.rows, SPARE_DRAWS):
         raise JobError(f"estimator.sample_size is more than the {problem.rows:,} rows. Lower it.")
     if options.max_influence:
         anchor = resistant_anchor(problem, anchor)
-    problem = with_true_rank(problem)
+    problem = yield from with_true_rank(problem)
     information = Information(problem, anchor)
-    screen = Screen.of(information, options.max_influence) if options.max_influence else None
-    matrix = criterion_matrix(options.criterion, information, options.projection_dim)
+    screen = (yield from Screen.of(information, options.max_influence)) if options.max_influence else None
+    matrix = yield from criterion_matrix(options.criterion, information, options.projection_dim)
 
     kind = Poisson if options.sampling == "poisson" else Replacement
     scheme = kind(settings.sample_size, problem.rows, settings.uniform_share, settings.seed)
     work = partial(_score, model, anchor, matrix, screen, scheme, FarOut.of(problem))
-    (collected, far_out, at_anchor, left_out), tally = problem.fold("scoring", work)
+    (collected, far_out, at_anchor, left_out), tally = yield from problem.read("scoring", work)
     pilot = problem.pilot
     if screen:
         pilot = pilot[np.isin(pilot.rows.position, screen.kept(pilot.rows).position)]
@@ -84,11 +81,11 @@ def two_step(problem: Problem, start: Solution, options: Options) -> Fit:
         raise FitError("estimator.max_influence leaves out every row. Raise it.")
 
     select = screen.kept if screen else None
-    drawn, found = _with_far_rows(problem, drawn, far_out.close()[0].rows, anchor, select)
+    drawn, found = yield from _with_far_rows(problem, drawn, far_out.close()[0].rows, anchor, select)
     problem, model = found.problem, found.problem.model
     theta, notices = found.solution.theta, _thin_terms(model, drawn, found)
     if model.flat.size or model.can_cross:
-        totals, error = problem.fold("checking", partial(_totals, model, theta, select))[0], 0.0
+        totals, error = (yield from problem.read("checking", partial(_totals, model, theta, select)))[0], 0.0
     else:
         totals, error = _log_likelihood(problem, drawn, found.solution, anchor, at_anchor)
     require_distribution(problem, theta, [drawn.sample])
@@ -105,14 +102,13 @@ def two_step(problem: Problem, start: Solution, options: Options) -> Fit:
         )
         notices.append(("left_out", message))
     return Fit(
-        model,
+        problem,
         theta,
         found.inference,
         "two_step",
         tally,
         -np.inf if totals.impossible else totals.value,
         totals.crossed,
-        len(problem.pilot),
         [drawn.sample],
         found.noise,
         None if totals.impossible else error,
@@ -123,11 +119,11 @@ def two_step(problem: Problem, start: Solution, options: Options) -> Fit:
     )
 
 
-def estimate(problem: Problem, drawn: Drawn, anchor: Floats, select: Select | None = None) -> Estimate:
+def estimate(problem: Problem, drawn: Drawn, anchor: Floats, select: Select | None = None) -> Steps[Estimate]:
     """The weighted maximum; its full-data covariance; and M^-1 V_c M^-1, its covariance around the MLE."""
     sample, rows = drawn.sample, drawn.sample.rows
-    problem, solution, typical = maximize_in_limit(
-        problem, lambda each: each.likelihood([sample]), [sample], anchor, select=select
+    problem, solution, typical = yield from maximize_in_limit(
+        problem, lambda each, *at: at_once(each.likelihood([sample])(*at)), [sample], anchor, select=select
     )
     model, theta, inverse = problem.model, solution.theta, solution.curvature.inverse
     if not typical:
@@ -145,9 +141,10 @@ def estimate(problem: Problem, drawn: Drawn, anchor: Floats, select: Select | No
         quick = sandwich(inverse, model.outer(score, weight, rows))
         return sandwich_by_row(model, theta, inverse, weight, rows) if quick is None else quick
 
-    robust = spread(model.meat_weight(rows) / sample.probability) if model.all_squares > 1 else None
+    meat_weight = problem.errors.sums.meat
+    covariance = spread(meat_weight(rows) / sample.probability) if meat_weight else inverse
     noise = spread(drawn.correction * sample.weight**2)
-    return Estimate(problem, solution, problem.infer(solution, robust), noise)
+    return Estimate(problem, solution, problem.infer(solution, covariance), noise)
 
 
 def _score(
@@ -171,16 +168,16 @@ def _score(
 
 def _with_far_rows(
     problem: Problem, drawn: Drawn, far: Rows, anchor: Floats, select: Select | None
-) -> tuple[Drawn, Estimate]:
+) -> Steps[tuple[Drawn, Estimate]]:
     """The papers' estimate, unless counting each far-out row exactly once belies its subsampling error."""
     wider = drawn.with_certain(far)
-    safer = estimate(problem.informed([wider.sample]), wider, anchor, select)
+    safer = yield from estimate(problem.informed([wider.sample]), wider, anchor, select)
     if not len(far):
         return drawn, safer
     safer = replace(
         safer, noise=unpinned_noise(safer.problem, wider.sample, far, safer.solution, safer.noise)
     )
-    found = estimate(safer.problem, drawn, anchor, select)
+    found = yield from estimate(safer.problem, drawn, anchor, select)
     moved = np.square(safer.inference.estimate - found.inference.estimate)
     variance = found.subsampling_variance
     belied = (moved > BEYOND**2 * variance) | (safer.subsampling_variance > BEYOND**2 * variance)
@@ -188,7 +185,7 @@ def _with_far_rows(
 
 
 def _totals(model: Model, theta: Floats, select: Select | None, rows: Rows) -> Totals:
-    return model.totals(theta, 0, select(rows) if select else rows)
+    return model.totals(theta, GRADIENT, select(rows) if select else rows)
 
 
 def _log_likelihood(
@@ -197,8 +194,7 @@ def _log_likelihood(
     """The exact tangent at the anchor, plus the subsample's estimate of the rest; and its standard error."""
     model, rows, step = problem.model, drawn.sample.rows, solution.theta - anchor
     now, then = model.derivatives(solution.theta, rows), model.derivatives(anchor, rows)
-    rest = now.log_density - then.log_density - model.projected(step[:, None], then.score, rows)[0]
-    rest *= drawn.sample.weight
+    rest = now.beyond_tangent(then, model.eta_change(step, rows)) * drawn.sample.weight
     value = at_anchor.value + float(at_anchor.gradient @ step + rest.sum())
     return replace(solution.totals, value=value), float(np.sqrt(drawn.correction @ np.square(rest)))
 
@@ -210,7 +206,7 @@ def _thin_terms(model: Model, drawn: Drawn, found: Estimate) -> list[tuple[str, 
     """
     sample, inference = drawn.sample, found.inference
     known = np.flatnonzero(inference.ok[: model.slopes])
-    root = np.sqrt(curvature_diagonal(model.derivatives(found.solution.theta, sample.rows)) * sample.weight)
+    root = np.sqrt(model.derivatives(found.solution.theta, sample.rows).diagonal() * sample.weight)
     shares = map(np.square, along(model, inference.bread[known], root, sample.rows))
     few = [FEW_ROWS * np.square(each) @ drawn.correction > each.sum(axis=1) ** 2 for each in shares]
     thin = known[np.concatenate([np.zeros(0, bool), *few])]

@@ -1,23 +1,23 @@
-"""Single rows that move the estimate: those that `max_influence` leaves out, and those far out.
-
-By Lemma 1 of Ye, Yu and Ai, leaving out row i moves the estimate by about -(N M_N)^-1 w_i u_i. A
-row's influence is the largest such move in any coefficient, in full-data standard errors.
-"""
+"""Single rows that move the estimate: those that `max_influence` leaves out, and those far out."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from subfit.arrays import Floats, Ints
+from subfit.arrays import Floats
 from subfit.design.encoding.rows import Rows
 from subfit.estimators.pilot import fit_pilot
-from subfit.estimators.problem import Problem, with_quadratic
-from subfit.estimators.two_step.criteria import Information, along
+from subfit.estimators.problem import Problem
+from subfit.estimators.two_step.criteria import Information
+from subfit.execution.driver import Steps
+from subfit.inference.influence import Influence
 from subfit.numerics.geometry import typical_size
-from subfit.numerics.model import Model, Totals
-from subfit.numerics.sampling import Piece, Reservoir, Sample
+from subfit.numerics.model import Model
+from subfit.numerics.objectives import with_quadratic
+from subfit.numerics.sampling import Candidates, Reservoir, Sample
 from subfit.numerics.solver import Solution, maximize
+from subfit.numerics.totals import Totals
 from subfit_io.source import Source
 
 LISTED = 1000
@@ -33,27 +33,13 @@ REACH = 4.0
 @dataclass(frozen=True)
 class LeftOut:
     count: int
-    position: Ints
-    influence: Floats
-
-    @classmethod
-    def of(cls, count: int, position: Ints, influence: Floats) -> "LeftOut":
-        worst = np.lexsort((position, -influence))[:LISTED]
-        return cls(count, position[worst], influence[worst])
+    worst: Influence
 
     def __add__(self, other: "LeftOut") -> "LeftOut":
-        position, influence = (
-            np.append(self.position, other.position),
-            np.append(self.influence, other.influence),
-        )
-        return LeftOut.of(self.count + other.count, position, influence)
+        return LeftOut(self.count + other.count, self.worst.merged(other.worst, LISTED))
 
     def listing(self, source: Source) -> dict[str, Any]:
-        rows = []
-        for position, influence in zip(self.position.tolist(), self.influence.tolist(), strict=True):
-            file, row = source.locate(position)
-            rows.append({"position": position, "file": file, "row": row, "influence": influence})
-        return {"count": self.count, "rows": rows}
+        return {"count": self.count, "rows": self.worst.listing(source)}
 
 
 @dataclass(frozen=True)
@@ -67,14 +53,13 @@ class Screen:
     limit: float
 
     @classmethod
-    def of(cls, information: Information, limit: float) -> "Screen":
+    def of(cls, information: Information, limit: float) -> Steps["Screen"]:
         """The standard errors are the model's, since an outlier inflates robust ones enough to hide."""
         model, weight = information.problem.model, information.problem.pilot.rows.weight
         jacobian = model.natural(information.anchor)[1]
-        bread = jacobian @ information.streamed
+        bread = jacobian @ (yield from information.streamed())
         variance = np.einsum("kd,kd->k", bread, jacobian)
-        if model.errors == "survey":
-            variance *= weight @ weight / weight.sum()
+        variance /= information.problem.errors.rows_per_weight(weight.sum(), float(weight @ weight))
         varies = variance > 0
         return cls(model, information.anchor, bread[varies] / np.sqrt(variance[varies, None]), limit)
 
@@ -82,13 +67,9 @@ class Screen:
         return self(rows)[0]
 
     def __call__(self, rows: Rows) -> tuple[Rows, LeftOut]:
-        influence = np.zeros(len(rows))
-        for part in along(self.model, self.moves, self.model.derivatives(self.anchor, rows).score, rows):
-            influence = np.maximum(influence, np.abs(part).max(axis=0) * rows.weight)
-        out = influence > self.limit
-        return rows[~out] if out.any() else rows, LeftOut.of(
-            int(out.sum()), rows.position[out], influence[out]
-        )
+        influence = Influence.of(self.model, self.anchor, self.moves, rows)
+        out = np.abs(influence.move) > self.limit
+        return rows[~out] if out.any() else rows, LeftOut(int(out.sum()), influence[out].largest(LISTED))
 
 
 @dataclass(frozen=True)
@@ -112,13 +93,13 @@ class FarOut:
     def collect(self, rows: Rows) -> Reservoir:
         """The farthest `limit` of them."""
         size = self.size(rows)
-        return Reservoir.of(Piece(rows, -size, size), self.limit, -WILD)
+        return Reservoir.of(Candidates(rows, -size, size), self.limit, -WILD)
 
 
 def resistant_anchor(problem: Problem, anchor: Floats) -> Floats:
-    """A categorical model's pilot estimate without far-out rows, which could bend it and so hide."""
+    """The pilot estimate without far-out rows, which could bend it and so hide."""
     tame = FarOut.of(problem).size(problem.pilot.rows) <= WILD
-    if not problem.model.family.concave or tame.all() or tame.mean() < 0.5:
+    if problem.feasible_start is None or tame.all() or tame.mean() < 0.5:
         return anchor
     return fit_pilot(replace(problem, pilot=problem.pilot[tame])).theta
 
@@ -130,14 +111,14 @@ def unpinned_noise(problem: Problem, sample: Sample, far: Rows, solution: Soluti
     in the gradient's. The gradient is therefore moved each way by REACH standard deviations, and the
     subsample is fitted again.
     """
-    model, theta, squares = problem.model, solution.theta, solution.totals.squares
-    assert squares is not None
+    model, theta, information = problem.model, solution.theta, solution.totals.information
+    assert information is not None
     held = model.square(model.derivatives(theta, far).curvature, far.weight, far).diagonal()
     spread, widening = np.sqrt(np.abs(noise.diagonal())), np.ones(model.size)
     bends = REACH * spread * problem.geometry.largest > 1
-    for k in np.flatnonzero(bends & (held > PINNED * squares[0].diagonal())):
+    for k in np.flatnonzero(bends & (held > PINNED * information.diagonal())):
         for sign in (-REACH, REACH):
-            tilt = Totals(0.0, sign * squares[0] @ noise[k] / spread[k])
+            tilt = Totals(0.0, sign * information @ noise[k] / spread[k])
             objective = with_quadratic(problem.likelihood([sample]), theta, tilt)
             moved = maximize(objective, theta, problem.geometry, tolerance=0.1, steps=30).theta[k] - theta[k]
             widening[k] = max(widening[k], abs(moved) / REACH / spread[k])

@@ -10,7 +10,7 @@ import numpy as np
 
 from subfit.arrays import Floats, Ints
 from subfit.design.encoding.rows import Rows
-from subfit.numerics.sampling import Piece, Reservoir, Sample, generator, uniforms
+from subfit.numerics.sampling import Candidates, Reservoir, Sample, generator, uniforms
 
 SCORED_DRAW, UNIFORM_DRAW, REPEAT_DRAW = 101, 102, 103
 
@@ -75,7 +75,7 @@ class Poisson:
         # A row is kept if its key is below c, so the smallest keys hold the sample whatever c proves to be.
         key = (uniforms(self.seed, SCORED_DRAW, rows.position) - self.floor) / score
         limit = int(self.size + 6 * self.size**0.5) + 10
-        return Reservoir.of(Piece(rows, key, score), limit, np.inf), Largest.of(score, self.size)
+        return Reservoir.of(Candidates(rows, key, score), limit, np.inf), Largest.of(score, self.size)
 
     def close(self, summary: tuple[Reservoir, Largest], pilot: Sample, pilot_score: Floats) -> Drawn:
         """Each distinct row gets its probability of being in either sample."""
@@ -118,7 +118,7 @@ class Replacement:
         """The pilot is stacked on as n0 more draws, with pi_i = 1 / N. Each of the m entries has m pi_i."""
         scored, even, total = summary
         random = generator(self.seed, REPEAT_DRAW + 1)
-        drawn = Piece.join((draws(scored, random, by_score=True), draws(even, random, by_score=False)))
+        drawn = Candidates.join((draws(scored, random, by_score=True), draws(even, random, by_score=False)))
         chance = (1 - self.uniform_share) * drawn.score / total + self.uniform_share / self.rows
         chance = np.concatenate([np.full(len(pilot), 1 / self.rows), chance])
         stacked = Sample(Rows.join([pilot.rows, drawn.rows]), len(chance) * chance)
@@ -135,16 +135,16 @@ def first_arrivals(
     and they can come only from those rows.
     """
     time = -np.log1p(-uniforms(seed, draw, rows.position)) / rate
-    return Reservoir.of(Piece(rows, time, score), size, np.inf)
+    return Reservoir.of(Candidates(rows, time, score), size, np.inf)
 
 
-def draws(arrivals: Reservoir, random: np.random.Generator, *, by_score: bool) -> Piece:
+def draws(arrivals: Reservoir, random: np.random.Generator, *, by_score: bool) -> Candidates:
     """The draws that `first_arrivals` began, with a row repeated as often as it arrives."""
     first, size = arrivals.close()[0], arrivals.limit
     order = np.argsort(first.key, kind="stable")
     rate = first.score[order] if by_score else np.ones(len(order))
     chosen = order[_with_repeats(first.key[order], rate, size, random)]
-    return Piece(first.rows[chosen], first.key[chosen], first.score[chosen])
+    return Candidates(first.rows[chosen], first.key[chosen], first.score[chosen])
 
 
 def _with_repeats(time: Floats, rate: Floats, size: int, random: np.random.Generator) -> Ints:

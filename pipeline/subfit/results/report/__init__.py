@@ -6,6 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from subfit.analysis.contrasts import cut_points, odds_ratios, term_tests
+from subfit.analysis.restore import restore
 from subfit.document import Document
 from subfit.results.display import group, notes
 from subfit.results.report.plots import calibration_panels, forest, sections
@@ -21,7 +22,7 @@ def render(document: Document) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(number=_number, p=_p_value, count="{:,.0f}".format, group=group)
-    mixture = document.job.model.family == "mixture"
+    family = restore(document).model.family
     slopes = [c for c in document.coefficients if c.kind in ("intercept", "slope")]
     plotted = forest([c for c in slopes if c.kind == "slope"])
     return environment.get_template("page.html").render(
@@ -32,11 +33,10 @@ def render(document: Document) -> str:
         closeness=_closeness(document),
         intercepts=[c for c in slopes if c.kind == "intercept"],
         slopes=plotted,
-        components=sections(
-            [c for c in document.coefficients if c.kind in ("sigma", "proportion")], lambda c: c.component
-        ),
-        odds_ratios=[] if mixture else odds_ratios(document),
-        cut_points=cut_points(document) if document.job.model.family == "cumulative" else [],
+        family=family,
+        constants=sections([c for c in document.coefficients if c.kind not in ("intercept", "slope")], group),
+        odds_ratios=odds_ratios(document) if family.odds(None, document.design.classes) else [],
+        cut_points=cut_points(document) if family.has_cut_points else [],
         term_tests=term_tests(document),
         effects=sections(document.effects or [], lambda effect: (effect.column, effect.level)),
         free_slopes=sections(document.equal_slopes.slopes if document.equal_slopes else [], lambda s: s.term),

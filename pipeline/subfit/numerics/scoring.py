@@ -1,10 +1,13 @@
-"""The sampling probabilities of `corrected`, which are free of units.
+"""Scoring a batch for `corrected`, with sampling probabilities that are free of units.
 
-A row matters by its leverage, x' G^-1 x, times the sum of three things: a constant, since a far-out
-row may show no curvature at the anchor and still move the fit; its curvature, for the standard
-errors; and its surprise, for the robust ones. Each gets a fixed share of the sample. Treating the
-information as a product of a column part and a predictor part makes this cost one thin matrix
-product per batch, whatever the number of classes.
+Row i, with weight w_i, columns x_i and G the mean of x x', is kept with probability min(1, rate_i):
+
+    rate_i = w_i (floor + leverage_i (c_0 + c_1 curvature_i + c_2 surprise_i)),    leverage_i = x_i' G^-1 x_i.
+
+The constant finds a far-out row that shows no curvature at the anchor and may still move the fit. The
+curvature finds the rows that decide the standard errors, and the surprise those that decide robust ones.
+Each c gives its term a fixed share of the sample. Treating the information as a product of a column part
+and a predictor part makes this cost one thin matrix product per batch, whatever the number of classes.
 """
 
 from dataclasses import dataclass
@@ -17,9 +20,11 @@ from subfit.families import Derivatives
 from subfit.numerics.geometry import typical_size
 from subfit.numerics.matrix import Matrix
 from subfit.numerics.model import Model
-from subfit.numerics.sampling import Sample, calibrate
+from subfit.numerics.sampling import Reservoir, Sample, calibrate, draw_rows
+from subfit.numerics.totals import Sums, Totals
 
 SHARES = (0.2, 0.4, 0.4)
+"""Of the rows that are not drawn evenly. Without any one term, some kind of data gets wrong errors."""
 PROJECTIONS = 8
 """With 8 random directions, about one row in a thousand gets under a tenth of its leverage."""
 UNSEEN = 1e-10
@@ -74,7 +79,7 @@ class Importance:
         """Rates at theta that keep about `share` of data like the sample, a part `uniform` of it evenly."""
         rows, expansion = sample.rows, 1 / sample.probability
         terms = model.derivatives(theta, rows)
-        mean = curvature_diagonal(terms) @ sample.weight / sample.weight.sum()
+        mean = terms.diagonal() @ sample.weight / sample.weight.sum()
         raw = cls(model, leverage, 1 / np.maximum(mean, 1e-12))
         size = share * float(expansion.sum())
         reach = leverage(rows) * rows.weight
@@ -86,7 +91,7 @@ class Importance:
         return cls(model, leverage, raw.balance, floor, multipliers)
 
     def features(self, terms: Derivatives) -> tuple[Floats, Floats]:
-        return self.balance @ curvature_diagonal(terms), self.model.family.surprise(terms, self.balance)
+        return self.balance @ terms.diagonal(), self.model.family.surprise(terms, self.balance)
 
     def __call__(self, rows: Rows, terms: Derivatives) -> Floats:
         constant, per_curvature, per_surprise = self.multipliers
@@ -100,11 +105,18 @@ class Importance:
         return np.minimum(rate, MAX_RATE, out=rate)
 
 
-def curvature_diagonal(terms: Derivatives) -> Floats:
-    """The size of each row's curvature in each predictor, (q, n)."""
-    diagonal = np.empty_like(terms.score)
-    for j, row in enumerate(diagonal):
-        entry = terms.curvature(j, j)
-        assert entry is not None
-        np.abs(entry, out=row)
-    return diagonal
+@dataclass(frozen=True)
+class Scorer:
+    """All that `corrected` makes of a batch: its exact totals at the anchor, and its sampled rows."""
+
+    importance: Importance
+    anchor: Floats
+    sums: Sums
+    seed: int
+    draw: int
+    limit: int
+
+    def __call__(self, rows: Rows) -> tuple[Totals, Reservoir]:
+        totals, terms = self.importance.model.evaluate(self.anchor, rows, self.sums)
+        rate = np.maximum(self.importance(rows, terms), 1e-300)
+        return totals, draw_rows(rows, rate, self.seed, self.draw, self.limit)

@@ -1,0 +1,69 @@
+"""What every estimator gives back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from subfit.arrays import Floats
+from subfit.design.encoding.tally import Tally
+from subfit.estimators import Fallback, Method
+from subfit.estimators.problem import Problem
+from subfit.execution.driver import Steps
+from subfit.inference.covariance import Inference
+from subfit.numerics.model import Model
+from subfit.numerics.sampling import Sample
+from subfit.numerics.solver import Solution
+
+
+@dataclass(frozen=True)
+class Fit:
+    problem: Problem
+    theta: Floats
+    inference: Inference
+    method: Method
+    tally: Tally
+    log_likelihood: float
+    crossed: int
+    samples: Sequence[Sample] = ()
+    noise: Floats | None = None
+    """The covariance of theta around the full-data estimate."""
+    log_likelihood_error: float | None = None
+    notices: tuple[tuple[str, str], ...] = ()
+    """The code and message of each warning that the estimator adds."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """Fields of the result that only some estimators fill in."""
+    sample_size: int | None = None
+    """Rows in the subsample, when `samples` hold the pilot's too."""
+    witnesses: Sequence[Sample] = ()
+    """Rows that show any separation."""
+    fallback: Fallback | None = None
+    """Why `corrected` finished as `exact`."""
+
+    @property
+    def model(self) -> Model:
+        return self.problem.model
+
+    @property
+    def subsampling_covariance(self) -> Floats:
+        """`noise`, for the reported coefficients."""
+        if self.noise is None:
+            return np.zeros_like(self.inference.covariance)
+        jacobian = self.model.natural(self.theta)[1]
+        covariance: Floats = jacobian @ self.noise @ jacobian.T
+        return (covariance + covariance.T) / 2
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.problem.parameters - 2 * self.log_likelihood * self.problem.rows_per_weight(
+            self.tally
+        )
+
+    @property
+    def bic(self) -> float:
+        return self.problem.bic(self.log_likelihood, self.tally)
+
+
+FromStart = Callable[[Problem, Solution], Steps[Fit]]
+"""A method: from a fit to the pilot, to the fit."""
