@@ -1,4 +1,5 @@
 import datetime as dt
+import json
 import pickle
 import subprocess
 import sys
@@ -197,6 +198,38 @@ def test_a_folder_inside_a_managed_table_is_refused(tmp_path, marker):
         with pytest.raises(DataError, match=r"/t is .*deleted rows"):
             open_source(tmp_path / path)
     assert open_source(file).rows == 1
+
+
+@pytest.mark.parametrize("path", ["", "*/*.parquet", "k=1"])
+def test_only_files_that_databricks_committed_are_read(tmp_path, path):
+    folder = tmp_path / "k=1"
+
+    def part(job, attempt=0):
+        return write(folder / f"part-00000-tid-{job}-9f3a-{attempt}-1-c000.snappy.parquet", x=[job])
+
+    def commit(job, added, removed=()):
+        record = {"added": [file.name for file in added], "removed": [file.name for file in removed]}
+        (folder / f"_committed_{job}").write_text(json.dumps(record))
+
+    def refused(file):
+        with pytest.raises(DataError, match=f"{file.name} was replaced or never committed"):
+            open_source(tmp_path / path)
+
+    vacuumed, appended = part(1), part(2)
+    (folder / "_started_2").touch()
+    refused(appended)
+    (folder / "_committed_2").touch()
+    with pytest.raises(DataError, match="_committed_2 does not say which files"):
+        open_source(tmp_path / path)
+    commit(2, [appended])
+    assert numbers(open_source(tmp_path / path), "x") == [1, 2]
+    refused(retried := part(2, attempt=1))
+    retried.unlink()
+    commit(3, [part(3)], removed=[vacuumed])
+    refused(vacuumed)
+    assert numbers(open_source(vacuumed), "x") == [1]
+    vacuumed.unlink()
+    assert numbers(open_source(tmp_path / path), "x") == [2, 3]
 
 
 def test_a_part_with_no_bytes_is_an_error(tmp_path):

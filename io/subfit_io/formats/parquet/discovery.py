@@ -8,6 +8,7 @@ from itertools import takewhile
 from os.path import commonprefix
 
 from subfit_io.errors import DataError
+from subfit_io.formats.parquet.commits import is_marker, refuse_uncommitted
 from subfit_io.formats.parquet.managed import may_be_log, refuse_managed
 from subfit_io.formats.parquet.partitions import Partition, doubts, partition_of, unclear
 from subfit_io.names import natural
@@ -68,6 +69,7 @@ def _expand(location: str) -> tuple[str, list[str]]:
         full = (n for n in chosen if listed[n].size or (n.lower().endswith(_PARQUET) and n not in folders))
         names = sorted(filter(_is_data, full), key=natural)
         refuse_managed(folder, listed, names)
+        refuse_uncommitted(folder, listed, names)
         for name in chosen:
             if (hidden := _HIDDEN_IN_VALUE.fullmatch(name)) and hidden[3]:
                 raise DataError(unclear(f"{folder}/{name}", hidden[1], hidden[2]))
@@ -78,7 +80,7 @@ def _expand(location: str) -> tuple[str, list[str]]:
 
 def _worth_listing(pattern: Sequence[str], name: str) -> bool:
     """Keeps a glob in a home folder from walking all of it. A folder's name ends in a slash."""
-    if may_be_log(name):
+    if may_be_log(name) or is_marker(name):
         return True
     parts = name.rstrip("/").split("/")
     fixed = takewhile(lambda part: part != "**", pattern)
