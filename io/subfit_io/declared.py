@@ -38,12 +38,15 @@ def categorical_columns(schema: pa.Schema, *, typed: bool = True) -> dict[str, C
 
 
 def common_categorical(found: Iterable[Categorical | None]) -> Categorical | None:
-    """The declaration of a column that lies in several files. They must all make it."""
+    """The declaration of a column that lies in several files. They must all make it.
+
+    But if only some rank it, it is ranked in an unknown order, so that it is never sorted unnoticed.
+    """
     distinct = set(found)
-    made = [each for each in distinct if each]
-    if not made or None in distinct:
-        return None
-    return Categorical(all(each.ordered for each in made), all(each.listed for each in made))
+    ordered = any(each and each.ordered for each in distinct)
+    if ordered or (distinct and all(distinct)):
+        return Categorical(ordered, listed=all(each and each.listed for each in distinct))
+    return None
 
 
 def common_order(lists: Collection[Sequence[Label]], *, ordered: bool) -> Sequence[Label] | None:

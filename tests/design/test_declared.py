@@ -91,6 +91,15 @@ def test_numbers_are_a_factor_in_the_fit_and_in_any_new_data(holder, tmp_path):
     np.testing.assert_allclose(result.predict(plain)["p_case"], truth.predict(FRAME)["p_case"])
 
 
+def test_an_order_that_only_some_files_declare_is_reported_as_lost(tmp_path):
+    plain = FRAME.astype({"grade": str})
+    FRAME[::2].to_parquet(tmp_path / "a.parquet")
+    plain[1::2].to_parquet(tmp_path / "b.parquet")
+    result = fit(tmp_path, "y ~ grade")
+    assert_same(result, fit(plain, "y ~ grade"))
+    assert [warning.code for warning in result.document.warnings] == ["order_lost"]
+
+
 def test_ranked_numbers_keep_their_order_or_warn_that_parquet_lost_it(tmp_path):
     frame = FRAME.assign(grade=FRAME.grade.cat.rename_categories([3, 2, 1]))
     truth = fit(frame.astype({"grade": int}), "grade ~ x", "cumulative", levels=[3, 2, 1])

@@ -139,3 +139,33 @@ def test_random_filters_agree_with_sql(tmp_path):
     for _ in range(60):
         text = f"{draw(rng.randrange(4))} or k == 0 and x == 1"
         assert kept(tmp_path, text) == sorted(i for (i,) in truth.filter(text).select("i").fetchall()), text
+
+
+def ranked(values, order):
+    codes = pa.array([order.index(value) for value in values])
+    return pa.DictionaryArray.from_arrays(codes, order, ordered=True)
+
+
+@pytest.mark.parametrize("holder", ["files", "row groups", "chunks"])
+def test_categories_are_ranked_only_by_an_order_that_all_the_data_share(tmp_path, holder):
+    def data(order):
+        parts = [ranked(["low", "high"], ["low", "mid", "high"]), ranked(["mid", "high"], order)]
+        table = pa.table({"g": pa.chunked_array(parts)})
+        if holder == "row groups":
+            return write(tmp_path / "all.parquet", row_group_size=2, g=table["g"])
+        return table if holder == "chunks" else [write(tmp_path / str(n), g=g) for n, g in enumerate(parts)]
+
+    assert kept(data(["mid", "high"]), 'g > "mid"') == [1, 3]
+    assert kept(data(["high", "mid", "low"]), 'g == "mid"') == [2]
+    with pytest.raises(
+        DataError, match="cannot rank 'g': the data order it both as 'low', 'mid', 'high' and"
+    ):
+        kept(data(["high", "mid", "low"]), 'g > "mid"')
+
+
+def test_an_order_that_only_some_files_declare_is_not_replaced_by_the_alphabet(tmp_path):
+    write(tmp_path / "a.parquet", g=ranked(["low", "high"], ["low", "mid", "high"]))
+    write(tmp_path / "b.parquet", g=["mid", "high"])
+    assert kept(tmp_path, 'g in ["mid", "high"]') == [1, 2, 3]
+    with pytest.raises(DataError, match="cannot rank 'g': the files do not keep the order"):
+        kept(tmp_path, 'g >= "mid"')

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from uuid import UUID
 
 import pyarrow as pa
@@ -14,7 +14,7 @@ from subfit_io.columns import kind_of
 from subfit_io.errors import DataError, JobError
 from subfit_io.filter.comparison import parse_expression
 from subfit_io.filter.times import localized, read_time
-from subfit_io.filter.tree import Constant, Filter, Logic, Node, Pair, Test
+from subfit_io.filter.tree import Constant, Filter, Logic, Node, Pair, Test, unrankable
 from subfit_io.names import unknown_column
 from subfit_io.source import Source
 
@@ -72,7 +72,8 @@ def parse_filter(text: str | None, table: Source) -> Filter | None:
     except (SyntaxError, ValueError, RecursionError, MemoryError):  # the last two mean deep nesting
         raise _refusal() from None
     reader = _Reader({f"_{number}": name for name, number in names.items()}, table)
-    return Filter(reader.node(tree, 0), tuple(names))
+    root = reader.node(tree, 0)
+    return Filter(root, tuple(names), tuple(sorted(reader.by_rank)))
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class _Reader:
 
     names: Mapping[str, str]
     table: Source
+    by_rank: set[str] = field(default_factory=set)
 
     def node(self, tree: ast.expr, depth: int) -> Node:
         if depth > MAX_FILTER_DEPTH:
@@ -124,10 +126,8 @@ class _Reader:
         if not (declared and declared.ordered and comparison in _MIRRORED and self.holds(column) == "text"):
             return False
         if not declared.listed:
-            raise DataError(
-                f"data.filter cannot rank {column!r}: the files do not keep the order of its categories. "
-                "List those to keep with in [...]."
-            )
+            raise unrankable(column, "the files do not keep the order of its categories")
+        self.by_rank.add(column)
         return True
 
     def column(self, tree: ast.expr) -> str:

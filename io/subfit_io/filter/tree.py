@@ -6,7 +6,7 @@ in SQL. A column that is not at hand makes it both, so the same tree tells which
 
 import operator
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import reduce
 from typing import Literal
@@ -24,6 +24,7 @@ from subfit_io.columns import (
     type_of,
     unpack,
 )
+from subfit_io.declared import common_order
 from subfit_io.errors import DataError
 from subfit_io.filter.comparison import compare
 from subfit_io.filter.times import microseconds, ticks, unit_of
@@ -138,10 +139,21 @@ Node = Test | Pair | Logic
 class Filter:
     root: Node
     columns: tuple[str, ...]
+    ranked: tuple[str, ...]
+    """The columns that are compared by the order of their categories."""
+    orders: Mapping[str, tuple[Label, ...]] = field(default_factory=dict)
+    """Their categories where the data begin. Each batch brings its own, which must agree."""
 
     def keeps(self, values: Mapping[str, Values], rows: int) -> Mask:
         """The rows that pass or, if some of the filter's columns are not given, that may."""
+        for name, first in self.orders.items():
+            if (own := categories(values[name])) and not common_order([first, own], ordered=True):
+                raise unrankable(name, f"the data order it both as {listing(first)} and as {listing(own)}")
         return self.root.verdict(values, rows)[0]
+
+
+def unrankable(column: str, reason: str) -> DataError:
+    return DataError(f"data.filter cannot rank {column!r}: {reason}. List the labels to keep with in [...].")
 
 
 def _either(rows: int) -> Verdict:

@@ -1,13 +1,14 @@
 """What a format is given, and the step from its pieces to a Source."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import pyarrow as pa
 
+from subfit_io.columns import Label, categories
 from subfit_io.filter.tree import Filter
-from subfit_io.source import Block, Piece, Source
+from subfit_io.source import CUT_ROWS, Block, Piece, Source
 
 
 class Locations(tuple[str, ...]):
@@ -28,11 +29,22 @@ class Options:
 
 def assemble(
     table: Source,
-    blocks: Iterable[tuple[Piece, ...]],
+    blocks: Sequence[tuple[Piece, ...]],
     filter_: Filter | None,
     casts: Mapping[str, pa.DataType] | None = None,
 ) -> Source:
     """Give a table, so far only described, these runs of pieces as its blocks."""
+    if filter_:
+        table.require(filter_.ranked)
+        filter_ = replace(filter_, orders={name: _first_order(blocks, name) for name in filter_.ranked})
     built = [Block(pieces, filter_, casts or {}) for pieces in blocks]
     sizes = [sum(piece.rows for piece in block.pieces) for block in built]
     return replace(table, blocks=built, sizes=sizes, filtered_on=filter_.columns if filter_ else ())
+
+
+def _first_order(blocks: Sequence[tuple[Piece, ...]], name: str) -> tuple[Label, ...]:
+    """The column's categories, in the first rows that list any."""
+    batches = (
+        columns for pieces in blocks for piece in pieces for _, columns in piece.read([name], CUT_ROWS)
+    )
+    return next(filter(None, (categories(columns[name]) for columns in batches)), ())

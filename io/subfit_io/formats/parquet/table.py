@@ -80,8 +80,9 @@ def read_files(partitions: Mapping[str, Partition], doubts: Mapping[str, str], o
     )
     table, casts = _unify(whole, names, files)
     if filter_ := parse_filter(options.filter, table):
-        ranked = {name for name, each in table.categorical.items() if each.ordered and each.listed}
-        files = _prune(files, filter_, set(filter_.columns) - table.problems.keys() - unclear.keys() - ranked)
+        files = _prune(
+            files, filter_, set(filter_.columns).difference(table.problems, unclear, filter_.ranked)
+        )
         if files:
             table, casts = _unify(whole, names, files)
             filter_ = parse_filter(options.filter, table)  # the pruned files may have hidden a column's type
