@@ -232,6 +232,15 @@ def test_only_files_that_databricks_committed_are_read(tmp_path, path):
     assert numbers(open_source(tmp_path / path), "x") == [2, 3]
 
 
+def test_a_result_in_the_folder_is_skipped_but_json_data_are_not(tmp_path):
+    write(tmp_path / "part-0.parquet", x=[1])
+    (tmp_path / "result.json").write_text("{}")
+    assert numbers(open_source(tmp_path), "x") == [1]
+    (tmp_path / "part-1.json").write_text('{"x": 2}')
+    with pytest.raises(DataError, match=r"part-1\.json is not a Parquet file"):
+        open_source(tmp_path)
+
+
 def test_a_part_with_no_bytes_is_an_error(tmp_path):
     write(tmp_path / "part-0.parquet", x=[1])
     (tmp_path / "part-1.parquet").touch()

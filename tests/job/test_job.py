@@ -166,6 +166,7 @@ def test_files_that_are_not_jobs(read, content, message):
         ({"family": "mixture", "components": 2, "shared": "all"}, "does not apply"),
         ({"extras": ["equal_slopes"]}, "needs an ordinal family"),
         ({"path": "d", "output": "d/part-0.parquet"}, "among the files"),
+        ({"path": "d", "output": "d/part-0.json"}, "among the files"),
         ({"path": "d.zarr", "output": "d.zarr/zarr.json"}, "among the files"),
         ({"path": "d/*.parquet", "save_sample": "d/sample.parquet"}, "among the files"),
         ({"path": "d/**/*.parquet", "save_sample": "d/sample.parquet"}, "among the files"),

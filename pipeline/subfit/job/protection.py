@@ -5,6 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from subfit.job.schema import Job
 from subfit_io.errors import JobError
+from subfit_io.formats.parquet.discovery import is_data
 from subfit_io.storage.location import is_url, redact, resolve
 from subfit_io.storage.overlap import is_among, is_one_of
 
@@ -22,7 +23,7 @@ def danger(location: str, paths: Sequence[str], *, parquet: bool) -> str | None:
     if is_one_of(location, paths):
         return "would overwrite the data. Choose another path."
     name = PurePosixPath(location.lower())
-    harmless = not parquet and name.suffix in (".json", ".html") and name.name != "zarr.json"
+    harmless = not parquet and name.suffix in (".json", ".html") and not is_data(name.name)
     if not harmless and is_among(location, paths):
         return "is among the files of the data, and would overwrite or join them. Choose a path outside them."
     return None

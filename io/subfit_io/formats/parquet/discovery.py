@@ -18,7 +18,9 @@ from subfit_io.storage.location import WILDCARD, join
 from subfit_io.storage.overlap import matches
 
 _NOTES = re.compile(
-    r"(readme|licen[sc]e|manifest)$|.*\.(md|rst|txt|html|pdf|ya?ml|log|crc)$|.*\$folder\$$", re.I
+    r"(readme|licen[sc]e|manifest)$|.*\.(md|rst|txt|html|pdf|ya?ml|log|crc)$|.*\$folder\$$"
+    r"|(?!part[-_.]|zarr\.json$).*\.json$",  # Spark's parts and Zarr's metadata belong to data
+    re.I,
 )
 _HIDDEN_IN_VALUE = re.compile(
     r"(?:.*/)?([^/]+=[^/]*)/(?:[^/=]+/)*?(?!_temporary/)([._][^/=]*)/(?:.*/)?(part\.[0-9]+\.parquet)?"
@@ -67,7 +69,7 @@ def _expand(location: str) -> tuple[str, list[str]]:
         # An empty file is a marker, unless it is named as Parquet and marks no folder.
         folders = {name[: cut.start()] for name in listed for cut in re.finditer("/", name)}
         full = (n for n in chosen if listed[n].size or (n.lower().endswith(_PARQUET) and n not in folders))
-        names = sorted(filter(_is_data, full), key=natural)
+        names = sorted(filter(is_data, full), key=natural)
         refuse_managed(folder, listed, names)
         refuse_uncommitted(folder, listed, names)
         for name in chosen:
@@ -84,11 +86,11 @@ def _worth_listing(pattern: Sequence[str], name: str) -> bool:
         return True
     parts = name.rstrip("/").split("/")
     fixed = takewhile(lambda part: part != "**", pattern)
-    wanted = _is_data(name) or bool(_HIDDEN_IN_VALUE.fullmatch(name))
+    wanted = is_data(name) or bool(_HIDDEN_IN_VALUE.fullmatch(name))
     return wanted and all(map(fnmatch, parts, fixed))
 
 
-def _is_data(name: str) -> bool:
+def is_data(name: str) -> bool:
     """All but what writers hide and what people leave as notes. Anything else must prove to be Parquet."""
     *folders, file = name.split("/")
     if any(folder.startswith(("_", ".")) and "=" not in folder for folder in folders):
