@@ -20,9 +20,10 @@ import pyarrow as pa
 from distributed.comm import tcp
 
 from subfit.design.encoding.rows import Rows
+from subfit.execution.opening import open_scheduler
 from subfit.execution.passes import Passes, _reduce, _Work
 from subfit.execution.progress import silent
-from subfit.execution.schedulers import graph_of, open_scheduler
+from subfit.execution.schedulers import graph_of
 from subfit.numerics.sampling import Reservoir, draw_rows
 from subfit_io.source import Batch, Block, Candidates, Columns, Source
 from tests.servers import Servers

@@ -12,7 +12,7 @@ from benchmarks.studies.models import MODELS, population
 from benchmarks.studies.report import TABLE_1
 from benchmarks.studies.simulations import CRITERIA, mixture, multinomial
 from benchmarks.studies.trial import Trial
-from subfit.execution.schedulers import open_scheduler
+from subfit.execution.opening import open_scheduler
 from tests.support import column
 
 

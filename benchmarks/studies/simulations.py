@@ -9,7 +9,7 @@ from benchmarks.studies.models import MIXTURE, mixture_table, population
 from benchmarks.studies.trial import Outcome, Trial
 from subfit.arrays import Floats
 from subfit.estimators import Criterion
-from subfit.execution.schedulers import open_scheduler
+from subfit.execution.opening import open_scheduler
 
 Record = dict[str, Any]
 

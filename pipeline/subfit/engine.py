@@ -13,9 +13,9 @@ from subfit.estimators.fit import Fit
 from subfit.estimators.methods import METHODS, estimate
 from subfit.estimators.pilot import Recount
 from subfit.execution.driver import Reduction, Steps, drive, read
+from subfit.execution.opening import get_on, open_scheduler
 from subfit.execution.passes import Passes
 from subfit.execution.progress import Progress
-from subfit.execution.schedulers import get_on, open_scheduler
 from subfit.execution.stopwatch import Stopwatch
 from subfit.job.declared import lost_orders, with_declared_factors
 from subfit.job.planning import build_model, choose_settings, read_variables

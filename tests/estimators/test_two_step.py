@@ -15,7 +15,7 @@ from subfit.estimators.two_step import criteria, outliers
 from subfit.estimators.two_step.hadamard import transform
 from subfit.estimators.two_step.schemes import SCORED_DRAW, Replacement, draws, first_arrivals
 from subfit.execution.driver import drive, together
-from subfit.execution.schedulers import open_scheduler
+from subfit.execution.opening import open_scheduler
 from subfit.numerics.sampling import Sample, generator, uniforms
 from subfit_io.errors import FitError, JobError
 from tests.support import assert_same, column

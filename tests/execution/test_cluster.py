@@ -21,9 +21,9 @@ from dask.system import CPU_COUNT
 
 import subfit
 from subfit.cli.commands import cli
+from subfit.execution.opening import open_scheduler
 from subfit.execution.passes import Passes
 from subfit.execution.progress import silent
-from subfit.execution.schedulers import open_scheduler
 from subfit.simulate import Simulation, write
 from tests.execution.test_passes import blas_threads, numbered
 from tests.s3 import KEY_ID, SECRET, s3, s3_server  # noqa: F401

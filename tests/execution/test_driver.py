@@ -7,9 +7,9 @@ import pytest
 
 from subfit.engine import fit_job, open_job
 from subfit.execution.driver import Reduction, drive, read, together
+from subfit.execution.opening import open_scheduler
 from subfit.execution.passes import Passes
 from subfit.execution.progress import silent
-from subfit.execution.schedulers import open_scheduler
 from subfit.job.validation import nest, parse_job
 from tests.execution.test_passes import numbered
 from tests.support import assert_close

@@ -12,9 +12,9 @@ import pytest
 import threadpoolctl
 
 from subfit import DataError
+from subfit.execution.opening import open_scheduler
 from subfit.execution.passes import FAN_IN, Passes
 from subfit.execution.progress import silent
-from subfit.execution.schedulers import open_scheduler
 from subfit_io.formats import open_source
 from subfit_io.formats.memory import Slice
 from subfit_io.source import Block, Source

@@ -14,9 +14,9 @@ from subfit.analysis.restore import Restored, restore
 from subfit.arrays import Floats, Ints, Mask
 from subfit.document import Document
 from subfit.estimators.reading import batch_rows
+from subfit.execution.opening import get_on, open_scheduler
 from subfit.execution.passes import Passes
 from subfit.execution.progress import Progress
-from subfit.execution.schedulers import get_on, open_scheduler
 from subfit.job.protection import data_paths, protect, protect_files
 from subfit_io.columns import from_labels, kind_of
 from subfit_io.errors import DataError, JobError

@@ -1,23 +1,20 @@
 """Where a graph runs, and the threads that share out work on rows in memory."""
 
-import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.util import find_spec
 from itertools import count
 from typing import Any, TypeVar
 
 import dask.threaded
 import numpy as np
 from dask.array.core import Array
-from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
 
 from subfit.execution import blas
-from subfit_io.errors import JobError, SubfitError
+from subfit_io.errors import SubfitError
 from subfit_io.source import Block
 
 T = TypeVar("T")
@@ -58,28 +55,6 @@ def graph_of(array: Array) -> dict[Any, Any]:
     return {key: task for layer in array.dask.layers.values() for key, task in layer.items()}
 
 
-@contextmanager
-def open_scheduler(address: str | None, workers: int | None) -> Iterator[Scheduler]:
-    """The cluster at `address`, or else that of an active `distributed.Client`, or else local threads."""
-    if address and not find_spec("distributed"):
-        raise JobError("compute.scheduler needs dask.distributed. Run: pip install distributed")
-    with blas.one_thread(), _threads(workers or CPU_COUNT) as pool:
-        # No client can be active unless the user has imported distributed, which is slow to import.
-        if address or sys.modules.get("distributed"):
-            from subfit.execution.cluster import open_cluster
-
-            with open_cluster(address, pool) as cluster:
-                yield cluster or Scheduler(pool)
-        else:
-            yield Scheduler(pool)
-
-
-def get_on(address: str | None, workers: int | None, graph: dict[Any, Any], key: Any) -> Any:
-    """Run one graph where the passes will run. Few jobs need this, so it opens a scheduler of its own."""
-    with open_scheduler(address, workers) as scheduler:
-        return scheduler.get(graph, key)
-
-
 def run_task(work: Callable[..., T], *args: object) -> T:
     """Do one block's work, on a local thread or on a cluster's worker."""
     # Once glibc has freed a buffer this large it keeps smaller ones, and batches stop faulting in pages.
@@ -110,7 +85,7 @@ _thread = _Thread()
 
 
 @contextmanager
-def _threads(number: int) -> Iterator[ThreadPoolExecutor]:
+def local_threads(number: int) -> Iterator[ThreadPoolExecutor]:
     abandoned = threading.Event()
 
     def start() -> None:
