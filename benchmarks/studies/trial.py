@@ -1,4 +1,4 @@
-"""One replication: a data set, its pilot and its scores, shared by every subsample drawn from it.
+"""One replication: a data set, its pilot and its rows' sizes, shared by every subsample drawn from it.
 
 These are the steps of `subfit.fit`, less its checks on far-out rows and on crossing curves, which are
 not the papers'. Sharing them saves most of the time.
@@ -20,7 +20,7 @@ from subfit.estimators.corrected.rounds import first_round, next_round
 from subfit.estimators.mixture.search import search_sizes
 from subfit.estimators.mixture.space import SearchSpace
 from subfit.estimators.pilot import fit_pilot, prepare
-from subfit.estimators.two_step.criteria import Information, criterion_matrix, scores
+from subfit.estimators.two_step.criteria import InverseInformation, criterion_matrix, row_sizes
 from subfit.estimators.two_step.estimator import estimate
 from subfit.estimators.two_step.schemes import Poisson, Replacement
 from subfit.execution.driver import drive
@@ -55,8 +55,8 @@ class Trial:
         else:
             maximum = search_sizes(SearchSpace.of(problem), [model.family.regressions])[0].maxima[0]
             self.problem, self.start = maximum.problem, maximum.solution
-        self._information = Information(self.problem, self.start.theta)
-        self._scores: dict[Criterion, Floats] = {}
+        self._information = InverseInformation(self.problem, self.start.theta)
+        self._sizes: dict[Criterion, Floats] = {}
 
     @cached_property
     def _rows(self) -> tuple[Rows, Floats]:
@@ -67,13 +67,13 @@ class Trial:
         self, criterion: Criterion, size: int, uniform_share: float = 0.2, *, replacement: bool = False
     ) -> Outcome | None:
         problem, (rows, score) = self.problem, self._rows
-        if criterion not in self._scores:
+        if criterion not in self._sizes:
             matrix = self._drive(criterion_matrix(criterion, self._information, PROJECTION_DIM))
             tiles = (slice(start, start + 4096) for start in range(0, len(rows), 4096))
-            self._scores[criterion] = np.concatenate(
-                [scores(problem.model, matrix, score[:, tile], rows[tile]) for tile in tiles]
+            self._sizes[criterion] = np.concatenate(
+                [row_sizes(problem.model, matrix, score[:, tile], rows[tile]) for tile in tiles]
             )
-        scored = self._scores[criterion]
+        scored = self._sizes[criterion]
         scheme: Any = (Replacement if replacement else Poisson)(
             size, len(rows), uniform_share, problem.settings.seed
         )

@@ -46,10 +46,10 @@ def seen(monkeypatch):
     found = []
 
     def record(*arguments):
-        found.append(criteria.Information(*arguments))
+        found.append(criteria.InverseInformation(*arguments))
         return found[-1]
 
-    monkeypatch.setattr("subfit.estimators.two_step.estimator.Information", record)
+    monkeypatch.setattr("subfit.estimators.two_step.estimator.InverseInformation", record)
     return found
 
 

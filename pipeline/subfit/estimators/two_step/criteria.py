@@ -1,8 +1,19 @@
-"""The papers' criteria. Each scores a row by h_i = w_i |L u_i|, with u_i its score at the pilot estimate.
+"""The papers' criteria. Each gives row i a size h_i, to which its sampling probability is proportional.
 
-L is defined on the user's scale, and for a mixture in the parameter vector of Lee, Schifano and Wang:
-coefficients, standard deviations, and all proportions but the last. With J the Jacobian of those in
-the working parameters, M^-1 u_i becomes J M^-1 u_i, and u_i becomes J^-T u_i.
+There are N rows, d parameters and q linear predictors. At the anchor, which is the pilot estimate, row i has
+weight w_i and score u_i, (d,), and M, (d, d), is the observed information summed over all rows. Then
+
+    h_i = w_i |L u_i|,    with L of shape (k, d).
+
+    uniform          h_i = w_i
+    mvc              L = J^-T
+    mv               L = J M^-1                  Ye, Yu and Ai, Theorem 2
+    mv_beta          the slopes' rows of J M^-1  Lee, Schifano and Wang, Theorem 3
+    fmv_rs, fmv_rp   L = T J S^-1                Ye, Yu and Ai, Theorem 3
+
+S estimates M from `sketch_rows` rows, and T, (r3, d), holds random signs over sqrt(r3). The criteria are
+defined in the reported coefficients: for a mixture its slopes, standard deviations, and all proportions but
+the last. J, (d, d), is the Jacobian of those in the working parameters.
 """
 
 from collections.abc import Iterator
@@ -24,15 +35,17 @@ from subfit.numerics.sampling import Reservoir, Sample, generator
 from subfit.numerics.totals import INFORMATION
 
 ROWS_DRAW, PROJECTION_DRAW = 106, 108
+"""Streams of random numbers."""
 TILE_ROWS = 4096
 """Few rows at a time leave room for many rows of L, and so for efficient matrix products."""
 CHUNK_VALUES = 1 << 18
-LEAST_SCORE = 1e-200
-"""Stands for a score of zero, which could not be divided by."""
+"""Numbers in one of those products: 2 MB, to stay in the processor's cache. Neither size changes h_i."""
+LEAST_SIZE = 1e-200
+"""Stands for h_i = 0. The schemes divide by h_i, and the quotient must stay finite."""
 
 
 @dataclass
-class Information:
+class InverseInformation:
     """The inverse of the data's information at the anchor, by each of the papers' routes."""
 
     problem: Problem
@@ -67,7 +80,7 @@ class Information:
     def _inverse(self, information: Floats, expansion: float) -> Floats:
         """Each direction gets at least a fraction of one seen row's information.
 
-        Rows that point where none was seen, as those of a rare level do, then get large scores.
+        Rows that point where none was seen, as those of a rare level do, then get large sizes.
         """
         geometry = self.problem.geometry
         free = np.ix_(geometry.free, geometry.free)
@@ -80,9 +93,9 @@ class Information:
 
 
 def criterion_matrix(
-    criterion: Criterion, information: Information, projection_dim: int
+    criterion: Criterion, information: InverseInformation, projection_dim: int
 ) -> Steps[Floats | None]:
-    """L, with d columns; None for `uniform`."""
+    """L, (k, d); None for `uniform`."""
     problem = information.problem
     model, settings = problem.model, problem.settings
     jacobian = model.natural(information.anchor)[1][: model.size]
@@ -103,19 +116,19 @@ def criterion_matrix(
     return jacobian @ (yield from information.sampled() if criterion == "fmv_rs" else information.projected())
 
 
-def scores(model: Model, matrix: Floats | None, score: Floats, rows: Rows) -> Floats:
-    """h_i, from the rows' scores in their linear predictors."""
+def row_sizes(model: Model, matrix: Floats | None, score: Floats, rows: Rows) -> Floats:
+    """h_i, (n,), from the rows' scores in their linear predictors, (q, n)."""
     if matrix is None:
         return rows.weight
     squared = np.zeros(len(rows))
     for tile in (slice(start, start + TILE_ROWS) for start in range(0, len(rows), TILE_ROWS)):
-        for part in along(model, matrix, score[:, tile], rows[tile]):
+        for part in projected_scores(model, matrix, score[:, tile], rows[tile]):
             squared[tile] += np.einsum("kn,kn->n", part, part)
-    return np.maximum(np.sqrt(squared) * rows.weight, LEAST_SCORE)
+    return np.maximum(np.sqrt(squared) * rows.weight, LEAST_SIZE)
 
 
-def along(model: Model, matrix: Floats, score: Floats, rows: Rows) -> Iterator[Floats]:
-    """L u_i for every row, a few rows of L at a time."""
+def projected_scores(model: Model, matrix: Floats, score: Floats, rows: Rows) -> Iterator[Floats]:
+    """L u_i for every row, a few rows of L at a time: each piece is (few, n)."""
     step = max(1, CHUNK_VALUES // (model.family.predictors * len(rows) + 1))
     for start in range(0, len(matrix), step):
         yield model.projected(matrix[start : start + step].T, score, rows)

@@ -1,8 +1,19 @@
 """`two_step`: the papers' estimator (Ye, Yu and Ai, Algorithm 2; Lee, Schifano and Wang).
 
-Score every row at the pilot's estimate, draw a subsample by those scores, and maximize the
-inverse-probability-weighted likelihood of pilot and subsample together. Whatever a small sample
-cannot settle, such as aliasing, separation or crossing curves, is settled by a pass over all rows.
+Give every row a size at the pilot's estimate, the anchor (`criteria`), and draw a subsample by those sizes
+(`schemes`). An entry of pilot and subsample together has log-likelihood l_i, score u_i, (d,), weight w_i,
+probability p_i and finite-population factor f_i. With sums over the entries,
+
+    theta = argmax sum w_i l_i(theta) / p_i          (d,)
+    M     = -sum w_i l_i''(theta) / p_i              (d, d), the information of all rows
+    V_c   = sum f_i (w_i / p_i)^2 u_i u_i'           (d, d)
+    noise = M^-1 V_c M^-1                            the covariance of theta around the full-data MLE
+
+The log-likelihood of all rows is their exact tangent at the anchor plus sum w_i r_i / p_i, where r_i is l_i
+less its own tangent. Its variance is sum f_i (w_i r_i / p_i)^2.
+
+Whatever a small sample cannot settle, such as aliasing, separation or crossing curves, is settled by a pass
+over all rows.
 """
 
 from dataclasses import dataclass, replace
@@ -17,9 +28,20 @@ from subfit.estimators import NoMaximumError
 from subfit.estimators.fit import Fit
 from subfit.estimators.identification import Select, maximize_in_limit, require_distribution, with_true_rank
 from subfit.estimators.problem import Problem
-from subfit.estimators.two_step.criteria import Information, along, criterion_matrix, scores
-from subfit.estimators.two_step.outliers import FarOut, LeftOut, Screen, resistant_anchor, unpinned_noise
-from subfit.estimators.two_step.schemes import Drawn, Poisson, Replacement
+from subfit.estimators.two_step.criteria import (
+    InverseInformation,
+    criterion_matrix,
+    projected_scores,
+    row_sizes,
+)
+from subfit.estimators.two_step.outliers import (
+    FarOut,
+    InfluenceScreen,
+    LeftOut,
+    resistant_anchor,
+    widened_for_pinned_slopes,
+)
+from subfit.estimators.two_step.schemes import Poisson, Replacement, Subsample
 from subfit.execution.driver import Steps, at_once
 from subfit.inference.covariance import Inference
 from subfit.inference.errors import sandwich, sandwich_by_row
@@ -30,12 +52,12 @@ from subfit.numerics.totals import GRADIENT, Totals
 from subfit.text import first_few
 from subfit_io.errors import FitError, JobError
 
-SPARE_DRAWS = 1_000_000
-"""Draws with replacement may outnumber the rows only up to this."""
-FEW_ROWS = 4.0
-"""A subsampling error that rests on fewer rows than this, in effect, cannot be trusted."""
-BEYOND = 2.0
-"""Subsampling errors by which the far-out rows may move the estimate."""
+MAX_EXCESS_DRAWS = 1_000_000
+"""Draws with replacement may outnumber the rows only up to this, since each draw is held in memory."""
+LEAST_EFFECTIVE_ROWS = 4.0
+"""A variance estimated from m rows has a relative error of about sqrt(2 / m): over 70% with fewer."""
+MAX_DISAGREEMENT = 2.0
+"""Subsampling errors by which the far-out rows may move the estimate: more would leave its 95% interval."""
 ADVICE = "Raise estimator.sample_size, or use method: corrected."
 
 
@@ -58,13 +80,15 @@ def two_step(problem: Problem, start: Solution) -> Steps[Fit]:
     settings, model, anchor = problem.settings, problem.model, start.theta
     options = settings.two_step
     assert options
-    if options.sampling == "replacement" and settings.sample_size > max(problem.rows, SPARE_DRAWS):
+    if options.sampling == "replacement" and settings.sample_size > max(problem.rows, MAX_EXCESS_DRAWS):
         raise JobError(f"estimator.sample_size is more than the {problem.rows:,} rows. Lower it.")
     if options.max_influence:
         anchor = resistant_anchor(problem, anchor)
     problem = yield from with_true_rank(problem)
-    information = Information(problem, anchor)
-    screen = (yield from Screen.of(information, options.max_influence)) if options.max_influence else None
+    information = InverseInformation(problem, anchor)
+    screen = (
+        (yield from InfluenceScreen.of(information, options.max_influence)) if options.max_influence else None
+    )
     matrix = yield from criterion_matrix(options.criterion, information, options.projection_dim)
 
     kind = Poisson if options.sampling == "poisson" else Replacement
@@ -75,7 +99,7 @@ def two_step(problem: Problem, start: Solution) -> Steps[Fit]:
     if screen:
         pilot = pilot[np.isin(pilot.rows.position, screen.kept(pilot.rows).position)]
     drawn = scheme.close(
-        collected, pilot, scores(model, matrix, model.derivatives(anchor, pilot.rows).score, pilot.rows)
+        collected, pilot, row_sizes(model, matrix, model.derivatives(anchor, pilot.rows).score, pilot.rows)
     )
     if not len(drawn.sample):
         raise FitError("estimator.max_influence leaves out every row. Raise it.")
@@ -119,7 +143,9 @@ def two_step(problem: Problem, start: Solution) -> Steps[Fit]:
     )
 
 
-def estimate(problem: Problem, drawn: Drawn, anchor: Floats, select: Select | None = None) -> Steps[Estimate]:
+def estimate(
+    problem: Problem, drawn: Subsample, anchor: Floats, select: Select | None = None
+) -> Steps[Estimate]:
     """The weighted maximum; its full-data covariance; and M^-1 V_c M^-1, its covariance around the MLE."""
     sample, rows = drawn.sample, drawn.sample.rows
     problem, solution, typical = yield from maximize_in_limit(
@@ -137,13 +163,13 @@ def estimate(problem: Problem, drawn: Drawn, anchor: Floats, select: Select | No
         )
     score = model.derivatives(theta, rows).score
 
-    def spread(weight: Floats) -> Floats:
+    def sandwich_with(weight: Floats) -> Floats:
         quick = sandwich(inverse, model.outer(score, weight, rows))
         return sandwich_by_row(model, theta, inverse, weight, rows) if quick is None else quick
 
     meat_weight = problem.errors.sums.meat
-    covariance = spread(meat_weight(rows) / sample.probability) if meat_weight else inverse
-    noise = spread(drawn.correction * sample.weight**2)
+    covariance = sandwich_with(meat_weight(rows) / sample.probability) if meat_weight else inverse
+    noise = sandwich_with(drawn.finite_population * sample.weight**2)
     return Estimate(problem, solution, problem.infer(solution, covariance), noise)
 
 
@@ -151,7 +177,7 @@ def _score(
     model: Model,
     anchor: Floats,
     matrix: Floats | None,
-    screen: Screen | None,
+    screen: InfluenceScreen | None,
     scheme: Poisson | Replacement,
     far_out: FarOut,
     rows: Rows,
@@ -159,7 +185,7 @@ def _score(
     rows, left_out = screen(rows) if screen else (rows, None)
     totals, terms = model.evaluate(anchor, rows)
     return (
-        scheme.collect(rows, scores(model, matrix, terms.score, rows)),
+        scheme.collect(rows, row_sizes(model, matrix, terms.score, rows)),
         far_out.collect(rows),
         totals,
         left_out,
@@ -167,21 +193,26 @@ def _score(
 
 
 def _with_far_rows(
-    problem: Problem, drawn: Drawn, far: Rows, anchor: Floats, select: Select | None
-) -> Steps[tuple[Drawn, Estimate]]:
-    """The papers' estimate, unless counting each far-out row exactly once belies its subsampling error."""
-    wider = drawn.with_certain(far)
-    safer = yield from estimate(problem.informed([wider.sample]), wider, anchor, select)
+    problem: Problem, drawn: Subsample, far: Rows, anchor: Floats, select: Select | None
+) -> Steps[tuple[Subsample, Estimate]]:
+    """The papers' estimate, unless counting each far-out row exactly once shows its error to be too small."""
+    completed = drawn.with_certain(far)
+    with_far = yield from estimate(problem.informed([completed.sample]), completed, anchor, select)
     if not len(far):
-        return drawn, safer
-    safer = replace(
-        safer, noise=unpinned_noise(safer.problem, wider.sample, far, safer.solution, safer.noise)
+        return drawn, with_far
+    with_far = replace(
+        with_far,
+        noise=widened_for_pinned_slopes(
+            with_far.problem, completed.sample, far, with_far.solution, with_far.noise
+        ),
     )
-    found = yield from estimate(safer.problem, drawn, anchor, select)
-    moved = np.square(safer.inference.estimate - found.inference.estimate)
+    found = yield from estimate(with_far.problem, drawn, anchor, select)
+    moved = np.square(with_far.inference.estimate - found.inference.estimate)
     variance = found.subsampling_variance
-    belied = (moved > BEYOND**2 * variance) | (safer.subsampling_variance > BEYOND**2 * variance)
-    return (wider, safer) if belied[safer.inference.ok].any() else (drawn, found)
+    understated = (moved > MAX_DISAGREEMENT**2 * variance) | (
+        with_far.subsampling_variance > MAX_DISAGREEMENT**2 * variance
+    )
+    return (completed, with_far) if understated[with_far.inference.ok].any() else (drawn, found)
 
 
 def _totals(model: Model, theta: Floats, select: Select | None, rows: Rows) -> Totals:
@@ -189,26 +220,30 @@ def _totals(model: Model, theta: Floats, select: Select | None, rows: Rows) -> T
 
 
 def _log_likelihood(
-    problem: Problem, drawn: Drawn, solution: Solution, anchor: Floats, at_anchor: Totals
+    problem: Problem, drawn: Subsample, solution: Solution, anchor: Floats, at_anchor: Totals
 ) -> tuple[Totals, float]:
     """The exact tangent at the anchor, plus the subsample's estimate of the rest; and its standard error."""
     model, rows, step = problem.model, drawn.sample.rows, solution.theta - anchor
     now, then = model.derivatives(solution.theta, rows), model.derivatives(anchor, rows)
     rest = now.beyond_tangent(then, model.eta_change(step, rows)) * drawn.sample.weight
     value = at_anchor.value + float(at_anchor.gradient @ step + rest.sum())
-    return replace(solution.totals, value=value), float(np.sqrt(drawn.correction @ np.square(rest)))
+    return replace(solution.totals, value=value), float(np.sqrt(drawn.finite_population @ np.square(rest)))
 
 
-def _thin_terms(model: Model, drawn: Drawn, found: Estimate) -> list[tuple[str, str]]:
+def _thin_terms(model: Model, drawn: Subsample, found: Estimate) -> list[tuple[str, str]]:
     """A warning that names the terms whose information comes from a handful of rows that were not certain.
 
-    The fit passes close to such rows, so their scores understate the subsampling error.
+    With a_i row i's share of a slope's variance, the effective number of rows is (sum a_i)^2 / sum f_i a_i^2.
+    The fit passes close to so few rows, so their scores understate the subsampling error.
     """
     sample, inference = drawn.sample, found.inference
     known = np.flatnonzero(inference.ok[: model.slopes])
     root = np.sqrt(model.derivatives(found.solution.theta, sample.rows).diagonal() * sample.weight)
-    shares = map(np.square, along(model, inference.bread[known], root, sample.rows))
-    few = [FEW_ROWS * np.square(each) @ drawn.correction > each.sum(axis=1) ** 2 for each in shares]
+    shares = map(np.square, projected_scores(model, inference.bread[known], root, sample.rows))
+    few = [
+        LEAST_EFFECTIVE_ROWS * np.square(each) @ drawn.finite_population > each.sum(axis=1) ** 2
+        for each in shares
+    ]
     thin = known[np.concatenate([np.zeros(0, bool), *few])]
     terms = list(dict.fromkeys(model.matrix.design.columns[column].name for column in model.columns[thin]))
     if not terms:

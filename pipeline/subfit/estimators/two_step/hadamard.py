@@ -1,8 +1,13 @@
 """The information, estimated from a subsampled randomized Hadamard transform of its square root.
 
-With A'A the information, the estimate is (S H D A)'(S H D A) / share: D flips signs at random, H is
-the orthonormal Hadamard matrix, and S keeps each row with probability `share`. H spreads every row
-of A over all the rows, so a few of them miss nothing. It is applied to one block of rows at a time.
+A block of n rows has q linear predictors and d parameters. Each of the q columns of the Cholesky factors of
+the rows' curvatures gives a matrix A, (m, d), padded with zeros so that m is a power of two. The block's
+information, (d, d), is the sum of A'A over them, and each A'A is estimated by
+
+    (S H D A)'(S H D A) / s,    s = share n / (m q).
+
+D, (m, m), flips signs at random, H is the orthonormal Hadamard matrix, and S keeps each row with probability
+s. H spreads every row of A over all the rows, so a few of them miss nothing.
 """
 
 from collections.abc import Iterator
@@ -18,16 +23,17 @@ from subfit.numerics.model import Model
 from subfit.numerics.sampling import generator
 
 SKETCH_DRAW = 105
+"""A stream of random numbers."""
 BLOCK_VALUES = 1 << 18
-"""Numbers in the part of A that is transformed at once."""
+"""Numbers in the part of A that is transformed at once: 1 MB, to stay in the processor's cache."""
 RADIX = 16
 """H is a Kronecker product of matrices of this size, so the transform is a few matrix products."""
 PIVOT = 1e-10
-"""A pivot under this share of its diagonal entry is a rounded zero."""
+"""A pivot under this share of its diagonal entry is a rounded zero, and its root would magnify noise."""
 
 
 def sketch(model: Model, theta: Floats, share: float, seed: int, rows: Rows) -> Floats:
-    """An unbiased estimate of these rows' information, from about `share` as many transformed rows."""
+    """An unbiased estimate of these rows' information, (d, d), from about `share` as many mixed rows."""
     total = np.zeros((model.size, model.size))
     step = 1 << max(8, (BLOCK_VALUES // model.size).bit_length() - 1)
     for start in range(0, len(rows), step):

@@ -1,7 +1,13 @@
-"""The papers' two ways to draw a subsample from scores h_i, each in one pass and bounded memory.
+"""The papers' two ways to draw a subsample of n from N rows, each in one pass and bounded memory.
 
-A scheme's `collect` summarizes a batch, summaries add, and `close` turns their sum into the rows to
-fit, the pilot's included. Scores are positive, and their sum is known only at the end.
+Row i has a size h_i > 0 (`criteria`), held as its candidate's `score`, and rho is the uniform share.
+
+    Poisson       keep row i with probability p_i = min(1, c h_i + rho n / N), where c makes them sum to n
+    Replacement   n independent draws, of row i with probability pi_i = (1 - rho) h_i / sum(h) + rho / N
+
+Both c and sum(h) are known only at the end of the pass. So a scheme's `collect` summarizes a batch and its
+sizes, (rows,), in O(n) candidates; summaries add; and `close` turns their sum into the rows to fit, the
+pilot's included.
 """
 
 from dataclasses import dataclass
@@ -13,48 +19,53 @@ from subfit.design.encoding.rows import Rows
 from subfit.numerics.sampling import Candidates, Reservoir, Sample, generator, uniforms
 
 SCORED_DRAW, UNIFORM_DRAW, REPEAT_DRAW = 101, 102, 103
+"""Streams of random numbers."""
+SPARE_DEVIATIONS, SPARE_ROWS = 6, 10
+"""A Poisson sample's size has variance under n, so it passes n + 6 sqrt(n) + 10 once in 10^9 draws."""
+ROUNDING = 1e-12
+"""Lets a probability that is exactly at its cap count as within it."""
 
 
 @dataclass(frozen=True)
-class Drawn:
+class Subsample:
     sample: Sample
     """Pilot and subsample. Each entry stands for 1 / probability rows."""
     size: int
     """Entries that the second step drew."""
-    correction: Floats
-    """Each entry's finite-population factor in the variance."""
+    finite_population: Floats
+    """Each entry's factor f_i in the variance: 1 - probability, or 1 under replacement."""
 
-    def with_certain(self, rows: Rows) -> "Drawn":
+    def with_certain(self, rows: Rows) -> "Subsample":
         """These rows stand for themselves alone, whether or not they were drawn."""
         others = ~np.isin(self.sample.rows.position, rows.position)
         sample = Sample.join([self.sample[others], Sample(rows, np.ones(len(rows)))])
-        return Drawn(sample, self.size, np.append(self.correction[others], np.zeros(len(rows))))
+        return Subsample(sample, self.size, np.append(self.finite_population[others], np.zeros(len(rows))))
 
 
 @dataclass(frozen=True)
-class Largest:
-    """The `limit` largest scores, and the sum of the others, which thus suffers no cancellation."""
+class LargestSizes:
+    """The `limit` largest sizes, and the sum of the others, which thus suffers no cancellation."""
 
     top: Floats
     rest: float
     limit: int
 
     @classmethod
-    def of(cls, scores: Floats, limit: int, rest: float = 0.0) -> "Largest":
-        if len(scores) <= limit:
-            return cls(scores, rest, limit)
-        split = np.partition(scores, -limit)
+    def of(cls, sizes: Floats, limit: int, rest: float = 0.0) -> "LargestSizes":
+        if len(sizes) <= limit:
+            return cls(sizes, rest, limit)
+        split = np.partition(sizes, -limit)
         return cls(split[-limit:].copy(), rest + float(split[:-limit].sum()), limit)
 
-    def __add__(self, other: "Largest") -> "Largest":
-        return Largest.of(np.concatenate([self.top, other.top]), self.limit, self.rest + other.rest)
+    def __add__(self, other: "LargestSizes") -> "LargestSizes":
+        return LargestSizes.of(np.concatenate([self.top, other.top]), self.limit, self.rest + other.rest)
 
     def multiplier(self, budget: float, cap: float) -> float:
         """The c at which min(c h_i, cap) sums to `budget`. Theorem 2's threshold is cap / c."""
         top = np.sort(self.top)[::-1]
         uncapped = self.rest + np.cumsum(top[::-1])[::-1]
         candidates = (budget - cap * np.arange(len(top))) / uncapped
-        fitting = np.flatnonzero(candidates * top <= cap * (1 + 1e-12))
+        fitting = np.flatnonzero(candidates * top <= cap * (1 + ROUNDING))
         return float(candidates[fitting[0]]) if fitting.size else np.inf
 
 
@@ -71,13 +82,13 @@ class Poisson:
     def floor(self) -> float:
         return self.uniform_share * min(self.size / self.rows, 1)
 
-    def collect(self, rows: Rows, score: Floats) -> tuple[Reservoir, Largest]:
+    def collect(self, rows: Rows, score: Floats) -> tuple[Reservoir, LargestSizes]:
         # A row is kept if its key is below c, so the smallest keys hold the sample whatever c proves to be.
         key = (uniforms(self.seed, SCORED_DRAW, rows.position) - self.floor) / score
-        limit = int(self.size + 6 * self.size**0.5) + 10
-        return Reservoir.of(Candidates(rows, key, score), limit, np.inf), Largest.of(score, self.size)
+        limit = int(self.size + SPARE_DEVIATIONS * self.size**0.5) + SPARE_ROWS
+        return Reservoir.of(Candidates(rows, key, score), limit, np.inf), LargestSizes.of(score, self.size)
 
-    def close(self, summary: tuple[Reservoir, Largest], pilot: Sample, pilot_score: Floats) -> Drawn:
+    def close(self, summary: tuple[Reservoir, LargestSizes], pilot: Sample, pilot_score: Floats) -> Subsample:
         """Each distinct row gets its probability of being in either sample."""
         reservoir, largest = summary
         candidates, threshold = reservoir.close()
@@ -90,7 +101,7 @@ class Poisson:
         distinct = np.unique(rows.position, return_index=True)[1]
         second = np.minimum(multiplier * np.concatenate([kept.score, pilot_score])[distinct] + self.floor, 1)
         either = second + pilot.probability.max(initial=0) * (1 - second)
-        return Drawn(Sample(rows[distinct], either), len(kept.rows), 1 - either)
+        return Subsample(Sample(rows[distinct], either), len(kept.rows), 1 - either)
 
 
 @dataclass(frozen=True)
@@ -107,23 +118,27 @@ class Replacement:
         return int(generator(self.seed, REPEAT_DRAW).binomial(self.size, self.uniform_share))
 
     def collect(self, rows: Rows, score: Floats) -> tuple[Reservoir, Reservoir, float]:
-        even = self.uniform_draws
+        uniform = self.uniform_draws
         return (
-            first_arrivals(rows, score, score, self.size - even, self.seed, SCORED_DRAW),
-            first_arrivals(rows, score, 1.0, even, self.seed, UNIFORM_DRAW),
+            first_arrivals(rows, score, score, self.size - uniform, self.seed, SCORED_DRAW),
+            first_arrivals(rows, score, 1.0, uniform, self.seed, UNIFORM_DRAW),
             float(score.sum()),
         )
 
-    def close(self, summary: tuple[Reservoir, Reservoir, float], pilot: Sample, pilot_score: Floats) -> Drawn:
+    def close(
+        self, summary: tuple[Reservoir, Reservoir, float], pilot: Sample, pilot_score: Floats
+    ) -> Subsample:
         """The pilot is stacked on as n0 more draws, with pi_i = 1 / N. Each of the m entries has m pi_i."""
-        scored, even, total = summary
+        scored, uniform, total = summary
         random = generator(self.seed, REPEAT_DRAW + 1)
-        drawn = Candidates.join((draws(scored, random, by_score=True), draws(even, random, by_score=False)))
+        drawn = Candidates.join(
+            (draws(scored, random, by_score=True), draws(uniform, random, by_score=False))
+        )
         chance = (1 - self.uniform_share) * drawn.score / total + self.uniform_share / self.rows
         chance = np.concatenate([np.full(len(pilot), 1 / self.rows), chance])
         stacked = Sample(Rows.join([pilot.rows, drawn.rows]), len(chance) * chance)
         order = np.argsort(stacked.rows.position, kind="stable")
-        return Drawn(stacked[order], len(drawn.rows), np.ones(len(order)))
+        return Subsample(stacked[order], len(drawn.rows), np.ones(len(order)))
 
 
 def first_arrivals(
