@@ -62,7 +62,7 @@ def test_simple_formulas_import_nothing_heavy():
 import sys
 from subfit.design.encoding.design import Design
 from subfit.design.formula.parse import parse_formula
-for text in ["y ~ .", "y ~ . - x - 1", "y ~ np.log(x) + C(z) + x:z"]:
+for text in ["y ~ .", "y ~ . - x - 1", "y ~ np.log(x) + C(z) + x*z"]:
     parse_formula(text, dict.fromkeys("xyz", "number"), shared=["z"])
 print({"formulaic", "pandas", "scipy"} & sys.modules.keys())
 """
@@ -80,6 +80,11 @@ print({"formulaic", "pandas", "scipy"} & sys.modules.keys())
         ("y ~ x +", "Cannot read"),
         ("y ~ (x + z", "Cannot read"),
         ("y ~ x + 2", "Cannot read"),
+        ("y ~ x + 0:z", ": is out of place"),
+        ("y ~ x + z)", r"\) is out of place"),
+        ("y ~ x * -z", "a term is missing before -"),
+        ("y ~ {x + z]", "never closed"),
+        ("y ~ `unit price`x", "no operator between `unit price` and x"),
         ("y ~ np.log(.)", "Cannot read"),
         ("y ~ (x + z)**x", "positive whole number"),
         ("y ~ x z", "backticks"),

@@ -1,103 +1,170 @@
-"""The one use of formulaic: its parser, with a check on size before each operator that multiplies terms."""
+"""The algebra of terms, in Wilkinson and Rogers' notation. Every value is an ordered set of terms.
 
-# formulaic ships no types.
-# mypy: disable-error-code="import-untyped, misc"
+    sum     = [signs] product {signs product}              union and difference; + 0 means - 1
+    product = cross {("*" | "/" | "%in%") cross}           A*B = A + B + A:B;  A/B = B %in% A = A + prod(A):B
+    cross   = power {":" power}                            each term of A times each term of B
+    power   = operand [("**" | "^") whole number]          A**3 = A:A:A
+    operand = "1" | "." | "(" sum ")" | name | call | "{" expression "}"
+
+A term keeps the place, and the order of parts, of its first appearance. Calls and braces hold Python
+syntax, which passes through whole. Bad syntax raises SyntaxError.
+"""
 
 import re
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
+from itertools import pairwise
+from operator import mul
+from typing import TypeAlias
 
-from formulaic.errors import FormulaicError
-from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
-from formulaic.parser.types import Factor, Operator, OrderedSet, Term, Token
-
-from subfit.design.formula.names import reveal
-from subfit.design.formula.terms import check_size
+from subfit.design.formula.terms import INTERCEPT, Part, Term, check_size
 from subfit_io.errors import JobError
 
-Terms: TypeAlias = OrderedSet[Term]
+Terms: TypeAlias = dict[Term, None]
 
-# formulaic rewrites a call's numbers as floats, so one that could lose digits goes through it as a name.
-_LONG_NUMBER = re.compile(r"(?<![\w.])(?=[\d.]{17})(\d*)\.(\d*)(?![\w.])")
-_LONG_NAME = re.compile(r"\b_long_(\d*)_(\d*)_\b")
+_TOKEN = re.compile(r"(?P<call>[^\W\d][\w.]*(?=[(\[])|(?={))|[\w.]+|\*\*|%in%|\S")
+_BRACKET = re.compile(r""""[^"]*"|'[^']*'|(?P<opens>[(\[{])|(?P<closes>[)\]}])""")
+_OPERAND = re.compile(r"[\w.{]")
+_NUMBER = re.compile(r"[0-9.]+")
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_SIGNS = ("+", "-")
+_END = ""
 
 
-def expand(code: str, dot: Sequence[str]) -> tuple[list[list[str]], list[str], list[str]]:
-    """The code of each term's parts; then every name and every call met, in removed terms too.
+def expand(code: str, read_part: Callable[[str], Part], dot: Sequence[str]) -> list[Term]:
+    """The terms of one side of a formula, after the intercept unless the code removes it.
 
-    Bad syntax raises SyntaxError.
+    `read_part` reads a name, a call or braces, in removed terms too. `dot` has the names that "." stands for.
     """
-    parser = DefaultFormulaParser(_Resolver(), feature_flags=DefaultFormulaParser.FeatureFlags.NONE)
-    code = _LONG_NUMBER.sub(r"_long_\1_\2_", code)
-    try:
-        tokens = list(parser.get_tokens(code))
-        # Wide sums are slow to expand, so count before expanding.
-        check_size(sum(token.token == "+" for token in tokens))
-        terms = parser.get_terms(code, context={"__formulaic_variables_available__": dot}).root
-    except (FormulaicError, AttributeError, TypeError) as error:
-        raise SyntaxError(str(error)) from error
-    return (
-        [_codes(term) for term in terms],
-        [_restored(token.token) for token in tokens if token.kind is Token.Kind.NAME],
-        [_restored(token.token) for token in tokens if token.kind is Token.Kind.PYTHON],
-    )
+    reader = _Reader(_tokens(code), read_part, dot)
+    return list(reader.sum({INTERCEPT: None}, until=_END))
 
 
-def _restored(code: str) -> str:
-    return _LONG_NAME.sub(r"\1.\2", code)
+def _tokens(code: str) -> list[str]:
+    """Checked before any name is looked up, so that `unit price` is not taken for two unknown columns."""
+    tokens = list(_split(code))
+    for token in tokens:
+        if not _OPERAND.match(token) and token not in _SYMBOLS:
+            raise SyntaxError(f"{token} has no meaning between terms")
+    for left, right in pairwise(tokens):
+        if _OPERAND.match(left) and _OPERAND.match(right):
+            raise SyntaxError(f"there is no operator between {left} and {right}")
+    return tokens
 
 
-def _codes(term: Term) -> list[str]:
-    for factor in term.factors:
-        if factor.eval_method is Factor.EvalMethod.LITERAL and factor.expr != "1":
-            raise JobError(f"The formula multiplies a term by {factor.expr}. Write I({factor.expr} * x).")
-    return [_restored(factor.expr) for factor in term.factors if factor.expr != "1"]
+def _split(code: str) -> Iterator[str]:
+    end = 0
+    while token := _TOKEN.search(code, end):
+        end = token.end() if token["call"] is None else _closed_at(code, token.end())
+        yield code[token.start() : end]
 
 
-def _interact(left: Terms, right: Terms) -> Terms:
-    products: dict[Term, None] = {}
+def _closed_at(code: str, start: int) -> int:
+    """The position after the bracket that closes the one at `start`."""
+    depth = 0
+    for found in _BRACKET.finditer(code, start):
+        depth += bool(found["opens"]) - bool(found["closes"])
+        if not depth and found[0] == _CLOSERS[code[start]]:
+            return found.end()
+    raise SyntaxError(f"a {code[start]} is never closed")
+
+
+class _Reader:
+    """Recursive descent, with one method for each rule of the grammar."""
+
+    def __init__(self, tokens: Iterable[str], read_part: Callable[[str], Part], dot: Sequence[str]) -> None:
+        self.tokens = deque([*tokens, _END])
+        self.read_part = read_part
+        self.dot = dot
+
+    def sum(self, terms: Terms, *, until: str) -> Terms:
+        """Adds to `terms` and removes from them, up to the closing token."""
+        while True:
+            adds = True
+            while sign := self._take(*_SIGNS):
+                adds ^= sign == "-"
+            adds, summand = (not adds, {INTERCEPT: None}) if self._take("0") else (adds, self._product())
+            if adds:
+                terms.update(summand)
+            else:
+                for term in summand:
+                    terms.pop(term, None)
+            check_size(len(terms) - len(self.dot))  # "." may pass the limit until columns are removed
+            if self.tokens[0] not in _SIGNS:
+                self._expect(until)
+                return terms
+
+    def _product(self) -> Terms:
+        terms = self._cross()
+        while operator := self._take(*_PRODUCTS):
+            terms = _PRODUCTS[operator](terms, self._cross())
+        return terms
+
+    def _cross(self) -> Terms:
+        terms = self._power()
+        while self._take(":"):
+            terms = _interact(terms, self._power())
+        return terms
+
+    def _power(self) -> Terms:
+        base = self._operand()
+        if not self._take("**", "^"):
+            return base
+        power = self._exponent()
+        if len(base) == 1:
+            term = next(iter(base)).text
+            raise JobError(f"In a formula, {term}**{power} means {term} alone. Write I({term}**{power}).")
+        check_size(0, power)
+        return reduce(_interact, [base] * power)
+
+    def _exponent(self) -> int:
+        token = self.tokens.popleft()
+        if token == "(":
+            power = self._exponent()
+            self._expect(")")
+            return power
+        if not token.isdecimal() or int(token) < 1:
+            raise SyntaxError("a power must be a positive whole number")
+        return int(token)
+
+    def _operand(self) -> Terms:
+        token = self.tokens.popleft()
+        if token in ("(", "["):
+            return self.sum({}, until=_CLOSERS[token])
+        if token == "1":
+            return {INTERCEPT: None}
+        if token != "." and _NUMBER.fullmatch(token):
+            raise SyntaxError(f"the number {token} is not a term. To multiply, write I({token} * x)")
+        if not _OPERAND.match(token):
+            raise SyntaxError(f"a term is missing before {token or 'the end'}")
+        return {Term((self.read_part(code),)): None for code in (self.dot if token == "." else [token])}
+
+    def _take(self, *wanted: str) -> str | None:
+        return self.tokens.popleft() if self.tokens[0] in wanted else None
+
+    def _expect(self, closer: str) -> None:
+        if (token := self.tokens.popleft()) != closer:
+            raise SyntaxError(f"{token} is out of place" if token else f"a {closer} is missing")
+
+
+def _interact(left: Iterable[Term], right: Terms) -> Terms:
+    """Checks the size as it goes, so that a formula that explodes is refused at once."""
+    products: Terms = {}
     for first in left:
         products.update(dict.fromkeys(first * second for second in right))
         check_size(len(products))
-    check_size(0, max((term.degree for term in products), default=0))
-    return OrderedSet(products)
+    check_size(0, max((len(term.parts) for term in products), default=0))
+    return products
 
 
-def _power(base: Terms, exponent: Terms) -> Terms:
-    """Multiplies one step at a time: formulaic would first list all len(base)**n products."""
-    power = "+".join(map(str, exponent))
-    if not power.isdecimal() or int(power) < 1:
-        raise SyntaxError("a power must be a positive whole number")
-    if len(base) == 1:
-        term = reveal(str(next(iter(base))))
-        raise JobError(f"In a formula, {term}**{power} means {term} alone. Write I({term}**{power}).")
-    check_size(0, int(power))
-    terms = base
-    for _ in range(int(power) - 1):
-        terms = _interact(terms, base)
-    return terms
+def _nest(outer: Terms, inner: Terms) -> Terms:
+    return outer | _interact([reduce(mul, outer, INTERCEPT)], inner)
 
 
-_BOUNDED: dict[str, Callable[[Any, Any], Any]] = {
-    ":": _interact,
-    "*": lambda left, right: OrderedSet([*left, *right, *_interact(left, right)]),
-    "**": _power,
-    "^": _power,
+_PRODUCTS: dict[str, Callable[[Terms, Terms], Terms]] = {
+    "*": lambda left, right: left | right | _interact(left, right),
+    "/": _nest,
+    "%in%": lambda inner, outer: _nest(outer, inner),
 }
-
-
-class _Resolver(DefaultOperatorResolver):
-    @property
-    def operators(self) -> list[Operator]:
-        return [
-            Operator(
-                operator.symbol,
-                arity=2,
-                precedence=operator.precedence,
-                associativity=operator.associativity,
-                to_terms=_BOUNDED[operator.symbol],
-            )
-            if operator.symbol in _BOUNDED
-            else operator
-            for operator in super().operators
-        ]
+_SYMBOLS = {*_SIGNS, *_PRODUCTS, ":", "**", "^", *"()[]"}

@@ -179,7 +179,7 @@ def columns_in(expression: Expression) -> Iterator[str]:
 
 
 def show(node: ast.AST) -> str:
-    """The source of a syntax tree, spaced as formulaic spaces it."""
+    """The source of a syntax tree, with the standard spacing that coefficients are named by."""
     return reveal(ast.unparse(node))
 
 

@@ -1,7 +1,7 @@
 """Column names inside formula text.
 
-A column may be called anything, which neither Python's parser nor formulaic's allows. So each name is
-first swapped for an alias that spells it in hexadecimal, and swapped back in whatever users see.
+A column may be called anything, which Python's parser does not allow. So each name is first swapped for an
+alias that spells it in hexadecimal, and swapped back in whatever users see.
 """
 
 import keyword
@@ -41,7 +41,8 @@ def disguise(text: str, columns: Collection[str]) -> str:
         word = token["word"]
         return alias(word) if word in columns and word.strip("0123456789.") else token[0]
 
-    return _TOKEN.sub(swap, text)
+    # Two aliases that touched, as for `a`b, would read as one unknown name.
+    return _TOKEN.sub(lambda token: swap(token) + " " * bool(_TOKEN.match(text, token.end())), text)
 
 
 def words(text: str) -> set[str]:

@@ -73,6 +73,9 @@ class Term:
     def text(self) -> str:
         return ":".join(part.text for part in self.parts) or "1"
 
+    def __mul__(self, other: "Term") -> "Term":
+        return Term(tuple(dict.fromkeys(self.parts + other.parts)))
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Term) and set(self.parts) == set(other.parts)
 
