@@ -3,6 +3,7 @@
 # ruff: noqa: F811
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import subfit
@@ -32,6 +33,31 @@ def test_no_spelling_overwrites_the_data(folder, data, output):
         with pytest.raises(subfit.JobError, match="would overwrite"):
             write()
     assert Path("d.parquet").read_bytes() == before
+
+
+@pytest.mark.parametrize("data", ["links", "links/*/*", "links/**/*.parquet"])
+@pytest.mark.parametrize("link", ["links/k=1", "links/k=1/d.parquet"])
+def test_what_the_fit_read_through_a_link_is_protected_afterwards(folder, data, link):
+    new = pd.read_parquet("d.parquet")
+    Path("raw").mkdir()
+    file = Path("d.parquet").rename("raw/d.parquet").resolve()
+    Path(link).parent.mkdir(parents=True)
+    Path(link).symlink_to(file if link.endswith(".parquet") else file.parent)
+    result, before = fit(data), file.read_bytes()
+    for write in [result.save, result.report, lambda output: result.predict(new, output=output)]:
+        with pytest.raises(subfit.JobError, match="would overwrite"):
+            write(file)
+    assert file.read_bytes() == before
+    assert result.predict(new, output="p.parquet").rows == len(new)
+
+
+def test_an_output_cannot_join_the_data_through_a_linked_folder(folder):
+    for name in ("raw", "links"):
+        Path(name).mkdir()
+    Path("d.parquet").rename("raw/d.parquet")
+    Path("links/k=1").symlink_to("../raw")
+    with pytest.raises(subfit.JobError, match="among the files"):
+        fit("links", save_sample="raw/sample.parquet")
 
 
 def test_synonyms_of_s3(folder, s3):

@@ -2,9 +2,10 @@
 
 import os
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
+from glob import iglob
 from pathlib import Path
 
 from subfit_io.storage.location import WILDCARD, is_url, lineage, resolve
@@ -18,10 +19,13 @@ def is_one_of(location: str, others: Iterable[str]) -> bool:
 
 
 def is_among(location: str, sources: Iterable[str]) -> bool:
-    """Whether writing there would replace or join one of these files, folders or globs."""
+    """Whether writing there would replace or join one of these files, folders or globs.
+
+    What a link among their files leads to counts too.
+    """
     spellings = {location, real(location)}
     above = [(_identity(folder), names) for each in spellings for folder, names in lineage(each)]
-    for source in sources:
+    for source in (each for given in sources for each in (given, *_links(given))):
         for folder, pattern in lineage(source):
             # A name such as [old] may be a folder's own, or a glob.
             identity = _identity(folder)
@@ -30,6 +34,23 @@ def is_among(location: str, sources: Iterable[str]) -> bool:
             if not WILDCARD.search(folder):
                 break
     return False
+
+
+def _links(source: str) -> Iterator[str]:
+    """Where the links in a local folder or glob lead. One that is hidden leads to no data."""
+    if is_url(source):
+        return
+    pending = [source] if os.path.lexists(source) else list(iglob(source, recursive=True))  # noqa: PTH207
+    seen = set()
+    while pending:
+        path = pending.pop()
+        if (target := real(path)) in seen:
+            continue
+        seen.add(target)
+        if target != path:
+            yield target
+        with suppress(OSError), os.scandir(target) as entries:  # it may be a file
+            pending += (e.path for e in entries if e.name[0] != "." and (e.is_symlink() or e.is_dir()))
 
 
 def matches(names: Sequence[str], pattern: Sequence[str]) -> bool:
