@@ -169,6 +169,25 @@ def test_table_formats_are_refused(tmp_path, marker, suffix):
         open_source(f"{tmp_path}/t{suffix}")
 
 
+@pytest.mark.parametrize("target", ["2024", "2024/a.parquet"])
+def test_no_file_counts_twice_under_two_names(tmp_path, target):
+    file = write(tmp_path / "t/2024/a.parquet", x=[1])
+    with pytest.raises(DataError, match="twice"):
+        open_source([file, tmp_path / "t/2024/../2024"])
+    (tmp_path / "t/latest").symlink_to(target)
+    with pytest.raises(DataError, match=r"2024/a\.parquet twice, once as .*latest"):
+        open_source(tmp_path / "t")
+    assert open_source(tmp_path / "t/latest").rows == 1
+
+
+def test_links_into_a_store_of_contents_are_files_of_their_own(tmp_path):
+    content = write(tmp_path / ".cache/9f3a", x=[1])
+    for key in ("k=1", "k=2"):
+        (tmp_path / key).mkdir()
+        (tmp_path / key / "a.parquet").symlink_to(content)
+    assert numbers(open_source(tmp_path), "k") == [1, 2]
+
+
 def test_a_broken_link_matters_only_where_data_are_sought(tmp_path):
     write(tmp_path / "a.parquet", x=[1])
     (tmp_path / "other").mkdir()

@@ -1,14 +1,15 @@
-"""Whether writing to one location would touch another, however the two are spelt."""
+"""Whether one location is or touches another, however the two are spelt."""
 
 import os
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
+from functools import cache
 from glob import iglob
 from pathlib import Path
 
-from subfit_io.storage.location import WILDCARD, is_url, lineage, resolve
+from subfit_io.storage.location import WILDCARD, is_url, join, lineage, resolve
 
 _SAME_STORE = {"https": "http", "abfss": "abfs", "az": "abfs"}
 
@@ -51,6 +52,23 @@ def _links(source: str) -> Iterator[str]:
             yield target
         with suppress(OSError), os.scandir(target) as entries:  # it may be a file
             pending += (e.path for e in entries if e.name[0] != "." and (e.is_symlink() or e.is_dir()))
+
+
+def repeats(files: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Pairs of these files that are one, by way of `..` or of a link from one to the other.
+
+    Two links to a file elsewhere are two files: that is how DVC and git-annex keep equal contents.
+    """
+    real_folder = cache(real)
+    places: dict[str, str] = {}
+    for file in files:
+        folder, _, name = file.rpartition("/")
+        if (place := join(real_folder(f"{folder}/"), name)) in places:
+            yield places[place], file
+        places[place] = file
+    for file in filter(os.path.islink, places.values()):
+        if (target := real(file)) in places:
+            yield places[target], file
 
 
 def matches(names: Sequence[str], pattern: Sequence[str]) -> bool:

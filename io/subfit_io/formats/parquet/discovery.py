@@ -15,7 +15,7 @@ from subfit_io.names import natural
 from subfit_io.storage.failures import reporting
 from subfit_io.storage.files import is_folder, list_files
 from subfit_io.storage.location import WILDCARD, join
-from subfit_io.storage.overlap import matches
+from subfit_io.storage.overlap import matches, repeats
 
 _NOTES = re.compile(
     r"(readme|licen[sc]e|manifest)$|.*\.(md|rst|txt|html|pdf|ya?ml|log|crc)$|.*\$folder\$$"
@@ -36,17 +36,14 @@ def find_files(locations: Sequence[str]) -> tuple[dict[str, Partition], dict[str
     """
     found = [_expand(location) for location in locations]
     root = "/".join(commonprefix([folder.split("/") for folder, _ in found]))  # noqa: RUF071 (whole parts)
-    files: dict[str, Partition] = {}
-    steps: dict[str, list[str]] = {}
-    for folder, names in found:
-        for file in (f"{folder}/{name}" for name in names):
-            if file in files:
-                raise DataError(
-                    f"data.path names {file} twice. Its rows would count double, so name it once."
-                )
-            steps[file] = file[len(root) :].split("/")[:-1]
-            files[file] = partition_of(steps[file])
-    return files, doubts(steps)
+    files = [f"{folder}/{name}" for folder, names in found for name in names]
+    for first, again in repeats(files):
+        alias = "" if again == first else f", once as {again}"
+        raise DataError(
+            f"data.path names {first} twice{alias}. Name it once, or its rows count double."
+        )
+    steps = {file: file[len(root) :].split("/")[:-1] for file in files}
+    return {file: partition_of(folders) for file, folders in steps.items()}, doubts(steps)
 
 
 def _expand(location: str) -> tuple[str, list[str]]:
