@@ -1,4 +1,4 @@
-"""What a writer declared about its columns: categories, time zones and indexes."""
+"""What a writer declared about its columns: categories, text, time zones and indexes."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -64,11 +64,18 @@ def time_zones(schema: pa.Schema) -> dict[str, str | None]:
     return {name: note.get("timezone") for name, note in _pandas_notes(schema, "datetimetz").items()}
 
 
-def _pandas_notes(schema: pa.Schema, pandas_type: str) -> dict[str, dict[str, Any]]:
+def text_columns(schema: pa.Schema) -> set[str]:
+    """Those that pandas held as text, which a folder's name such as `site=10` no longer shows."""
+    # From version 3, pandas notes its string types as objects.
+    strings = ("str", "string", "string[pyarrow]", "large_string[pyarrow]")
+    return {*_pandas_notes(schema, "unicode"), *_pandas_notes(schema, *strings, key="numpy_type")}
+
+
+def _pandas_notes(schema: pa.Schema, *types: str, key: str = "pandas_type") -> dict[str, dict[str, Any]]:
     return {
         str(column.get("field_name") or column.get("name")): column.get("metadata") or {}
         for column in (schema.pandas_metadata or {}).get("columns", [])
-        if column.get("pandas_type") == pandas_type
+        if column.get(key) in types
     }
 
 

@@ -6,6 +6,7 @@ import sys
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -115,6 +116,14 @@ def test_hive_values_are_typed_over_all_files(tmp_path):
     assert all(carried(source, name) == labels(source, name) for name in source.schema)
     assert "n" in open_source(f"{root}/n=*").schema
     assert "n" in open_source([root / "n=9", root / "n=10"]).schema
+
+
+@pytest.mark.parametrize("dtype", [object, str, "string", "string[pyarrow]", pd.ArrowDtype(pa.string())])
+def test_a_key_that_pandas_held_as_text_stays_text(tmp_path, dtype):
+    frame = pd.DataFrame({"x": [1, 2], "n": [1, 2], "site": pd.Series(["10", "20"], dtype=dtype)})
+    frame.to_parquet(tmp_path, partition_cols=["site", "n"])
+    assert labels(open_source(tmp_path), "site") == ["10", "20"]
+    assert numbers(open_source(tmp_path, 'site == "20" and n > 1'), "x") == [2]
 
 
 def test_a_slash_in_a_partition_value_is_never_cut_off(tmp_path):

@@ -39,9 +39,7 @@ def find_files(locations: Sequence[str]) -> tuple[dict[str, Partition], dict[str
     files = [f"{folder}/{name}" for folder, names in found for name in names]
     for first, again in repeats(files):
         alias = "" if again == first else f", once as {again}"
-        raise DataError(
-            f"data.path names {first} twice{alias}. Name it once, or its rows count double."
-        )
+        raise DataError(f"data.path names {first} twice{alias}. Name it once, or its rows count double.")
     steps = {file: file[len(root) :].split("/")[:-1] for file in files}
     return {file: partition_of(folders) for file, folders in steps.items()}, doubts(steps)
 

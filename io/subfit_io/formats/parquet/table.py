@@ -8,7 +8,7 @@ from itertools import accumulate, groupby
 import pyarrow as pa
 
 from subfit_io.columns import common_type, kind_of, plain
-from subfit_io.declared import Categorical, common_categorical, pandas_index, time_zones
+from subfit_io.declared import Categorical, common_categorical, pandas_index, text_columns, time_zones
 from subfit_io.filter.syntax import parse_filter
 from subfit_io.filter.tree import Filter
 from subfit_io.formats.base import Locations, Options, assemble
@@ -60,7 +60,8 @@ def read_files(partitions: Mapping[str, Partition], doubts: Mapping[str, str], o
     """These files as one table, in this order. `doubts` says why some keys cannot be trusted."""
     keys = dict.fromkeys(key for partition in partitions.values() for key in partition)
     texts = {key: [partition.get(key) for partition in partitions.values()] for key in keys}
-    key_types = {key: pa.string() if key in options.text else partition_type(texts[key]) for key in keys}
+    text = {*options.text, *(text_columns(read_footer(next(iter(partitions))).schema) if keys else ())}
+    key_types = {key: pa.string() if key in text else partition_type(texts[key]) for key in keys}
     files = _survey(partitions, key_types, pruning=options.filter is not None)
     # A writer with no rows to go by often guesses the types, so an empty file has no say.
     files = [file for file in files if any(file.groups)] or files
