@@ -87,9 +87,21 @@ def test_absent_chunks_are_counted_and_a_zero_is_a_label(tmp_path):
         labels(open_source(tmp_path), "y")
     source = open_source(tmp_path, absent_chunks="fill")
     assert labels(source, "y") == [0, 0, 0, 1]
-    ((code, message),) = source.inventory.notices()
-    assert code == "absent_chunks"
-    assert "1 of 2 in 'y'" in message
+    assert "1 of 2 in 'y'" in dict(source.inventory.notices())["absent_chunks"]
+
+
+def test_a_zero_that_xarray_would_mask_is_reported(tmp_path):
+    data = xr.Dataset({"n": ("row", [np.nan, 2]), "y": ("row", [0, 1])})
+    data.to_zarr(tmp_path, mode="w", zarr_format=2, encoding={"n": {"dtype": "u1", "_FillValue": 0}})
+    source = open_source(tmp_path)
+    source.require(["y"])
+    assert source.inventory.notices() == []
+    source.require(["n"])
+    assert "'n' is 0" in dict(source.inventory.notices())["zero_fill"]
+    zarr.open_array(tmp_path / "n").attrs["missing_value"] = 0
+    source = open_source(tmp_path)
+    assert numbers(source, "n") == [None, 2]
+    assert source.inventory.notices() == []
 
 
 def test_each_needed_chunk_is_read_once(tmp_path, monkeypatch):

@@ -8,8 +8,9 @@ from typing import Any
 
 from subfit_io.errors import DataError
 from subfit_io.formats.zarr.array import Store, chunk_grid
-from subfit_io.formats.zarr.encoding import fill_means_missing
+from subfit_io.formats.zarr.encoding import fill_means_missing, zero_is_in_doubt
 from subfit_io.inventory import Inventory, Notice
+from subfit_io.names import listing
 from subfit_io.storage.failures import changed, is_absent, reporting
 from subfit_io.storage.files import Stamp, below, for_each, list_files, through_fsspec
 from subfit_io.storage.location import is_url, is_web, join
@@ -57,6 +58,17 @@ class Chunks(Inventory):
         }
 
     def notices(self) -> list[Notice]:
+        return [*self._absent_chunks(), *self._zero_fills()]
+
+    def _zero_fills(self) -> list[Notice]:
+        names = [name for name in self.found if zero_is_in_doubt(self.arrays[name])]
+        message = (
+            f"The fill value of {listing(names)} is 0, which was read as a value, though xarray reads it as "
+            "missing. If it does mean missing, give the array the attribute missing_value = 0."
+        )
+        return [("zero_fill", message)] if names else []
+
+    def _absent_chunks(self) -> list[Notice]:
         counts = [self._absent(name) for name, found in self.found.items() if None in found.values()]
         message = (
             f"Some Zarr chunks are absent: {', '.join(counts)}. That is right if they held only the fill "

@@ -54,6 +54,12 @@ def holds_times(array: Any) -> bool:
     return " since " in str(array.attrs.get("units")) or str(array.attrs.get("dtype")).startswith("timedelta")
 
 
+def zero_is_in_doubt(array: Any) -> bool:
+    """Whether xarray would take 0 for missing, where it is read here as a value."""
+    marked = "_ARRAY_DIMENSIONS" in array.attrs and array.metadata.zarr_format == 2
+    return marked and array.dtype.kind in "iuf" and array.fill_value == 0 and not fill_means_missing(array)
+
+
 def fill_means_missing(array: Any) -> bool:
     if array.fill_value is None:  # zarr then reads zeros
         return False
