@@ -91,3 +91,8 @@ def test_links_are_seen_through(tmp_path):
     for source in ("d[1]", "soft/*", "d*/**"):
         assert is_among(f"{tmp_path}/new", [f"{tmp_path}/{source}"])
         assert not is_among(f"{tmp_path}/other", [f"{tmp_path}/{source}"])
+
+
+def test_a_chained_url_is_not_taken_for_a_local_path(tmp_path):
+    with pytest.raises(DataError, match="chained"):
+        resolve("simplecache::s3://bucket/p.parquet", tmp_path)

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from subfit_io.errors import DataError
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
+_CHAINED = re.compile(r"(?:\w+::)+[A-Za-z][A-Za-z0-9+.-]+://")
 _SYNONYMS = {"s3a": "s3", "s3n": "s3", "gcs": "gs"}
 # Hadoop writes file:/path, and fsspec takes local:// for file://.
 _FILE_URL = re.compile(r"(?:file|local):(?://(?P<host>[^/\\]*)|(?=/))(?P<path>.*)", re.I | re.S)
@@ -32,6 +33,8 @@ def is_web(location: str) -> bool:
 def resolve(location: str | os.PathLike[str], base: PurePath) -> str:
     """The canonical form. A relative path starts from `base`, whose class says if this is Windows."""
     text, windows = os.fspath(location), isinstance(base, PureWindowsPath)
+    if _CHAINED.match(text):  # which would pass for a local folder's name
+        raise DataError(f"{redact(text)} is one of fsspec's chained URLs. Give only the part after '::'.")
     if file_url := _FILE_URL.fullmatch(text):
         text = _path_of(file_url, windows)
     elif url := _SCHEME.match(text):
