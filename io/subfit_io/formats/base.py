@@ -6,9 +6,10 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-from subfit_io.columns import Label, categories
+from subfit_io.columns import categories
 from subfit_io.filter.tree import Filter
 from subfit_io.source import CUT_ROWS, Block, Piece, Source
+from subfit_io.types import Label
 
 
 class Locations(tuple[str, ...]):
