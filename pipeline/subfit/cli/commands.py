@@ -2,7 +2,6 @@
 
 import gc
 import os
-import sys
 import warnings
 from typing import Any
 
@@ -24,16 +23,6 @@ def main() -> None:
         cli(prog_name="subfit")
     finally:
         gc.freeze()  # spares the collections at exit
-
-
-def _import_dask_without_scipy() -> None:
-    """Dask loads SciPy's sparse and FFT modules if it finds them: a quarter of a fit's start-up, unused."""
-    if "scipy" not in sys.modules:
-        sys.modules["scipy"] = None  # type: ignore[assignment]  # Python's own way to hide a module
-        try:
-            import dask.array  # noqa: F401
-        finally:
-            del sys.modules["scipy"]
 
 
 class _Commands(click.Group):
@@ -86,7 +75,6 @@ def run(job: str) -> None:
     The result JSON goes to the job's `output`, or else to standard output. Progress and the coefficient table
     go to standard error.
     """
-    _import_dask_without_scipy()
     with progress_bars() as progress:
         result = subfit.run(job, progress=progress)
     click.echo(result.summary(), err=True)

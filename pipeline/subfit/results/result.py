@@ -1,4 +1,4 @@
-"""The answer to a job."""
+"""The answer to a job. Its methods import what they need, so that a bad job is refused before Dask loads."""
 
 import os
 from collections.abc import Sequence
@@ -10,7 +10,6 @@ from pydantic_core import from_json
 from subfit.document import Document
 from subfit.execution.progress import Progress, silent
 from subfit.job.protection import data_paths, protect
-from subfit.results.display import summary_html, summary_text
 from subfit_io.storage.location import address
 from subfit_io.storage.output import check_writable, write_bytes
 
@@ -36,6 +35,8 @@ class Result:
 
     def summary(self) -> str:
         """The equation, the coefficient table, the row counts and any warnings, as text."""
+        from subfit.results.display import summary_text
+
         return _Text(summary_text(self.document))
 
     def tidy(self, table: str = "coefficients") -> "pd.DataFrame":
@@ -115,6 +116,8 @@ class Result:
         )
 
     def _repr_html_(self) -> str:
+        from subfit.results.display import summary_html
+
         return summary_html(self.document)
 
     def _write(self, path: str | os.PathLike[str], text: str) -> None:
