@@ -1,10 +1,28 @@
 """The failures that users see. Each message names the cause and what to try."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class SubfitError(Exception):
     """Base of every failure that subfit reports on purpose."""
 
     exit_status = 2
+
+    def __init__(self, message: str, key: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.key = key
+        """The job's key that is at fault, such as ("model", "formula"). A job file turns it into a line."""
+
+
+@contextmanager
+def about(*key: str) -> Iterator[None]:
+    """Give this key to the failures of a block or function, unless they already have one."""
+    try:
+        yield
+    except SubfitError as error:
+        error.key = error.key or key
+        raise
 
 
 class JobError(SubfitError):

@@ -22,7 +22,7 @@ from subfit.job.planning import build_model, choose_settings, read_variables
 from subfit.job.protection import protect_files
 from subfit.job.schema import Job
 from subfit.results.writeup import write_up
-from subfit_io.errors import DataError
+from subfit_io.errors import DataError, about
 from subfit_io.formats import open_source
 from subfit_io.source import Source
 from subfit_io.storage.output import Outputs
@@ -86,7 +86,11 @@ def open_job(job: Job, data: object) -> tuple[Job, Source, Variables]:
         protect_files(location, source.files)
     job = with_declared_factors(job, source)
     variables = read_variables(job, source.schema, source.unusable)
-    source.require(variables.columns)
+    if job.model.weights:
+        with about("model", job.model.weights_key):
+            source.require([job.model.weights])
+    with about("model", "formula"):
+        source.require(variables.columns)
     return job, source, variables
 
 
@@ -122,7 +126,8 @@ def _fit_design(job: Job, passes: Passes, design: Design, counts: LevelCounts) -
     if "equal_slopes" in job.inference.extras:
         from subfit.analysis.equal_slopes import require_testable
 
-        require_testable(model)
+        with about("inference", "extras"):
+            require_testable(model)
     settings = choose_settings(job, model, counts.rows)
     fit = yield from estimate(passes, model, counts, settings)
     _check_missing(job, fit)
@@ -137,5 +142,6 @@ def _check_missing(job: Job, fit: Fit) -> None:
         raise DataError(
             f"{tally.missing_share:.2%} of the rows lack a value ({tally.missing_listed}), and "
             "data.max_missing allows "
-            f"{job.data.max_missing:.2%}. Drop those columns from the formula, or raise the limit."
+            f"{job.data.max_missing:.2%}. Drop those columns from the formula, or raise the limit.",
+            ("data", "max_missing"),
         )

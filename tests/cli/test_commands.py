@@ -25,10 +25,11 @@ def job(folder):
     return folder / "job.yaml"
 
 
-def imported(*arguments):
+def imported(*arguments, status=0):
     command = [sys.executable, "-X", "importtime", "-m", "subfit", *arguments]
-    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    return {line.split("|")[-1].strip() for line in log.splitlines()}
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert run.returncode == status
+    return {line.split("|")[-1].strip() for line in run.stderr.splitlines()}
 
 
 def test_run_writes_the_output_and_prints_the_table(command, job):
@@ -77,6 +78,31 @@ def test_a_bad_job_gets_one_message(command, job, name, old, new, fragments):
     assert (outcome.exit_code, outcome.stdout, outcome.stderr.count("\n")) == (2, "", 1)
     assert [fragment for fragment in fragments if fragment not in outcome.stderr] == []
     assert (job.parent / "r.json").read_text() == "earlier"
+
+
+@pytest.mark.parametrize(
+    ("more", "line"),
+    [
+        ("  levels: [0, 1]", 6),
+        ("  factors: {x2: none}", 6),
+        ("  factors: [xx2]", 6),
+        ("  sampling_weights: w", 6),
+        ("  extra_terms:\n    1: [x1]", 6),
+        ("  extra_terms:\n    1: [x1:x2]\n    7: [x1:x2]", 8),
+        ("estimator:\n  method: two_step\n  sampling: replacement\n  sample_size: 1e7", 9),
+    ],
+)
+def test_a_fault_that_only_the_data_show_cites_its_key(command, job, more, line):
+    job.write_text(JOB + more)
+    assert command("run", job).stderr.startswith(f"Error: {job}, line {line}: ")
+
+
+def test_an_error_without_a_key_cites_no_line_whatever_it_says(command, job, monkeypatch):
+    def execute(*_):
+        raise subfit.DataError("Neither 'x1' nor model.formula is to blame.")
+
+    monkeypatch.setattr("subfit.engine.execute", execute)
+    assert "line" not in command("run", job).stderr
 
 
 @pytest.mark.parametrize(
@@ -135,6 +161,8 @@ def test_a_terminal_gets_bars_and_ctrl_c_leaves_nothing_behind(tmp_path):
 def test_start_up_stays_lean(job):
     assert not imported("--help") & {"numpy", "pydantic", "rich", "ruamel.yaml"}
     assert not imported("run", job) & {"pandas", "rich", "formulaic", "zarr", "scipy.stats", "distributed"}
+    job.write_text(JOB.replace("family", "famliy"))
+    assert not imported("run", job, status=2) & {"dask", "scipy"}
 
 
 @pytest.mark.parametrize("name", ["a: b é.parquet", "d.zarr"])

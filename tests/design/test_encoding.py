@@ -79,11 +79,6 @@ def test_bad_weights(weight, message):
         design_of({"y": [0, 1], "w": [1.0, weight]}, "y ~ 1", weights="w")
 
 
-def test_text_weights():
-    with pytest.raises(DataError, match="'w' does not hold numbers"):
-        design_of({"y": [0, 1], "w": ["1", "2"]}, "y ~ 1", weights="w")
-
-
 def test_extra_terms_come_last_and_know_their_classes():
     data = frame()
     design = design_of(data, "y ~ x", shared="all", extra_terms={"2.0": ["b:x", "z"], 1: ["z"]})

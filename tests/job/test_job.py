@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from subfit import JobError
+from subfit import DataError, JobError
 from subfit.job.file import read_job_file
+from subfit.job.planning import read_variables
 from subfit.job.schema import SECTION_OF, SECTIONS
 from subfit.job.validation import nest, parse_job
 from subfit.limits import MAX_JOB_BYTES
@@ -176,6 +177,12 @@ def test_files_that_are_not_jobs(read, content, message):
 def test_faults_in_keywords(keys, message):
     with pytest.raises(JobError, match=message):
         flat(**keys)
+
+
+def test_text_weights():
+    with pytest.raises(DataError, match="'w' does not hold numbers") as caught:
+        read_variables(flat(sampling_weights="w"), {"y": "number", "x": "number", "w": "text"})
+    assert caught.value.key == ("model", "sampling_weights")
 
 
 def test_outputs_may_sit_beside_the_data():

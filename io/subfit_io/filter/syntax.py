@@ -11,7 +11,7 @@ from uuid import UUID
 import pyarrow as pa
 
 from subfit_io.columns import kind_of
-from subfit_io.errors import DataError, JobError
+from subfit_io.errors import DataError, JobError, about
 from subfit_io.filter.comparison import parse_expression
 from subfit_io.filter.times import localized, read_time
 from subfit_io.filter.tree import Constant, Filter, Logic, Node, Pair, Test, unrankable
@@ -50,6 +50,7 @@ def _refusal() -> JobError:
     )
 
 
+@about("data", "filter")
 def parse_filter(text: str | None, table: Source) -> Filter | None:
     if text is None or not text.strip():
         return None

@@ -15,9 +15,8 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
-from subfit.job.validation import BadKeyError
 from subfit.limits import MAX_JOB_BYTES, MAX_JOB_DEPTH
-from subfit_io.errors import DataError, JobError
+from subfit_io.errors import JobError, SubfitError
 
 Key = tuple[str, ...]
 
@@ -34,32 +33,18 @@ class JobFile:
     path: Path
     keys: dict[str, Any]
     lines: dict[Key, int]
-    texts: list[tuple[Key, str, int]]
-    """Each scalar, with the key it stands under and its line."""
 
     @contextmanager
     def citing_lines(self) -> Iterator[None]:
-        """Add the file and line to an error about one of this job's keys or columns."""
+        """Start an error about a key with its file and line, or its section's if the key is absent."""
         try:
             yield
-        except BadKeyError as error:
-            line = self.lines.get(error.key) or self.lines.get(error.key[:1])
-            raise _at(self.path, line, str(error)) from None
-        except (JobError, DataError) as error:
-            error.args = (f"{error}{self._mention(str(error))}",)
+        except SubfitError as error:
+            if key := error.key:
+                while key and key not in self.lines:
+                    key = key[:-1]
+                error.args = (_cited(self.path, self.lines.get(key), str(error)),)
             raise
-
-    def _mention(self, message: str) -> str:
-        """Where the job has a key that a message names or, failing that, the first name that it quotes."""
-        for name in re.findall(r"\w+\.\w+", message):
-            if key_line := self.lines.get(tuple(name.split("."))):
-                return f" ({name} is in {self.path}, line {key_line}.)"
-        if quoted := re.search(r"""(?<!\w)(['"`])(.+?)\1(?!\w)""", message):
-            word = re.compile(rf"(?<![\w.]){re.escape(quoted[2])}(?![\w.])")
-            for key, text, line in self.texts:
-                if (key[:1] == ("model",) or key == ("data", "filter")) and word.search(text):
-                    return f" ({quoted[0]} is in {self.path}, line {line}.)"
-        return ""
 
 
 def read_job_file(path: Path) -> JobFile:
@@ -82,11 +67,15 @@ def read_job_file(path: Path) -> JobFile:
         raise _at(path, mark.line + 1, f"Not valid YAML: {error.problem}. {_SYNTAX_HELP}") from None
     if not isinstance(keys, dict):
         raise _at(path, None, "A job needs the keys `data:` and `model:`, and this file has no keys.")
-    return JobFile(path, keys, reader.lines, reader.texts)
+    return JobFile(path, keys, reader.lines)
 
 
 def _at(path: Path, line: int | None, message: str) -> JobError:
-    return JobError(f"{path}, line {line}: {message}" if line else f"{path}: {message}")
+    return JobError(_cited(path, line, message))
+
+
+def _cited(path: Path, line: int | None, message: str) -> str:
+    return f"{path}, line {line}: {message}" if line else f"{path}: {message}"
 
 
 class _Reader:
@@ -96,7 +85,6 @@ class _Reader:
         self.path = path
         self.stream = stream
         self.lines: dict[Key, int] = {}
-        self.texts: list[tuple[Key, str, int]] = []
         self.anchors: dict[str, tuple[Any, int]] = {}
         self.size = 0  # characters so far, with each alias written out
 
@@ -128,7 +116,6 @@ class _Reader:
         elif event.style or event.tag or event.value not in _NULLS:
             value = event.value.strip() if event.style in ("|", ">") else event.value
             self.size += len(value)
-            self.texts.append((key, value, event.start_mark.line + 1))
         if event.anchor:
             self.anchors[event.anchor] = value, self.size - start
         return value

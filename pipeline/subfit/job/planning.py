@@ -14,7 +14,7 @@ from subfit.job.schema import UNIFORM_SHARE, Job
 from subfit.limits import MAX_PARAMETERS
 from subfit.numerics.matrix import Matrix
 from subfit.numerics.model import Model
-from subfit_io.errors import JobError
+from subfit_io.errors import DataError, JobError, about
 from subfit_io.source import Kind
 
 EXACT_BELOW = 2e8
@@ -47,18 +47,23 @@ def read_variables(
         extra_terms=spec.extra_terms,
         unusable=unusable,
     )
+    if spec.weights and schema.get(spec.weights) in ("text", "other"):
+        message = f"The weight column {spec.weights!r} does not hold numbers. Store it as numbers."
+        raise DataError(message, ("model", spec.weights_key))
     return Variables(formula, FAMILIES[spec.family], spec.weights)
 
 
 def build_model(job: Job, design: Design) -> Model:
     spec = job.model
-    reference = None if spec.reference is None else design.class_number(spec.reference)
+    with about("model", "reference"):
+        reference = None if spec.reference is None else design.class_number(spec.reference)
     family = FAMILIES[spec.family].build(dict(spec) | {"reference": reference}, len(design.classes))
     for label in spec.extra_terms or {}:
         if design.class_number(label) not in family.targets:
             raise JobError(
                 f"model.extra_terms names {label!r}, which has no linear predictor of its own: it is the "
-                "reference, or the last level of an ordinal response. Choose another category."
+                "reference, or the last level of an ordinal response. Choose another category.",
+                ("model", "extra_terms", str(label)),
             )
     model = Model(Matrix(design), family)
     if not 0 < model.size <= MAX_PARAMETERS:

@@ -121,6 +121,10 @@ class Model(Section):
     sampling_weights: _Text | None = None
 
     @property
+    def weights_key(self) -> str:
+        return "frequency_weights" if self.frequency_weights else "sampling_weights"
+
+    @property
     def weights(self) -> str | None:
         """The weight column, of either kind."""
         return self.frequency_weights or self.sampling_weights

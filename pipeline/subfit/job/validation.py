@@ -21,14 +21,6 @@ from subfit_io.storage.location import redact, resolve
 from subfit_io.storage.overlap import is_one_of
 
 
-class BadKeyError(JobError):
-    """A fault in one key, such as ("model", "family"). A job file turns the key into a line number."""
-
-    def __init__(self, message: str, key: tuple[str, ...] = ()) -> None:
-        super().__init__(message)
-        self.key = key
-
-
 def parse_job(keys: Mapping[str, Any], *, file: Path | None = None, in_memory: bool = False) -> Job:
     """Validate a job and fill in its defaults. Paths are relative to `file`, or to the working directory."""
     try:
@@ -72,12 +64,12 @@ def _plain(value: Any, depth: int = 0) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _bad(key: str, complaint: str) -> BadKeyError:
+def _bad(key: str, complaint: str) -> JobError:
     path = (SECTION_OF[key], key) if key in SECTION_OF else (key,)
-    return BadKeyError(f"{'.'.join(path)} {complaint}", path)
+    return JobError(f"{'.'.join(path)} {complaint}", path)
 
 
-def _explain(errors: list[ErrorDetails]) -> BadKeyError:
+def _explain(errors: list[ErrorDetails]) -> JobError:
     # A misspelt key explains the missing one that comes with it. Of a union's members, the one that got
     # furthest into the value is the one the user meant.
     first = min(errors, key=lambda error: error["type"] != "extra_forbidden")
@@ -102,7 +94,7 @@ def _explain(errors: list[ErrorDetails]) -> BadKeyError:
         case _:
             rule = re.sub(r"^(Value error,|Input|String|List|Value) | after validation.*", "", error["msg"])
             message = f"{name} {rule}; got {_shown(given)}."
-    return BadKeyError(message, path)
+    return JobError(message, path)
 
 
 def _shown(value: object) -> str:

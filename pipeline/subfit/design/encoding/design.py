@@ -20,7 +20,7 @@ from subfit.design.formula.terms import Term
 from subfit.design.labels import match_label
 from subfit.limits import MAX_PARAMETERS
 from subfit_io.declared import Categorical
-from subfit_io.errors import DataError, JobError
+from subfit_io.errors import DataError, JobError, about
 from subfit_io.names import listing
 from subfit_io.source import Batch
 
@@ -169,7 +169,8 @@ class Design:
             code_terms(formula.terms, self.factor_levels, spanned)
         )
         for label, terms in formula.extra_terms.items():
-            number = self.class_number(label)
+            with about("model", "extra_terms", str(label)):
+                number = self.class_number(label)
             for run in code_terms(terms, self.factor_levels, set(spanned)):
                 runs[run] = tuple(sorted({*(runs.get(run) or ()), number}))
         return runs

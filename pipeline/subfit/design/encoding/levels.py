@@ -12,7 +12,7 @@ from subfit.design.encoding.cells import Cells
 from subfit.design.labels import match_label
 from subfit.limits import MAX_CLASSES, MAX_FACTOR_LEVELS
 from subfit_io.declared import Categorical, common_order
-from subfit_io.errors import DataError, JobError
+from subfit_io.errors import DataError, JobError, about
 from subfit_io.names import listing
 
 
@@ -93,6 +93,7 @@ def order_classes(
     return tuple(labels)
 
 
+@about("model", "factors")
 def order_levels(
     name: str, found: Mapping[Label, int], base: Label | None, declared: list[Label] | None
 ) -> tuple[Label, ...]:
@@ -122,6 +123,7 @@ def _count(cells: Cells, name: str) -> dict[Label, int]:
     return counts
 
 
+@about("model", "levels")
 def _as_listed(name: str, found: Mapping[Label, int], levels: Sequence[Label]) -> list[Label]:
     matches = [match_label(level, found) for level in levels]
     labels = [label for label in matches if label is not None]

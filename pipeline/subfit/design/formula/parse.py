@@ -9,7 +9,7 @@ from subfit.arrays import Label
 from subfit.design.formula.names import quote
 from subfit.design.formula.syntax import Parser
 from subfit.design.formula.terms import INTERCEPT, Part, Term, check_size
-from subfit_io.errors import DataError, JobError
+from subfit_io.errors import DataError, JobError, about
 from subfit_io.names import nearest
 from subfit_io.source import Kind
 
@@ -62,6 +62,7 @@ class Formula:
         return tuple(dict.fromkeys(name for part in self.parts if not part.factor for name in part.columns))
 
 
+@about("model", "formula")
 def parse_formula(
     text: str,
     schema: Mapping[str, Kind],
@@ -97,7 +98,7 @@ def parse_formula(
     )
     if not formula.intercept and not formula.parts:
         raise JobError("The formula has no terms and no intercept. Add a predictor, or write y ~ 1.")
-    _check_columns(formula, schema, exclude, unusable or {})
+    _check_columns(formula, schema, unusable or {})
     return formula
 
 
@@ -108,6 +109,7 @@ def _read_response(text: str, parser: Parser) -> Part:
     raise JobError(f"The formula must have one response, but has {text.strip()!r} before the ~.")
 
 
+@about("model", "shared")
 def _read_shared(shared: str | Sequence[str], terms: Sequence[Term], parser: Parser) -> frozenset[Term]:
     if shared in ("all", "none"):
         return frozenset(terms if shared == "all" else ())
@@ -131,6 +133,7 @@ def _read_shared(shared: str | Sequence[str], terms: Sequence[Term], parser: Par
     return frozenset(found)
 
 
+@about("model", "extra_terms")
 def _read_extra(typed: Sequence[str], listed: Sequence[Term], parser: Parser) -> tuple[Term, ...]:
     index = _index(listed)
     extra: dict[Term, None] = {}
@@ -169,9 +172,7 @@ def _index(terms: Sequence[Term]) -> dict[object, Term]:
     return {key: term for term in terms for key in (term, _loosely(term))}
 
 
-def _check_columns(
-    formula: Formula, schema: Mapping[str, Kind], weights: Sequence[str], unusable: Mapping[str, str]
-) -> None:
+def _check_columns(formula: Formula, schema: Mapping[str, Kind], unusable: Mapping[str, str]) -> None:
     for column in (*formula.outcome.columns, *formula.columns):
         if schema[column] == "other":
             reason = unusable.get(column, f"Column {column!r} is neither numbers nor text.")
@@ -183,8 +184,6 @@ def _check_columns(
         if column not in formula.factor_columns:
             raise JobError(
                 f"model.factors names {column!r}, which is not a predictor that can be a factor. "
-                + nearest(column, (part.columns[0] for part in formula.parts if part.plain))
+                + nearest(column, (part.columns[0] for part in formula.parts if part.plain)),
+                ("model", "factors"),
             )
-    for column in weights:
-        if schema.get(column) in ("text", "other"):
-            raise DataError(f"The weight column {column!r} does not hold numbers. Store it as numbers.")

@@ -81,7 +81,8 @@ def two_step(problem: Problem, start: Solution) -> Steps[Fit]:
     options = settings.two_step
     assert options
     if options.sampling == "replacement" and settings.sample_size > max(problem.rows, MAX_EXCESS_DRAWS):
-        raise JobError(f"estimator.sample_size is more than the {problem.rows:,} rows. Lower it.")
+        message = f"estimator.sample_size is more than the {problem.rows:,} rows. Lower it."
+        raise JobError(message, ("estimator", "sample_size"))
     if options.max_influence:
         anchor = resistant_anchor(problem, anchor)
     problem = yield from with_true_rank(problem)
