@@ -9,6 +9,8 @@ MAX_COMPONENTS = 20
 MAX_STARTS = 1_000
 MAX_OUTLIER = 1e12
 """A predictor's value, against the median of its distinct sizes or 1, whichever is larger."""
+MAX_WEIGHT = 1e100
+"""Squares of weights are summed. The largest must also be above the inverse of this."""
 
 MAX_FORMULA_LENGTH = 200_000
 """Characters: room for the largest model with its "." written out."""

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import subfit
 from tests import oracle
 from tests.support import assert_close, column, named
 from tests.tables import METHODS, assert_matches, clean, fit
@@ -67,12 +68,55 @@ def test_a_column_that_nearly_always_holds_one_value(usual, other, method):
     assert_close(found, column(truth, "estimate")[2:], reach * spread)
 
 
-@pytest.mark.parametrize("digits", [7, 9, 12, 15])
-def test_shares_that_sum_to_one_are_aliased_however_they_were_printed(digits):
-    data = clean(5000)
-    shares = np.random.default_rng(3).dirichlet([2, 2, 2], 5000).round(digits)
-    result = fit(data | dict(zip("pqr", shares.T, strict=True)), "y ~ p + q + r + a")
-    assert [key for key, status in named(result, "status").items() if status != "ok"] == [("r", None)]
+def aliased(result):
+    return [term for (term, _), status in named(result, "status").items() if status != "ok"]
+
+
+@pytest.mark.parametrize("stored", ["f8", "f4"])
+@pytest.mark.parametrize("style", [".4f", ".5f", ".6f", ".7f", ".9f", ".12f", ".15f", ".6g", ".9g"])
+@pytest.mark.parametrize("computed", ["f8", "f4"])
+def test_printed_shares_that_sum_to_one_are_aliased(computed, style, stored):
+    shares = np.random.default_rng(3).dirichlet([2, 2, 2], 3000).astype(computed)
+    shares = np.char.mod(f"%{style}", shares).astype(stored)
+    assert aliased(fit(clean(3000) | dict(zip("pqr", shares.T, strict=True)), "y ~ p + q + r + a")) == ["r"]
+
+
+@pytest.mark.parametrize(("steps", "digits"), [(24, 6), (24, 5), (2, 5), (2, 3), (3000, 6)])
+def test_a_column_that_varies_only_in_its_last_digits_is_fitted(steps, digits):
+    data = clean(3000) | {"hour": np.random.default_rng(3).integers(steps, size=3000)}
+    result = fit(data | {"hour": (40.712 + data["hour"] / 10**digits).round(digits)}, "y ~ a + hour")
+    assert_close(column(result, "z")[2:], column(fit(data, "y ~ a + hour"), "z")[2:], 1e-4)
+
+
+@pytest.mark.parametrize("method", ["exact", "corrected"])
+@pytest.mark.parametrize(
+    ("kept", "repeated"),
+    [
+        ("np.log(p) + np.log(q)", "np.log(product)"),
+        ("p:a + q:a", "total:a"),
+        ("I(p / 3) + I(q / 3)", "I(total / 3)"),
+        ("I(p - 1) + I(q - 1)", "I(total - 2)"),
+        ("I(p ** 2) + I(q ** 2) + I(p * q)", "I(total ** 2)"),
+    ],
+)
+def test_a_relation_among_singles_outlives_functions_and_products(kept, repeated, method):
+    p, q = np.random.default_rng(3).lognormal(0, 0.05, (2, 30_000)).astype("f4")
+    data = clean(30_000) | {"p": p, "q": q, "total": p + q, "product": p * q}
+    result = fit(data, f"y ~ b + {kept} + {repeated}", method)
+    assert aliased(result) == [repeated]
+    truth, found = fit(data, f"y ~ b + {kept}"), column(result, "estimate")[:-1]
+    assert_close(found, column(truth, "estimate"), 0.2 * column(truth, "std_error"))
+
+
+@pytest.mark.parametrize("kind", ["frequency_weights", "sampling_weights"])
+def test_weights_of_any_size_are_fitted_or_refused(kind):
+    data, truth = clean(500), fit(clean(500))
+    for unit in (1e100, 1e-100):
+        result = fit(data | {"w": np.full(500, unit)}, **{kind: "w"})
+        assert_close(column(result, "estimate"), column(truth, "estimate"), 1e-5)
+    for unit, cause in ((1e160, "from 0 to 1e"), (1e-200, "too small")):
+        with pytest.raises(subfit.DataError, match=cause):
+            fit(data | {"w": np.full(500, unit)}, **{kind: "w"})
 
 
 def test_powers_of_a_year_are_not_aliased():

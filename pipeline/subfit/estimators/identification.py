@@ -7,17 +7,24 @@ to a sample first, and a pass is spent only on the rows that could overturn its 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from typing import Unpack
 
 import numpy as np
 
 from subfit.arrays import Floats
+from subfit.design.encoding.design import Design
 from subfit.design.encoding.rows import Rows
 from subfit.estimators.problem import Problem
-from subfit.execution.driver import Steps, answered, at_once
+from subfit.estimators.reading import Encoded, over_encoded
+from subfit.execution.driver import Steps, answered, at_once, read
+from subfit.execution.passes import Passes
+from subfit.numerics.conditioning import ill_conditioned
 from subfit.numerics.cone import Cone, find_cone, undecided
 from subfit.numerics.limit import LimitingModel
 from subfit.numerics.linear import normalized, null_space, product
+from subfit.numerics.model import Model
+from subfit.numerics.rounding import column_precision, inherited_precision
 from subfit.numerics.sampling import Reservoir, Sample, draw_rows, generator
 from subfit.numerics.scoring import MAX_RATE, Leverage
 from subfit.numerics.separation import Witnesses, candidate_space, scan
@@ -28,6 +35,7 @@ from subfit_io.errors import FitError
 Select = Callable[[Rows], Rows]
 """Takes the rows that the fit is of."""
 
+PRECISION_ROWS = 2000
 RANK_DRAW = 109
 UNUSUAL = 1e5
 """A row is certain to be kept at this many times the typical leverage."""
@@ -36,6 +44,34 @@ ROUGH_STEPS = 30
 EDGE_SCANS, EDGE_PASSES = 30, 3
 """After so many scans in memory or passes, edges that still break some row are drawn in to the centre."""
 MOST_SCANS = 100
+
+
+def stored_precision(passes: Passes, model: Model, pilot: Rows) -> Steps[Floats]:
+    """The rounding in each column. That of a computed one takes a look at the data, if it could matter."""
+    design = model.matrix.design
+    precision, formula = column_precision(design, pilot), design.variables.formula
+    terms = (term for group in (formula.terms, *formula.extra_terms.values()) for term in group)
+    computed = any(
+        not part.factor and (len(term.parts) > 1 or not part.plain) for term in terms for part in term.parts
+    )
+    if not (computed and ill_conditioned(model.matrix, pilot)):
+        return precision
+    # The block of the pilot's first row has usable rows, whatever the filter.
+    ends, first = np.cumsum(passes.sizes), pilot.position.min()
+    block = int(np.searchsorted(ends, first, "right"))
+    head = min(1 + (first + PRECISION_ROWS - ends[block]) / passes.sizes[block], 1.0)
+    look = replace(
+        over_encoded(model, "pilot", partial(_inherited, design)),
+        batch_rows=PRECISION_ROWS,
+        combine=partial(max, key=itemgetter(0)),
+        blocks=[block],
+        head=head,
+    )
+    return np.asarray(np.maximum(precision, (yield from read(look))[1]))
+
+
+def _inherited(design: Design, encoded: Encoded) -> tuple[int, Floats]:
+    return len(encoded.rows), inherited_precision(design, encoded.rows, encoded.batch)
 
 
 def with_true_rank(problem: Problem) -> Steps[Problem]:

@@ -11,12 +11,13 @@ from subfit.design.encoding.design import Design
 from subfit.design.encoding.levels import LevelCounts
 from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tally import Tally
+from subfit.estimators.identification import stored_precision
 from subfit.estimators.problem import Problem, Settings
 from subfit.estimators.reading import Encoded, over_encoded, over_rows
 from subfit.execution.driver import Steps, read
 from subfit.execution.passes import Passes
-from subfit.limits import MAX_OUTLIER
-from subfit.numerics.conditioning import column_precision, orthogonalize
+from subfit.limits import MAX_OUTLIER, MAX_WEIGHT
+from subfit.numerics.conditioning import orthogonalize
 from subfit.numerics.geometry import FEW_VALUES, Geometry, distinct_sizes
 from subfit.numerics.linear import solve_on
 from subfit.numerics.matrix import Matrix
@@ -24,6 +25,7 @@ from subfit.numerics.model import Model
 from subfit.numerics.objectives import damped
 from subfit.numerics.sampling import Reservoir, Sample, draw_rows, generator
 from subfit.numerics.solver import Curvature, Solution, maximize
+from subfit_io.errors import DataError
 
 PILOT_DRAW = 0
 HEAD_BLOCKS, HEAD_ROWS = 8, 8192
@@ -59,9 +61,13 @@ def prepare(
         usable = tally.used - tally.zero_weight
         if usable < counts.rows and (usable < counts.rows / 2 or not tally.class_counts.all()):
             raise Recount
+    if pilot.rows.weight.max(initial=0) < 1 / MAX_WEIGHT:
+        raise DataError(
+            f"The weights are below {1 / MAX_WEIGHT:g}, which is too small to compute with. Rescale them."
+        )
     ceiling = _ceiling(model.matrix, pilot.rows)
     if columns is None:
-        matrix = replace(model.matrix, precision=column_precision(model.matrix, pilot.rows))
+        matrix = replace(model.matrix, precision=(yield from stored_precision(passes, model, pilot.rows)))
         columns = orthogonalize(replace(model, matrix=matrix), pilot.rows)
     model, pilot = replace(model, matrix=columns), replace(pilot, rows=columns.working(pilot.rows))
     geometry, resident = (

@@ -1,9 +1,9 @@
 """Which columns repeat others, and a basis in which those that nearly do keep their digits.
 
 Sums of squares lose twice the digits that the columns do, so they only propose a relation r. The rows
-then decide. With x_i a row's p values and e each column's relative precision,
+then decide. With x_i a row's p values and e_ik the rounding of each (see `rounding`),
 
-    residual_i = r'x_i,    rounding_i = sum over k of |r_k| e_k |x_ik|.
+    residual_i = r'x_i,    rounding_i = sum over k of |r_k| e_ik.
 
 The relation is exact, and its last column aliased, if most of the residuals' sum of squares lies within
 their rounding. Otherwise the residual replaces a column, which is an exact change of parameters. Each row
@@ -19,35 +19,24 @@ from subfit.design.encoding.rows import Rows
 from subfit.numerics.linear import UNRESOLVED, relations, solve_on
 from subfit.numerics.matrix import Matrix
 from subfit.numerics.model import Model
+from subfit.numerics.rounding import WHOLE
 from subfit_io.errors import DataError
 
 ILL_CONDITIONED = 1e-3
 """A column is replaced when earlier ones leave less than this share of its sum of squares."""
-WHOLE, DOUBLE, SINGLE = 1e-14, 1e-12, 1e-7
-"""Relative precision: of whole numbers, which only our arithmetic rounds; of doubles, which may have been
-computed or printed; and of singles, or text with no more digits than they have."""
-SINGLE_DIGITS = 9
 FIT_ROUNDING = 1e-15
 """What a relation's coefficients leave on every row, as a share of the terms' root mean square."""
 MINOR = 0.1
 """A term under this share of the residual does nothing for conditioning, and is left out of a relation."""
 ROUNDS = 10
 """year**3 shows its likeness to year**2 only once both are centred, and each round refines the last."""
-FEW_ROWS, CHUNK_VALUES = 1000, 1 << 22
+CHUNK_VALUES = 1 << 22
 
 
-def column_precision(matrix: Matrix, rows: Rows) -> Floats:
-    """e, from how the columns' values are written."""
-    values = rows.dense[:, :: max(1, len(rows) // FEW_ROWS)]
-    size = np.maximum(np.abs(values), 1e-200)
-    digits = values * 10.0 ** (SINGLE_DIGITS - 1 - np.floor(np.log10(size)))
-    with np.errstate(over="ignore"):
-        single = (values.astype(np.float32) == values).all(axis=1)
-    single |= (np.abs(digits - digits.round()) < 1e-5).all(axis=1)
-    precision = np.full(matrix.width, WHOLE)
-    whole = (values == values.round()).all(axis=1)
-    precision[matrix.design.dense] = np.select([whole, single], [WHOLE, SINGLE], DOUBLE)
-    return precision
+def ill_conditioned(matrix: Matrix, rows: Rows) -> bool:
+    """Whether the rounding of the columns could matter."""
+    gram = _gram(matrix, rows, rows)
+    return bool((~relations(gram, ILL_CONDITIONED)[0] & (gram.diagonal() > 0)).any())
 
 
 def orthogonalize(model: Model, rows: Rows) -> Matrix:
@@ -110,7 +99,10 @@ def _rounding(matrix: Matrix, recipes: Floats, stored: Rows) -> Floats:
         return np.empty((0, len(stored)))
     sizes, recipes = stored.sizes(), np.abs(recipes)
     everywhere = FIT_ROUNDING * _root_mean_square(matrix.times(recipes, sizes))
-    return matrix.times(recipes * matrix.precision, sizes) + everywhere[:, None]
+    relative, absolute = np.broadcast_to(matrix.precision, (2, matrix.width))
+    present = replace(sizes, dense=np.sign(sizes.dense))
+    own = matrix.times(recipes * relative, sizes) + matrix.times(recipes * absolute, present)
+    return own + everywhere[:, None]
 
 
 def _within(residual: Floats, rounding: Floats) -> Mask:

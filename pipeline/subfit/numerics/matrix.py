@@ -42,7 +42,7 @@ class Matrix:
     noise: Floats | float = 0.0
     """For each column, the size below which what is left of it is only rounding."""
     precision: Floats | float = 0.0
-    """For each column as it was stored, the relative error in its values."""
+    """For each column as it was stored, the error in its values. See `subfit.numerics.rounding`."""
 
     @property
     def width(self) -> int:

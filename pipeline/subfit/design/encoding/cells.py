@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from subfit.arrays import Floats, Ints, Label, Mask
+from subfit.limits import MAX_WEIGHT
 from subfit_io.columns import Values, take
 from subfit_io.errors import DataError
 from subfit_io.source import Batch
@@ -105,12 +106,12 @@ class Cells:
 
     def _zero_weight(self, name: str) -> Mask:
         weight = self._numbers[name]
-        bad = (weight < 0) | (weight == np.inf)
+        bad = (weight < 0) | (weight > np.float64(MAX_WEIGHT))
         if bad.any():
             row = int(bad.argmax())
             raise DataError(
                 f"The weight column {name!r} is {weight[row]:g} at {self._batch.where(row)}. Weights must "
-                "be finite and not negative: mend the data, or leave such rows out with data.filter."
+                f"be from 0 to {MAX_WEIGHT:g}: mend or rescale them, or leave such rows out with data.filter."
             )
         return np.asarray(weight == 0)
 
