@@ -144,6 +144,13 @@ class WaldTest(Record):
     p_value: Number = None
 
 
+class TermTest(WaldTest):
+    """Whether all of a term's coefficients are zero, but for `untested` contrasts that have no estimate."""
+
+    term: str
+    untested: int
+
+
 class SlopeTest(WaldTest):
     """Whether one term's slopes are equal, with the widest gap between them and the column that has it."""
 
@@ -246,6 +253,7 @@ class Document(Record):
     bic: Number
     mixture: MixtureSearch | None = None
     left_out: LeftOut | None = None
+    term_tests: list[TermTest] | None = None
     effects: list[Effect] | None = None
     equal_slopes: EqualSlopes | None = None
     influence: list[RowInfluence] | None = None

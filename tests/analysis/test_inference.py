@@ -121,6 +121,59 @@ def test_aliased_and_separated_coefficients_are_left_out_of_every_table():
         np.testing.assert_allclose(result.tidy(table)[numbers].dropna(), clean.tidy(table)[numbers], 1e-4)
 
 
+def with_years(origin=0, unit=1):
+    return ordinal(3000).assign(t=origin + unit * np.random.default_rng(1).integers(-10, 11, 3000) * 1.0)
+
+
+@pytest.mark.parametrize("shared", ["all", "none"])
+@pytest.mark.parametrize(("origin", "unit", "degree"), [(2000, 1, 3), (2000, 1, 4), (1.7e9, 3600, 2)])
+def test_equal_slopes_does_not_depend_on_a_columns_origin(origin, unit, degree, shared):
+    formula = "y ~ x + " + " + ".join(f"I(t**{k})" for k in range(1, degree + 1))
+    keys = {"family": "adjacent", "shared": shared, "extras": ["equal_slopes"]}
+    near, far = (subfit.fit(frame, formula, **keys) for frame in (with_years(), with_years(origin, unit)))
+    ours, theirs = far.document.equal_slopes, near.document.equal_slopes
+    assert ours.df == theirs.df == 2 * (degree + 1)
+    assert ours.statistic == pytest.approx(theirs.statistic, 1e-4)
+
+
+def test_a_term_whose_coefficients_are_almost_perfectly_correlated(tmp_path):
+    """Each level's coefficient is its value in the year 0, so both share one huge error."""
+    formula, path = "I(t**3) + I(t**2) + t + x + C(flag) - 1", tmp_path / "fit.json"
+    far, near = (frame.assign(y=frame.y > 1) for frame in (with_years(2000), with_years()))
+    subfit.fit(far, f"y ~ {formula}", family="baseline", output=path)
+    ours = subfit.load(path).tidy("term_tests").set_index("term").loc["C(flag)"]
+    # On centred years: the curve is zero at t = -2000, and the levels are equal.
+    near = subfit.fit(near, f"y ~ {formula}", family="baseline")
+    contrasts = np.array([[-8e9, 4e6, -2e3, 0, 1, 0], [0, 0, 0, 0, 1, -1]])
+    found, covariance = (
+        contrasts @ column(near, "estimate"),
+        contrasts @ near.document.covariance @ contrasts.T,
+    )
+    assert ours.df == 2
+    assert ours.statistic == pytest.approx(found @ np.linalg.solve(covariance, found), 1e-5)
+
+
+@pytest.mark.parametrize("shared", ["all", "none"])
+@pytest.mark.parametrize("family", ["cumulative", "adjacent", "continuation"])
+def test_equal_slopes_does_not_depend_on_the_base_of_a_separated_factor(family, shared):
+    frame = ordinal(3000)
+    frame.loc[frame.g == "c", "y"] = 0
+    keys = {"family": family, "shared": shared, "extras": ["equal_slopes"]}
+    truth = subfit.fit(frame[frame.g != "c"], "y ~ x + g", **keys).document.equal_slopes
+    for base in "ac":
+        found = subfit.fit(frame, "y ~ x + g", factors={"g": base}, **keys).document.equal_slopes
+        for ours, theirs in zip([found, *found.terms], [truth, *truth.terms], strict=True):
+            assert (ours.df, ours.statistic) == (theirs.df, pytest.approx(theirs.statistic, 1e-4))
+
+
+def test_every_extra_with_no_finite_coefficient():
+    frame = pd.DataFrame({"x": range(9), "y": np.arange(9) // 3})
+    result = subfit.fit(frame, "y ~ x", family="adjacent", extras=EXTRAS)
+    assert {c.status for c in result.document.coefficients} == {"separated"}
+    assert result.tidy("influence").empty
+    assert result.document.equal_slopes.df == 0
+
+
 @pytest.mark.parametrize(
     ("frame", "formula", "keys"),
     [

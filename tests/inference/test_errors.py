@@ -49,8 +49,15 @@ def test_influence_is_each_rows_largest_move(fitted):
 def test_wald_tests():
     covariance, estimate = np.array([[4e-12, 1], [1, 1e12]]), np.array([3e-6, 1e6])
     statistic = estimate @ np.linalg.solve(covariance, estimate)
-    assert wald(estimate, covariance) == pytest.approx(
+    assert wald(np.eye(2), estimate, covariance) == pytest.approx(
         {"statistic": statistic, "df": 2, "p_value": chi2.sf(statistic, 2)}
     )
     one = z_test(-3, 4, 0.9)
     assert (one["p_value"], one["ci_low"]) == pytest.approx((2 * norm.sf(1.5), -3 - 2 * norm.isf(0.05)))
+
+
+@pytest.mark.parametrize("df", [1, 2, 5, 40, 301])
+@pytest.mark.parametrize("z", [0, 1e-4, 1, 2])
+def test_the_p_value_is_that_of_chi_squared(df, z):
+    found = wald(np.eye(df), np.full(df, float(z)), np.eye(df))
+    assert found["p_value"] == pytest.approx(chi2.sf(df * z**2, df), rel=1e-10, abs=0)

@@ -6,8 +6,10 @@ a small error in the fit does not disturb. When the fit shares none, the step is
 Wald's own. A term is tested with all other slopes free, as Brant does.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +25,9 @@ from subfit.numerics.limit import LimitingModel
 from subfit.numerics.model import Model
 from subfit.numerics.solver import Curvature
 from subfit_io.errors import JobError
+
+Pairs = list[tuple[int, int]]
+"""Of slopes that may be equal."""
 
 
 def require_testable(model: Model) -> None:
@@ -57,9 +62,25 @@ def equal_slopes(fit: Fit) -> Steps[EqualSlopes]:
     if (covariance := problem.errors.covariance(curvature.inverse, totals.meat)) is None:
         covariance = yield from summed_by_row(replace(problem, model=full), theta, curvature.inverse)
     found = infer(full, geometry, aliased, stepped, curvature, covariance)
-    unmeasured = np.square(full.natural(stepped)[1] @ curvature.flat).sum(axis=1) > found.model_variance
+    jacobian = full.natural(stepped)[1]
+    unmeasured = np.square(jacobian @ curvature.flat).sum(axis=1) > found.model_variance
     unknown = unmeasured | fit.inference.separated[parent] | bool(totals.impossible)
-    return _compare(fit.model, full, replace(found, separated=unknown))
+
+    def test(pairs: Pairs) -> dict[str, Any]:
+        a, b = np.array([] if totals.impossible else pairs, dtype=int).reshape(-1, 2).T
+        return wald(_measured(jacobian[a] - jacobian[b], curvature, geometry.scale), stepped, covariance)
+
+    return _compare(fit.model, full, replace(found, separated=unknown), test)
+
+
+def _measured(contrasts: Floats, curvature: Curvature, scale: Floats) -> Floats:
+    """A basis of their combinations that the flat directions leave alone, which no coding can change."""
+    if not (curvature.flat.size and len(contrasts)):
+        return contrasts
+    basis = np.linalg.qr((contrasts / scale).T)[0].T * scale
+    basis = np.linalg.svd(basis @ curvature.flat)[0].T @ basis
+    firm = np.sum(basis @ curvature.inverse * basis, axis=1)
+    return np.asarray(basis[np.square(basis @ curvature.flat).sum(axis=1) < firm])
 
 
 def _unshared(model: Model) -> Model:
@@ -68,33 +89,30 @@ def _unshared(model: Model) -> Model:
     return replace(model, matrix=replace(model.matrix, design=replace(design, variables=variables)))
 
 
-def _compare(fitted: Model, full: Model, stepped: Inference) -> EqualSlopes:
+def _compare(
+    fitted: Model, full: Model, stepped: Inference, test: Callable[[Pairs], dict[str, Any]]
+) -> EqualSlopes:
     design, estimate, covariance = fitted.matrix.design, stepped.estimate, stepped.covariance
     slopes: list[Slope] = []
-    terms: dict[tuple[str, bool], dict[str, Ints]] = {}  # the known slopes of each of a term's columns
+    terms: dict[tuple[str, bool], dict[str, Ints]] = {}  # the fitted slopes of each of a term's columns
     for column, numbers in zip(design.columns[1:], full.index.T[1:], strict=True):
         if column.categories is not None:
             continue
-        terms.setdefault((column.term, column.shared), {})[column.name] = numbers[stepped.ok[numbers]]
+        terms.setdefault((column.term, column.shared), {})[column.name] = numbers[~stepped.aliased[numbers]]
         for label, n in zip(design.classes[:-1], numbers, strict=True):
             value, error = (estimate[n], np.sqrt(abs(covariance[n, n]))) if stepped.ok[n] else (None, None)
             slopes.append(Slope(term=column.name, category=label, estimate=value, std_error=error))
 
-    def differences(pairs: list[tuple[int, int]]) -> tuple[Floats, Floats]:
-        a, b = np.array(pairs, dtype=int).reshape(-1, 2).T
-        across = covariance[a] - covariance[b]
-        return estimate[a] - estimate[b], across[:, a] - across[:, b]
-
     tests, every_pair = [], []
     for (term, shared), columns in terms.items():
-        pairs = [(n, known[0]) for known in columns.values() for n in known[1:]]
+        pairs = [(n, numbers[0]) for numbers in columns.values() for n in numbers[1:]]
         every_pair += pairs
-        fields = wald(*differences(pairs))
-        if pairs:
-            gaps = {name: np.ptp(estimate[known]) for name, known in columns.items() if len(known) > 1}
+        known = {name: numbers[stepped.ok[numbers]] for name, numbers in columns.items()}
+        fields = test(pairs)
+        if gaps := {name: np.ptp(estimate[numbers]) for name, numbers in known.items() if len(numbers) > 1}:
             widest = max(gaps, key=gaps.__getitem__)
-            ranked = sorted(columns[widest], key=estimate.__getitem__)
-            gap, variance = differences([(ranked[-1], ranked[0])])
-            fields.update(widest=widest, difference=gap.item(), difference_error=abs(variance.item()) ** 0.5)
+            low, *_, high = sorted(known[widest], key=estimate.__getitem__)
+            variance = covariance[low, low] - 2 * covariance[low, high] + covariance[high, high]
+            fields.update(widest=widest, difference=gaps[widest], difference_error=abs(variance) ** 0.5)
         tests.append(SlopeTest(term=term, shared=shared, **fields))
-    return EqualSlopes(**wald(*differences(every_pair)), terms=tests, slopes=slopes)
+    return EqualSlopes(**test(every_pair), terms=tests, slopes=slopes)

@@ -27,16 +27,38 @@ def z_test(estimate: float, variance: float, level: float) -> dict[str, Any]:
     }
 
 
-def wald(estimate: Floats, covariance: Floats) -> dict[str, Any]:
-    """The fields of a `WaldTest`."""
-    from scipy.special import chdtrc  # slow to import, and a plain fit has no joint test
+def wald(contrasts: Floats, theta: Floats, covariance: Floats) -> dict[str, Any]:
+    """The fields of a `WaldTest` that L theta = 0, for an L, (k, d), of full row rank.
 
-    varies = covariance.diagonal() > 0
-    if not varies.any():
+    L V L' would square the ill conditioning of L, which is all that of the user's columns. So L is first
+    made orthonormal, in units of theta's standard errors.
+    """
+    spread = np.sqrt(covariance.diagonal().clip(0))
+    contrasts = contrasts[(contrasts * spread).any(axis=1)]
+    if not len(contrasts):
         return {"statistic": None, "df": 0, "p_value": None}
-    spread = np.sqrt(covariance.diagonal()[varies])
-    values, vectors = np.linalg.eigh(covariance[np.ix_(varies, varies)] / spread / spread[:, None])
+    used = contrasts.any(axis=0) & (spread > 0)
+    basis, factor = np.linalg.qr((contrasts * spread)[:, used].T)
+    basis /= spread[used, None]
+    values, vectors = np.linalg.eigh(basis.T @ covariance[np.ix_(used, used)] @ basis)
     firm = values > SINGULAR * values[-1]
-    along = estimate[varies] / spread @ vectors[:, firm]
+    along = _forward(factor.T, contrasts @ theta) @ vectors[:, firm]
     statistic, df = float(along**2 @ (1 / values[firm])), int(firm.sum())
-    return {"statistic": statistic, "df": df, "p_value": float(chdtrc(df, statistic))}
+    return {"statistic": statistic, "df": df, "p_value": _chi_squared_tail(statistic, df)}
+
+
+def _forward(lower: Floats, right: Floats) -> Floats:
+    """Forward substitution. A general solver would exchange rows whose scales are far apart."""
+    solution = np.zeros(lower.shape[1])
+    for k, row in enumerate(lower[: len(solution)]):
+        solution[k] = (right[k] - row @ solution) / row[k]
+    return solution
+
+
+def _chi_squared_tail(statistic: float, df: int) -> float:
+    """By its finite series, since SciPy is slow to import."""
+    if not (half := statistic / 2):
+        return 1.0
+    powers = np.arange(df % 2 / 2, df / 2).tolist()
+    series = sum(math.exp(k * math.log(half) - half - math.lgamma(k + 1)) for k in powers)
+    return min(series + df % 2 * math.erfc(math.sqrt(half)), 1.0)

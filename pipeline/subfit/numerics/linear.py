@@ -57,11 +57,11 @@ def null_space(matrix: Floats) -> tuple[Floats, Mask]:
 
     The matrix's rows must be of one scale, and so must its columns.
     """
-    from scipy.linalg import qr, solve_triangular
-
     width = matrix.shape[1]
     basis, loose = np.eye(width), np.ones(width, bool)
     if matrix.any():
+        from scipy.linalg import qr, solve_triangular
+
         factor, order = qr(matrix, mode="r", pivoting=True)
         rank = np.count_nonzero(np.abs(factor.diagonal()) > TIE * abs(factor[0, 0]))
         loose[order[:rank]] = False
@@ -71,7 +71,7 @@ def null_space(matrix: Floats) -> tuple[Floats, Mask]:
     return pruned(basis[:, loose]), loose
 
 
-def tied(sums: Floats, sizes: Floats, share: float = TIE) -> Floats:
+def tied(sums: Floats, sizes: Floats | float, share: float = TIE) -> Floats:
     """The sums, with zero for those that are only the rounding of terms of these sizes."""
     return np.where(np.abs(sums) > share * sizes, sums, 0.0)
 

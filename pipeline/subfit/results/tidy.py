@@ -4,8 +4,17 @@ from collections.abc import Callable, Sequence
 
 import pandas as pd
 
-from subfit.analysis.contrasts import CutPoint, OddsRatio, TermTest, cut_points, odds_ratios, term_tests
-from subfit.document import CalibrationBin, Coefficient, Document, Effect, Record, RowInfluence, SlopeTest
+from subfit.analysis.contrasts import CutPoint, OddsRatio, cut_points, odds_ratios, term_tests
+from subfit.document import (
+    CalibrationBin,
+    Coefficient,
+    Document,
+    Effect,
+    Record,
+    RowInfluence,
+    SlopeTest,
+    TermTest,
+)
 from subfit_io.errors import JobError
 
 ROWS: dict[str, type[Record]] = {

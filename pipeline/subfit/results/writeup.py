@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow
 
 import subfit
+from subfit.analysis.contrasts import working_term_tests
 from subfit.analysis.naming import listed_order, name_coefficients
 from subfit.arrays import Floats, Mask
 from subfit.document import Coefficient, DesignRecord, Document, FilesRead, Notice, RowCounts, SampleSizes
@@ -77,6 +78,7 @@ def write_up(job: Job, fit: Fit, watch: Stopwatch) -> Document:
             "python": sys.version.split()[0],
             **{module.__name__: module.__version__ for module in (np, pyarrow, dask)},
         },
+        term_tests=working_term_tests(fit),
         limit=record_limit(fit, covariance),
         covariance=_listed(covariance, inference.ok, order),
         subsampling_covariance=_listed(noise, inference.ok, order) if fit.method == "two_step" else None,
