@@ -148,7 +148,7 @@ class Limit:
         return np.abs(self.null_space).max(axis=1, initial=0) > 1e-8
 
     def predict(self, z):
-        """NaN where two directions give different distributions, or all give the same invalid one.
+        """NaN where two directions give a class different shares, or all give one invalid distribution.
 
         Infinite where none that was tried gives a distribution, which leaves the answer to the product.
         """
@@ -162,7 +162,7 @@ class Limit:
         far = np.array([probabilities(self.family, z @ (self.fit.theta + 300 * d)) for d in directions])
         valid = (far > -1e-9).all(axis=2, keepdims=True)
         low, high = np.where(valid, far, 2).min(axis=0), np.where(valid, far, -2).max(axis=0)
-        found = np.where((np.abs(high - low) < 1e-5).all(axis=1, keepdims=True), low, np.nan)
+        found = np.where(np.abs(high - low) < 1e-5, low, np.nan)
         found[~valid.any(axis=(0, 2)) & (np.ptp(far, axis=0) > 1e-5).any(axis=1)] = np.inf
         return found
 

@@ -6,6 +6,7 @@ import formulaic
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 
 import subfit
 from subfit.document import Document
@@ -84,10 +85,10 @@ def check_table(seed, method):
 
         saved = subfit.Result(Document.model_validate_json(result.to_json()))
         predicted = saved.predict(cells).to_pandas().filter(like="p_").to_numpy(float)
-        known, decided = np.isfinite(expected[:, 0]), ~np.isinf(expected[:, 0])
+        known, decided = np.isfinite(expected), ~np.isinf(expected)
         if method == "exact" or family != "cumulative":  # subsampling can tip curves that nearly cross
-            assert np.isfinite(predicted[decided, 0]).tolist() == known[decided].tolist()
-        known &= ~np.isnan(predicted[:, 0])
+            assert np.isfinite(predicted[decided]).tolist() == known[decided].tolist()
+        known &= ~np.isnan(predicted)
         # A probability's standard error is under 1 / 2, and on the logit scale it is under 2 of these.
         assert_close(predicted[known], expected[known], 1e-5 if method == "exact" else 0.05)
         if truth.separated.any():
@@ -135,6 +136,55 @@ def test_contrasts_and_effects_are_the_limiting_models_under_any_coding(family, 
         assert_close(effects[effects.level == level].estimate, change, 1e-6)
 
 
+def logit(data, event):
+    """The oracle's slope on a, and probabilities, for the event on a and b."""
+    x = np.c_[np.ones(len(data)), data.a, data.b]
+    a, live = oracle.requirements("baseline", oracle.predictors(x, [False] * 3, 2), event.to_numpy(int))
+    theta = oracle.maximum("baseline", a, live, np.ones(len(data)), np.zeros(3)).theta
+    return theta[1], expit(x @ theta)
+
+
+def test_a_cut_that_could_go_either_way_does_not_cross_another():
+    """As in iris: the first class lies apart, and only the second class's rows bound its cut."""
+    random = np.random.default_rng(0)
+    a, b = random.normal(size=(2, 300))
+    top = a + random.logistic(size=300) / 4 > 0
+    b += 30 * (a > 2) * (-1) ** np.arange(300)
+    data = pd.DataFrame({"a": np.r_[a, -20, -21], "b": np.r_[b, 0, 1], "y": np.r_[1 + top, 0, 0]})
+    result = fit(data, "y ~ a + b", shared="none", extras=["effects", "calibration"])
+    slope, share = logit(data[:300], data.y[:300] == 2)
+    predicted = result.predict(data[:300]).to_pandas().filter(like="p_")
+    assert_close(predicted, np.c_[0 * share, 1 - share, share], 1e-6)
+    effect = slope * np.sum(share * (1 - share)) / 302
+    assert_close(result.tidy("effects").estimate[:3], [0, -effect, effect], 1e-6)
+    assert result.tidy("calibration").predicted.notna().all()
+
+
+def test_a_class_has_its_limit_where_later_ones_are_open(tmp_path):
+    """A gap parts the last two classes, and rows of the first lie in it."""
+    data = pd.DataFrame(clean(400, "continuation"))
+    data["y"] = np.where((data.y == 0) | (data.a.abs() < 0.2), 0, 1 + (data.a > 0))
+    result = fit(data, "y ~ a + b", family="continuation", shared="none", extras=["effects", "calibration"])
+    (slope, share), predicted = logit(data, data.y == 0), result.predict(data).to_pandas()
+    assert_close(predicted.p_0, share, 1e-6)
+    gap = predicted.p_1.isna()
+    assert gap[data.a.abs() < 0.1].all() and not gap[data.y > 0].any()
+    assert (predicted.predicted[gap].notna() == (share[gap] > 0.5)).all()
+
+    effects = result.tidy("effects")
+    assert effects.status.tolist() == ["ok", "separated", "separated"] * 2
+    assert effects.estimate[0] == pytest.approx(slope * np.mean(share * (1 - share)), 1e-5)
+    bins = result.tidy("calibration")
+    assert bins.groupby("category").weight.sum().tolist() == [400] * 3
+    assert bins[bins.predicted.isna()].weight.tolist() == [gap.sum()] * 2
+    result.report(tmp_path / "report.html")
+
+
+def test_shared_cumulative_slopes_need_the_intercept():
+    with pytest.raises(subfit.JobError, match="gives the cut points"):
+        fit(clean(300), "y ~ 0 + a + g")
+
+
 def test_an_effect_across_the_boundary_is_separated():
     data = pd.DataFrame({"x": [0, 1, 2, 2, 2, 3, 4], "y": [0, 0, 0, 1, 1, 1, 1]})
     result = fit(data, "y ~ x", family="baseline", extras=["effects"])
@@ -150,6 +200,7 @@ def test_an_effect_across_the_boundary_is_separated():
         ("y ~ a + I(b > -2)", lambda d: (d.b <= -2) & (d.y == 2), "y is never 2 where I(b > -2) is 0."),
         ("y ~ g * I(b > 0)", lambda d: (d.g == "u") & (d.b < 0) & (d.y == 0), "never 0 where g is u and I(b"),
         ("y ~ a + b", lambda d: (d.a + d.b > 1) != (d.y == 2), "they tell without error whether y is 2."),
+        ("y ~ a + b", lambda d: np.digitize(d.a, [-1, 1]) != d.y, "they tell every row's y without error."),
     ],
 )
 def test_the_warning_names_the_cause(formula, rule, cause):
@@ -159,6 +210,20 @@ def test_the_warning_names_the_cause(formula, rule, cause):
     assert [str(each.message) for each in issued] == [w.message for w in result.document.warnings]
     assert issued[0].filename.endswith("tables.py")
     assert cause in result.document.warnings[0].message
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_warning_is_true_of_rows_outside_the_sample(method):
+    """Class 2 needs a > 0, which in each level but the last is so of just one row."""
+    data, random = pd.DataFrame(clean(40_000, "baseline")), np.random.default_rng(1)
+    data["g"] = random.choice(list("pqrstuvw"), 40_000)
+    data["a"] = (data.g == "w") & (data.a > 0)
+    data.loc[data.groupby("g").head(1).index, "a"] = True
+    data["y"] = np.where(data.a, 2, data.y > 0)
+    data["a"] = np.where(data.a, 1, -1) * random.uniform(1, 2, 40_000)
+    sized = {} if method == "exact" else {"sample_size": 2000, "pilot_size": 1000}
+    message = fit(data, "y ~ b + g + a", method, family="baseline", **sized).document.warnings[0].message
+    assert "classes: they tell without error whether y is 2." in message
 
 
 @pytest.mark.parametrize("method", METHODS)

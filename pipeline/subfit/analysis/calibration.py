@@ -27,23 +27,30 @@ def calibration(fit: Fit) -> Steps[list[CalibrationBin]]:
 
 
 def _cells(model: Model, theta: Floats, rows: Rows) -> Floats:
-    """(classes, 3, CELLS): the weight in each cell, and its predicted and observed parts."""
-    probabilities = np.nan_to_num(model.outcomes(model.linear_predictor(theta, rows), rows), nan=-1)
-    weight = rows.weight * (probabilities.min(axis=0) >= 0)
+    """(classes, 3, CELLS + 1): the weight in each cell, and its predicted and observed parts.
+
+    The last cell has the rows on which the class has no prediction.
+    """
+    probabilities = model.outcomes(model.linear_predictor(theta, rows), rows)
+    unknown = np.isnan(probabilities) | (probabilities < 0).any(axis=0)
+    probabilities[unknown] = 0
     least = np.exp(-REACH + 1e-3)
     bounded = np.clip(probabilities, least, 1 - least)
     cells = ((np.log(bounded / (1 - bounded)) + REACH) * (CELLS / 2 / REACH)).astype(np.intp)
+    cells[unknown] = CELLS
+    observed = rows.response == np.arange(len(cells))[:, None]
     return np.array(
         [
-            [np.bincount(cell, weight * part, CELLS) for part in (1.0, predicted, rows.response == number)]
-            for number, (cell, predicted) in enumerate(zip(cells, probabilities, strict=True))
+            [np.bincount(cell, rows.weight * part, CELLS + 1) for part in (1.0, predicted, own)]
+            for cell, predicted, own in zip(cells, probabilities, observed, strict=True)
         ]
     )
 
 
 def _deciles(model: Model, sums: Floats) -> list[CalibrationBin]:
     bins = []
-    for label, cells in zip(model.matrix.design.classes, sums, strict=True):
+    for label, every in zip(model.matrix.design.classes, sums, strict=True):
+        cells, (left_out, _, seen_there) = every[:, :-1], every[:, -1]
         weights = cells[0]
         middles = (np.cumsum(weights) - weights / 2) / (weights.sum() or 1)
         group = np.minimum(middles * GROUPS, GROUPS - 1).astype(np.intp)
@@ -52,6 +59,9 @@ def _deciles(model: Model, sums: Floats) -> list[CalibrationBin]:
             for weight, expected, seen in zip(*(np.bincount(group, part) for part in cells), strict=True)
             if weight
         ]
+        if left_out:
+            share = seen_there / left_out
+            bins.append(CalibrationBin(category=label, weight=left_out, predicted=None, observed=share))
     return bins
 
 

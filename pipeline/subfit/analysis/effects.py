@@ -17,7 +17,7 @@ from subfit.estimators.fit import Fit
 from subfit.estimators.reading import Encoded, over_encoded
 from subfit.execution.driver import Steps, read
 from subfit.inference.wald import z_test
-from subfit.numerics.limit import SATURATED
+from subfit.numerics.limit import VANISHED
 from subfit.numerics.model import Model
 from subfit_io.source import Batch
 
@@ -136,10 +136,10 @@ class _Effects:
         return moved
 
 
-def _infinite(gradients: Floats, flat: Floats, scale: Floats) -> bool:
-    """As when rows on the boundary between two classes would cross it."""
+def _infinite(gradients: Floats, flat: Floats, scale: Floats) -> Mask:
+    """For each outcome; as when rows on the boundary between two classes would cross it."""
     size = np.abs(gradients / scale).max() * np.abs(flat * scale[:, None]).sum(axis=0)
-    return bool((np.abs(gradients @ flat) > FINITE * size + np.exp(-SATURATED / 2)).any())
+    return np.asarray((np.abs(gradients @ flat) > FINITE * size + VANISHED).any(axis=1))
 
 
 def _write_up(effects: _Effects, fit: Fit, confidence: float, sums: tuple[Sum, ...]) -> list[Effect]:
@@ -147,18 +147,18 @@ def _write_up(effects: _Effects, fit: Fit, confidence: float, sums: tuple[Sum, .
     covariance, listed = inference.working_covariance + (0 if fit.noise is None else fit.noise), []
     for (name, level), (total, moved) in zip(effects.keys, sums, strict=True):
         estimates, gradients = total[:, 0] / fit.tally.weight_sum, total[:, 1:] / fit.tally.weight_sum
-        involved, status = moved[model.columns[slopes]], "ok"
-        if np.isinf(total).any() or not (model.flat.size or np.isfinite(total).all()):
-            status = "undefined"
-        elif np.isnan(total).any() or _infinite(gradients, model.flat, fit.problem.geometry.scale):
-            status = "separated"
-        elif inference.aliased[slopes][involved].all():
-            status = "aliased"
-        with np.errstate(invalid="ignore"):
-            variances = np.sum(gradients @ covariance * gradients, axis=1)
+        involved, unknown = moved[model.columns[slopes]], ~np.isfinite(total).all(axis=1)
+        undefined = np.isinf(total).any() or (unknown.any() and not model.flat.size)
+        gradients[unknown] = 0
+        separated = unknown | _infinite(gradients, model.flat, fit.problem.geometry.scale)
+        aliased = inference.aliased[slopes][involved].all()
+        statuses = np.select([undefined, separated, aliased], ["undefined", "separated", "aliased"], "ok")
+        variances = np.sum(gradients @ covariance * gradients, axis=1)
         base = None if level is None else effects.levels[name][0]
         categories: tuple[Label | None, ...] = effects.design.classes or (None,)
-        for category, estimate, variance in zip(categories, estimates, variances, strict=True):
+        for category, estimate, variance, status in zip(
+            categories, estimates, variances, statuses.tolist(), strict=True
+        ):
             fields: dict[str, Any] = (
                 z_test(estimate, variance, confidence) if status == "ok" else {"status": status}
             )

@@ -42,7 +42,7 @@ class Counts:
     incomplete: int = 0
     """A predictor is missing, a term is not finite, or a level is unseen."""
     separated: int = 0
-    """The data were separated, and they leave this row's limit open."""
+    """The data were separated, and they leave some class's limit open on this row."""
     crossing: int = 0
     """Cumulative curves cross, so some probability would be negative."""
 
@@ -138,15 +138,15 @@ class _Scorer:
                 response = model.matrix.design.encode_response(batch)[index]
                 values = np.vstack([values, model.family.posteriors(eta, response)])
         finite = np.isfinite(eta).all(axis=0)
-        separated = finite & np.isnan(values[0])
-        crossing = finite & ~separated & (model.family.can_cross and values.min(axis=0) < 0)
-        sound = finite & ~separated & ~crossing
+        crossing = finite & (model.family.can_cross and (values < 0).any(axis=0))
+        sound = finite & ~crossing
+        separated = sound & (bool(model.flat.size) and np.isnan(values).any(axis=0))
         if len(rows) < batch.length or not sound.all():
             values, scored = np.full((len(values), batch.length), np.nan), values[:, sound]
             values[:, index[sound]] = scored
         arrays = [_nullable(each, ~np.isnan(each)) for each in values]
         if self.labels is not None:
-            arrays.append(self.labels.take(_nullable(_largest(values), ~np.isnan(values[0]))))
+            arrays.append(self.labels.take(_nullable(*_most_probable(values))))
         carried = [batch.arrow(field.name) for field in self.kept]
         counts = Counts(
             batch.length, batch.length - int(finite.sum()), int(separated.sum()), int(crossing.sum())
@@ -183,6 +183,15 @@ def _scorer(
                 f"Cannot keep the column {name!r}: a prediction has that name. Rename it in the data."
             )
     return scorer
+
+
+def _most_probable(shares: Floats) -> tuple[Ints, Mask]:
+    """Each row's class, and whether it is known: those with no share could not together have more."""
+    known = ~np.isnan(shares.sum(axis=0))
+    if not known.all():
+        shares = np.nan_to_num(shares)
+        known |= shares.max(axis=0) > 1 - shares.sum(axis=0)
+    return _largest(shares), known
 
 
 def _largest(values: Floats) -> Ints:

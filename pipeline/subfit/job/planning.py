@@ -66,6 +66,11 @@ def build_model(job: Job, design: Design) -> Model:
                 ("model", "extra_terms", str(label)),
             )
     model = Model(Matrix(design), family)
+    if model.size and family.can_cross and len(np.unique(model.index, axis=0)) < family.predictors:
+        raise JobError(
+            "With no intercept and only shared slopes, two cumulative curves coincide, and the class between "
+            "them has probability 0. Keep the intercept in the formula: it gives the cut points."
+        )
     if not 0 < model.size <= MAX_PARAMETERS:
         raise JobError(
             f"The model has {model.size:,} parameters; it needs at least one, and the limit is "

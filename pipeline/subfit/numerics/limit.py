@@ -7,6 +7,9 @@ falls as eta moves along z exactly when R_y z >= 0. For a row i and a direction 
 The limiting model goes infinitely far along such a direction from a finite theta. A requirement with a
 positive margin is then met for certain, and the others are as theta makes them. So it is the plain model
 at an eta that is moved just far enough to saturate those requirements, and no further.
+
+On any row, each class is judged by its own requirements. It has that limit if no direction gives one a
+negative margin, and the limit 0 if all directions do so for the same one. Otherwise it is *open*.
 """
 
 from collections.abc import Callable, Iterator
@@ -23,6 +26,8 @@ from subfit.numerics.model import Model
 
 SATURATED = 100.0
 """A logit that is as good as infinite, and small enough to leave the others their digits."""
+VANISHED = float(np.exp(-SATURATED / 2))
+"""A derivative under this is what saturation leaves of zero."""
 STRAY = 1e-9
 """Probability that the classes with a limit may lack, or have too much, by rounding."""
 TILE_VALUES = 1 << 20
@@ -60,6 +65,17 @@ def moved_tiles(model: Model, basis: Floats, rows: Rows, directions: int) -> Ite
     return (moved[start : start + step] for start in range(0, len(moved), step))
 
 
+@dataclass(frozen=True)
+class _Limits:
+    """On some of the rows that move."""
+
+    tile: Ints
+    outcomes: Floats
+    open: Mask
+    eta: list[Floats]
+    """For each class, where the plain model gives its limit."""
+
+
 @dataclass(frozen=True, eq=False)
 class LimitingModel(Model):
     null_space: Floats = field(kw_only=True)
@@ -85,48 +101,84 @@ class LimitingModel(Model):
             for y in np.unique(rows.response[tile]):
                 some = tile[rows.response[tile] == y]
                 margin = margins(self, self.directions, rows[some])(self._requirements[y][0])
-                eta[:, some] = self._saturated(eta[:, some], y, margin)
+                eta[:, some] = self._saturated(eta[:, some], y, np.sign(margin.max(axis=0).clip(0)))
         return eta
 
     def outcomes(self, eta: Floats, rows: Rows) -> Floats:
-        """NaN on a row whose limit depends on the direction. Curves that cross give a negative value."""
+        """NaN for a class whose limit is open. Curves that cross give a negative value."""
         shares = super().outcomes(eta, rows)
-        for tile, limits in self._limits(eta, rows):
-            found = np.array([self.family.outcomes(at)[y] * live for y, (live, at) in enumerate(limits)])
-            rest = 1 - found.sum(axis=0)
-            crossed = np.flatnonzero(rest < -STRAY)
-            found[np.array([live for live, _ in limits])[:, crossed].argmin(axis=0), crossed] = rest[crossed]
-            shares[:, tile] = found / np.where(rest > STRAY, np.nan, found.sum(axis=0))
+        for limit in self._limits(eta, rows):
+            shares[:, limit.tile] = limit.outcomes
         return shares
 
     def outcome_jacobian(self, eta: Floats, outcomes: Floats, rows: Rows) -> Floats:
         found, family = super().outcome_jacobian(eta, outcomes, rows), self.family
-        for tile, limits in self._limits(eta, rows):
-            for y, (live, at) in enumerate(limits):
-                found[y][:, tile] = family.outcome_jacobian(at, family.outcomes(at))[y] * live
+        for limit in self._limits(eta, rows):
+            for y, at in enumerate(limit.eta):
+                slopes = tied(family.outcome_jacobian(at, family.outcomes(at))[y], VANISHED, 1)
+                found[y][:, limit.tile] = np.where(limit.open[y], np.nan, slopes * (limit.outcomes[y] != 0))
         return found
 
-    def _limits(self, eta: Floats, rows: Rows) -> Iterator[tuple[Ints, list[tuple[Mask, Floats]]]]:
-        """For each class, the rows on which no direction lowers it, and the eta of its limit there.
-
-        A row's limit is the same in every direction exactly when these classes hold all its probability.
-        """
+    def _limits(self, eta: Floats, rows: Rows) -> Iterator[_Limits]:
+        (distinct, places), can_cross = self._distinct, self.family.can_cross
         for tile in moved_tiles(self, self.null_space, rows, self.directions.shape[1]):
-            of, limits = margins(self, self.directions, rows[tile]), []
-            for y, (requirements, _) in enumerate(self._requirements):
-                margin = of(requirements)
-                limits.append((margin.min(axis=(0, 1)) >= 0, self._saturated(eta[:, tile], y, margin)))
-            yield tile, limits
+            rises, falls = _signs(margins(self, self.directions, rows[tile]), distinct)
+            if can_cross:
+                rises, falls = _ascending(rises, falls)
+            rises, falls = np.vstack([rises, falls]), np.vstack([falls, rises])
+            values, points, unknown = np.zeros((len(places), len(tile))), [], []
+            for y, own in enumerate(places):
+                points.append(self._saturated(eta[:, tile], y, rises[own] * 1.0 - falls[own]))
+                value = self.family.outcomes(points[y])[y]
+                either, lost = (falls[own] & rises[own]).any(axis=0), (falls[own] & ~rises[own]).any(axis=0)
+                # A class that is lost between curves that cross is negative, by what its other cut decides.
+                unknown.append(either if can_cross else either & ~lost)
+                values[y] = np.where(unknown[y] | (lost & (value > -STRAY)), 0, value)
+            total = values.sum(axis=0)
+            left_open = np.array(unknown) & (np.abs(1 - total) > STRAY)
+            values /= np.where(left_open.any(axis=0), 1, total)
+            rest = np.where(total > 1, 1 - total, np.nan)  # less than nothing shows that curves cross
+            yield _Limits(tile, np.where(left_open, rest, values), left_open, points)
 
-    def _saturated(self, eta: Floats, y: int, margin: Floats) -> Floats:
+    def _saturated(self, eta: Floats, y: int, sign: Floats) -> Floats:
+        """With each requirement of class y met for certain where its sign is 1, and broken where -1."""
         requirements, inverse = self._requirements[y]
-        short: Floats = np.maximum(SATURATED - requirements @ eta, 0) * (margin.max(axis=0) > 0)
-        return eta + inverse @ short
+        return eta + inverse @ (sign * np.maximum(SATURATED - sign * (requirements @ eta), 0))
+
+    @cached_property
+    def _distinct(self) -> tuple[Floats, list[Ints]]:
+        """All the requirements but for sign, and where each R_y lies among them and then their negatives.
+
+        Those of curves that can cross are the predictors themselves, in order.
+        """
+        lists = self.family.requirements()
+        every = np.vstack(lists)
+        negative = every[np.arange(len(every)), (every != 0).argmax(axis=1)] < 0
+        distinct, place = np.unique(np.where(negative[:, None], every, -every), axis=0, return_inverse=True)
+        return -distinct, np.split(
+            place.ravel() + len(distinct) * negative, np.cumsum([*map(len, lists)])[:-1]
+        )
 
     @cached_property
     def _requirements(self) -> list[tuple[Floats, Floats]]:
         """Each R_y, with its right inverse."""
         return [(each, np.asarray(np.linalg.pinv(each), float)) for each in self.family.requirements()]
+
+
+def _signs(margin: Callable[[Floats], Floats], requirements: Floats) -> tuple[Mask, Mask]:
+    """(m, n): whether some direction makes the margin positive, and whether some makes it negative."""
+    step = requirements.shape[1]  # as many as the tile was sized for
+    parts = (margin(requirements[start : start + step]) for start in range(0, len(requirements), step))
+    rises, falls = zip(*((part.max(axis=0) > 0, part.min(axis=0) < 0) for part in parts), strict=True)
+    return np.vstack(rises), np.vstack(falls)
+
+
+def _ascending(rises: Mask, falls: Mask) -> tuple[Mask, Mask]:
+    """A cut that could go either way takes the way in which it crosses no other, if there is just one."""
+    capped = np.logical_or.accumulate(~rises[::-1])[::-1]
+    floored = np.logical_or.accumulate(~falls)
+    either = rises & falls
+    return rises & ~(either & capped & ~floored), falls & ~(either & floored & ~capped)
 
 
 def _parts(model: Model) -> list[Any]:

@@ -60,5 +60,7 @@ def calibration_panels(bins: Sequence[CalibrationBin]) -> list[tuple[Axis, list[
     """Each category's bins, with the one axis that serves both ways."""
     return [
         (Axis.spanning(share for each in panel for share in (each.predicted, each.observed)), panel)
-        for panel in sections(bins, lambda each: each.category)
+        for panel in sections(
+            [each for each in bins if each.predicted is not None], lambda each: each.category
+        )
     ]
