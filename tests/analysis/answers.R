@@ -1,5 +1,5 @@
 # Writes answers.json. From the repository's root:
-#   python -c "from tests.after.support import flights; flights().to_csv('flights.csv', index=False)"
+#   python -c "from tests.analysis.support import flights; flights().to_csv('flights.csv', index=False)"
 #   Rscript tests/analysis/answers.R flights.csv > tests/analysis/answers.json
 suppressMessages({library(VGAM); library(ordinal); library(survey)})
 d <- read.csv(commandArgs(TRUE)[1], stringsAsFactors = TRUE)
