@@ -41,6 +41,12 @@ def group(coefficient: Coefficient | RowInfluence) -> str:
     return "(all)" if owner is None else str(owner)
 
 
+def owner_heading(document: Document) -> str | None:
+    """What tells apart one term's coefficients; None if each term has only one, as with a single mean."""
+    owned = any(c.component is not None or c.category is not None for c in document.coefficients)
+    return FAMILIES[document.job.model.family].owner if owned else None
+
+
 def _page(document: Document, tables: list[tuple[Table, int]]) -> str:
     heading, footing = (
         "\n".join(fill(printable(line), PAGE_WIDTH, subsequent_indent="  ") for line in lines)
@@ -72,14 +78,17 @@ def _tables(document: Document) -> list[tuple[Table, int]]:
     job = document.job
     level = f"{100 * job.inference.level:g}%"
     family = FAMILIES[job.model.family]
-    header = ["term", family.owner, "estimate", "std error", "z", "p", f"{level} low", f"{level} high"]
-    tables: list[tuple[Table, int]] = [([header, *map(_cells, document.coefficients)], 2)]
+    owner = owner_heading(document)
+    names = ["term", owner] if owner else ["term"]
+    header = ["estimate", "std error", "z", "p", f"{level} low", f"{level} high"]
+    rows = [[c.term, group(c)][: len(names)] + _cells(c) for c in document.coefficients]
+    tables: list[tuple[Table, int]] = [([names + header, *rows], len(names))]
     if family.has_cut_points and (cuts := cut_points(document)):
         rows = [
             [c.cut, _estimate(c), number(c.std_error, "#.3g"), number(c.ci_low), number(c.ci_high)]
             for c in cuts
         ]
-        tables.append(([["cut point", *header[2:4], *header[6:]], *rows], 1))
+        tables.append(([["cut point", *header[:2], *header[4:]], *rows], 1))
     if document.mixture and len(document.mixture.selection) > 1:
         sizes = [
             [
@@ -96,7 +105,7 @@ def _tables(document: Document) -> list[tuple[Table, int]]:
 def _cells(c: Coefficient) -> list[str]:
     p_value = "<0.001" if c.p_value is not None and c.p_value < 0.001 else number(c.p_value, ".3f")
     spread = [number(c.std_error, "#.3g"), number(c.z, ".2f"), p_value, number(c.ci_low), number(c.ci_high)]
-    return [c.term, group(c), _estimate(c), *spread]
+    return [_estimate(c), *spread]
 
 
 def _estimate(c: Coefficient | CutPoint) -> str:

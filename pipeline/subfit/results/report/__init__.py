@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from subfit.analysis.contrasts import cut_points, odds_ratios, term_tests
 from subfit.analysis.restore import restore
 from subfit.document import Document
-from subfit.results.display import group, notes
+from subfit.results.display import group, notes, owner_heading
 from subfit.results.report.plots import calibration_panels, forest, sections
 from subfit.text import number
 
@@ -34,6 +34,7 @@ def render(document: Document) -> str:
         intercepts=[c for c in slopes if c.kind == "intercept"],
         slopes=plotted,
         family=family,
+        owner=owner_heading(document),
         constants=sections([c for c in document.coefficients if c.kind not in ("intercept", "slope")], group),
         odds_ratios=odds_ratios(document) if family.odds(None, document.design.classes) else [],
         cut_points=cut_points(document) if family.has_cut_points else [],
