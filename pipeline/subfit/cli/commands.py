@@ -120,7 +120,7 @@ def check(job: str) -> None:
 @click.option("--workers", type=int, help="Local threads.  [default: the cores available]")
 def predict(result: str, data: tuple[str, ...], output: str, **options: Any) -> None:
     """Predict each row of DATA from the JSON file RESULT."""
-    _spare(result, output)
+    _protect_result(result, output)
     with progress_bars() as progress:
         counts = subfit.load(result).predict(data, output=output, progress=progress, **options)
     click.echo(f"Wrote {counts.rows:,} rows to {printable(redact(output))}", err=True)
@@ -138,12 +138,12 @@ def predict(result: str, data: tuple[str, ...], output: str, **options: Any) -> 
 @click.option("-o", "--output", default="report.html", metavar="OUT", help="Path or URL to write.")
 def report(result: str, output: str) -> None:
     """Write the JSON file RESULT as one self-contained HTML page."""
-    _spare(result, output)
+    _protect_result(result, output)
     subfit.load(result).report(output)
     click.echo(f"Wrote {printable(redact(output))}", err=True)
 
 
-def _spare(result: str, output: str) -> None:
+def _protect_result(result: str, output: str) -> None:
     from subfit_io.storage.overlap import is_one_of
 
     if is_one_of(address(output), [address(result)]):

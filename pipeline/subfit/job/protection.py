@@ -15,8 +15,8 @@ def data_paths(job: Job) -> list[str]:
     return [resolve(path, Path.cwd()) for path in paths]
 
 
-def danger(location: str, paths: Sequence[str], *, parquet: bool) -> str | None:
-    """The harm in writing there: to replace the data, or to be read as data by the next run.
+def overwrite_risk(location: str, paths: Sequence[str], *, parquet: bool) -> str | None:
+    """The risk in writing there: to replace the data, or to be read as data by the next run.
 
     A result or a report may lie in the data's folder, since no reader would take it for data.
     """
@@ -30,8 +30,8 @@ def danger(location: str, paths: Sequence[str], *, parquet: bool) -> str | None:
 
 
 def protect(location: str, paths: Sequence[str], *, parquet: bool) -> None:
-    if harm := danger(location, paths, parquet=parquet):
-        raise JobError(f"The output {redact(location)} {harm}")
+    if risk := overwrite_risk(location, paths, parquet=parquet):
+        raise JobError(f"The output {redact(location)} {risk}")
 
 
 def protect_files(location: str, files: Iterable[tuple[int, str]]) -> None:

@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from subfit.families import FAMILIES
 from subfit.families.base import Required
-from subfit.job.protection import danger, data_paths
+from subfit.job.protection import data_paths, overwrite_risk
 from subfit.job.schema import METHOD_KEYS, SECTION_OF, SECTIONS, Job
 from subfit.limits import MAX_JOB_DEPTH
 from subfit_io.errors import JobError
@@ -169,8 +169,8 @@ def _protect_inputs(job: Job, file: Path | None) -> None:
     for key, location in (("output", job.output), ("save_sample", job.estimator.save_sample)):
         if location is None:
             continue
-        if harm := danger(location, data_paths(job), parquet=key == "save_sample"):
-            raise _bad(key, harm)
+        if risk := overwrite_risk(location, data_paths(job), parquet=key == "save_sample"):
+            raise _bad(key, risk)
         for other, name in taken.items():
             if is_one_of(location, [other]):
                 raise _bad(key, f"would overwrite {name}. Choose another path.")

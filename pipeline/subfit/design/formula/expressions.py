@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from subfit.arrays import Floats
-from subfit.design.formula.names import column_of, reveal
+from subfit.design.formula.names import column_of, without_aliases
 from subfit.limits import MAX_EXPRESSION_DEPTH
 from subfit_io.columns import Values, numbers
 from subfit_io.errors import JobError
@@ -180,7 +180,7 @@ def columns_in(expression: Expression) -> Iterator[str]:
 
 def show(node: ast.AST) -> str:
     """The source of a syntax tree, with the standard spacing that coefficients are named by."""
-    return reveal(ast.unparse(node))
+    return without_aliases(ast.unparse(node))
 
 
 def _function(call: ast.Call) -> str:

@@ -34,7 +34,7 @@ def column_of(word: str, columns: Collection[str]) -> str:
     return _known(word, columns)
 
 
-def disguise(text: str, columns: Collection[str]) -> str:
+def with_aliases(text: str, columns: Collection[str]) -> str:
     def swap(token: re.Match[str]) -> str:
         if token["quoted"] is not None:
             return alias(_known(token["quoted"].replace("``", "`"), columns))
@@ -51,7 +51,7 @@ def words(text: str) -> set[str]:
     return {word.replace("``", "`") for word in found if word}
 
 
-def reveal(text: str) -> str:
+def without_aliases(text: str) -> str:
     return ALIAS.sub(lambda match: quote(bytes.fromhex(match[1]).decode(errors="replace")), text)
 
 

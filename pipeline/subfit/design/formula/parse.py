@@ -123,7 +123,7 @@ def _read_shared(shared: str | Sequence[str], terms: Sequence[Term], parser: Par
             )
         with suppress(JobError):
             named = _named(typed, parser)
-        matches = [index.get(term) or index.get(_loosely(term)) for term in named]
+        matches = [index.get(term) or index.get(_ignoring_coding(term)) for term in named]
         if not matches or None in matches:
             raise JobError(
                 f"model.shared names {typed!r}, which is not a term of the formula. "
@@ -142,7 +142,7 @@ def _read_extra(typed: Sequence[str], listed: Sequence[Term], parser: Parser) ->
             if term == INTERCEPT:
                 raise JobError(f"model.extra_terms has {text!r}, which names no predictor. Remove it.")
             # A factor of a numeric column, C(x), adds something to a slope on x.
-            same = index.get(term) or index.get(_loosely(term))
+            same = index.get(term) or index.get(_ignoring_coding(term))
             if same and sum(p.factor for p in same.parts) == sum(p.factor for p in term.parts):
                 raise JobError(
                     f"The extra term {term.text} is already in the formula, so every category has it. "
@@ -163,13 +163,13 @@ def _quoted(text: str, parser: Parser) -> str:
     return ":".join(quote(piece.strip()) if piece.strip() in parser.schema else piece for piece in pieces)
 
 
-def _loosely(term: Term) -> frozenset[object]:
+def _ignoring_coding(term: Term) -> frozenset[object]:
     """A key under which g and C(g) are the same."""
     return frozenset((part.expression, part.spline) for part in term.parts)
 
 
 def _index(terms: Sequence[Term]) -> dict[object, Term]:
-    return {key: term for term in terms for key in (term, _loosely(term))}
+    return {key: term for term in terms for key in (term, _ignoring_coding(term))}
 
 
 def _check_columns(formula: Formula, schema: Mapping[str, Kind], unusable: Mapping[str, str]) -> None:

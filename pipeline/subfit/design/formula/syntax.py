@@ -7,7 +7,7 @@ from functools import cache
 from itertools import accumulate
 
 from subfit.design.formula.algebra import expand
-from subfit.design.formula.names import alias, column_of, disguise, reveal
+from subfit.design.formula.names import alias, column_of, with_aliases, without_aliases
 from subfit.design.formula.terms import Part, Term, check_size, read_part
 from subfit.limits import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH
 from subfit_io.errors import JobError
@@ -23,7 +23,7 @@ class Parser:
 
     def sides(self, text: str) -> list[str]:
         """The text before and after the first ~, still to be expanded."""
-        return [reveal(side) for side in self._prepare(text).split("~", 1)]
+        return [without_aliases(side) for side in self._prepare(text).split("~", 1)]
 
     def terms(self, text: str) -> list[Term]:
         """The terms, those with fewer parts first. The intercept leads, unless the text removes it."""
@@ -31,7 +31,7 @@ class Parser:
         try:
             terms = expand(code, cache(self._part), [alias(column) for column in self.dot])
         except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as error:
-            cause = reveal(str(getattr(error, "msg", error))).partition("\n")[0].rstrip(".")
+            cause = without_aliases(str(getattr(error, "msg", error))).partition("\n")[0].rstrip(".")
             raise JobError(
                 f"Cannot read {text.strip()[:200]!r} in the formula: {cause}. Join terms with +, "
                 "and put a column's name in backticks if it has spaces or punctuation."
@@ -45,7 +45,7 @@ class Parser:
                 f"The formula has {len(text):,} characters; the limit is {MAX_FORMULA_LENGTH:,}. "
                 'Write "." for all the columns.'
             )
-        code = " ".join(disguise(text, self.schema).split())
+        code = " ".join(with_aliases(text, self.schema).split())
         steps = (1 if bracket in "([{" else -1 for bracket in re.findall(r"[][(){}]", code))
         if max(accumulate(steps), default=0) > MAX_FORMULA_DEPTH:
             raise JobError(f"The formula nests brackets more than {MAX_FORMULA_DEPTH} deep. Simplify it.")
