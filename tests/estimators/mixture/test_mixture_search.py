@@ -170,3 +170,23 @@ def test_the_search_does_not_depend_on_the_workers():
     table, _ = shuffled_levels(30_000, 2, {"g": 8})
     one, two = (fit(table, "y ~ x + g", 2, workers=workers, **SUBSAMPLED) for workers in (1, 2))
     assert (one.coefficients, one.mixture) == (two.coefficients, two.mixture)
+
+
+def test_sizes_that_cannot_win_cost_no_passes():
+    table = two_lines(100_000)
+    few, many = (fit(table, "y ~ x", sizes, **SUBSAMPLED) for sizes in ([1, 2], [1, 2, 3, 4]))
+    assert many.mixture.components == 2
+    assert many.passes <= few.passes
+    assert not many.warnings
+
+
+def slightly_heavy_tails(seed):
+    random = np.random.default_rng(seed)
+    x = random.standard_normal(150_000)
+    return pd.DataFrame({"y": x + random.standard_t(40, len(x)), "x": x})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_component_that_only_all_the_rows_show_is_chosen(seed):
+    result = fit(slightly_heavy_tails(seed), "y ~ x", [1, 2], seed=seed, **SUBSAMPLED)
+    assert result.mixture.components == 2

@@ -56,7 +56,8 @@ def _attempt(
     if method == "two_step" and len(sizes) == 1:
         maxima = maxima[:1]
 
-    race = Race(space, maxima, every_size=method == "exact" and len(sizes) > 1)
+    favourite = next(iter(likeliest.maxima), None)
+    race = Race(space, maxima, favourite, every_size=method == "exact" and len(sizes) > 1)
     while (number := (yield from race.winner())) is not None:
         winner = race.standings[number]
         afresh = partial(from_start, winner.maximum.problem, winner.maximum.solution)

@@ -35,6 +35,10 @@ class LocalMaximum:
     log_density: Floats
     starts: int
 
+    @property
+    def size(self) -> int:
+        return self.problem.model.family.regressions
+
     @cached_property
     def value(self) -> float:
         return float(self.log_density @ counts(self.problem))

@@ -3,6 +3,10 @@
 Each runner is a run of the driver, which reports its standing after every pass. One that is clearly
 behind waits, in case the leader fails. With e its log-likelihood's error, it is clearly behind when
 BIC - 2 SURE e is above another's BIC + 2 SURE e.
+
+A size above the pilot's favourite would take many passes to fall behind, as it creeps along a ridge. So its
+first pass only forecasts its gain over the favourite (see `forecast`), and it waits if SURE times that gain
+would not pay for its parameters.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,6 +23,7 @@ from subfit.estimators.corrected.estimator import corrected_from
 from subfit.estimators.corrected.rounds import refit
 from subfit.estimators.exact import conclude, exact_from
 from subfit.estimators.fit import Fit
+from subfit.estimators.mixture.forecast import forecast
 from subfit.estimators.mixture.maxima import SURE, LocalMaximum
 from subfit.estimators.mixture.regularity import Degeneracy
 from subfit.estimators.mixture.space import SearchSpace
@@ -49,10 +54,12 @@ class Standing:
     finish: Callable[[], Steps[Fit]] | None = None
     """Carries on alone, to the job's precision."""
     degeneracy: Degeneracy | None = None
+    trails: LocalMaximum | None = None
+    """A smaller mixture, which this one is forecast not to beat."""
 
     @property
     def size(self) -> int:
-        return self.maximum.problem.model.family.regressions
+        return self.maximum.size
 
     @property
     def bic(self) -> float:
@@ -75,7 +82,14 @@ Report = Callable[[Standing], None]
 class Race:
     """With `every_size`, the best of each size runs to its maximum or its plateau, even if it cannot win."""
 
-    def __init__(self, space: SearchSpace, maxima: Sequence[LocalMaximum], *, every_size: bool) -> None:
+    def __init__(
+        self,
+        space: SearchSpace,
+        maxima: Sequence[LocalMaximum],
+        favourite: LocalMaximum | None,
+        *,
+        every_size: bool,
+    ) -> None:
         self.problem, self.every_size = space.problem, every_size
         self.runners: list[Run[None]] = []
         self.standings = [
@@ -91,7 +105,11 @@ class Race:
             for number, maximum in enumerate(maxima):
                 self.standings[number] = Standing(maximum, maximum.solution.theta)
                 report = partial(self.standings.__setitem__, number)
-                self.runners.append(Run(_run(space, plan, self.standings[number], rows, report)))
+                steps = _run(space, plan, self.standings[number], rows, report)
+                # The forecast expands the likelihood about the favourite, which a weak maximum does not allow.
+                if favourite and favourite.size < maximum.size and not (every_size or favourite.weak):
+                    steps = _after_forecast(space, favourite, maximum, report, steps)
+                self.runners.append(Run(steps))
 
     def winner(self) -> Steps[int | None]:
         """Run until the lowest BIC is known, and say whose it is. None if every runner has failed."""
@@ -103,10 +121,11 @@ class Race:
         self.standings[number] = replace(self.standings[number], degeneracy=degeneracy)
 
     def _contenders(self, size: int | None = None) -> list[int]:
+        sound = [each.maximum for each in self.standings if not each.degeneracy]
         field = {
             n: each
             for n, each in enumerate(self.standings)
-            if not each.degeneracy and size in (None, each.size)
+            if each.maximum in sound and each.trails not in sound and size in (None, each.size)
         }
         bar = min((each.bic + 2 * SURE * each.scaled_error for each in field.values()), default=0)
         return [n for n, each in field.items() if each.bic - 2 * SURE * each.scaled_error <= bar]
@@ -130,6 +149,16 @@ class Race:
                 if not (self.standings[n].finish and self.standings[n].scaled_error < enough)
             ]
         return [number for number in numbers if self.runners and self.runners[number].waiting]
+
+
+def _after_forecast(
+    space: SearchSpace, smaller: LocalMaximum, maximum: LocalMaximum, report: Report, steps: Steps[None]
+) -> Steps[None]:
+    value, gain, tally = yield from forecast(space, smaller, maximum)
+    theta = maximum.solution.theta
+    if maximum.problem.bic(value + SURE * gain, tally) > smaller.problem.bic(value, tally):
+        report(Standing(maximum, theta, value, gain, tally, trails=smaller))
+    yield from steps
 
 
 def _run(
