@@ -33,7 +33,7 @@ def row(name: str, case: Case, size: int, seeds: range, cache: Path) -> list[str
     agreed = (values >= values[best] - SAME - 3 * np.hypot(errors, errors[best])).sum()
 
     y, x = (np.asarray(each, float) for each in formulaic.model_matrix(case.formula, table))
-    judged = [flexmix.assess_round(x, y[:, 0], each) for each in flexmix.solutions(x, y[:, 0], size, cache)]
+    judged = [flexmix.assess(x, y[:, 0], each) for each in flexmix.solutions(x, y[:, 0], size, cache)]
     regular, irregular = (
         max((value - values[best] for value, ok in judged if ok == wanted), default=-np.inf)
         for wanted in (True, False)

@@ -27,7 +27,7 @@ def solutions(x: np.ndarray, y: np.ndarray, size: int, cache: Path) -> np.ndarra
     return np.array(saved.read_text().split(), float).reshape(-1, size, x.shape[1] + 2)
 
 
-def assess_round(x: np.ndarray, y: np.ndarray, solution: np.ndarray) -> tuple[float, bool]:
+def assess(x: np.ndarray, y: np.ndarray, solution: np.ndarray) -> tuple[float, bool]:
     """The plain log-likelihood, and whether the components pass the rules on rows in docs/mixtures.md."""
     (rows, width), sigma, proportion = x.shape, solution[:, -2], solution[:, -1]
     joint = norm.logpdf(y[:, None], x @ solution[:, :-2].T, sigma) + np.log(proportion)

@@ -136,6 +136,28 @@ def test_a_maximum_that_only_one_start_reached_is_reported_as_unsure():
     assert "search_unsure" in codes(result)
 
 
+@pytest.mark.parametrize("seed", [0, 4])
+def test_a_narrow_component_with_too_few_rows_in_the_first_sample_is_found(seed):
+    random = np.random.default_rng(0)
+    x, component = random.standard_normal((20_000, 5)), random.choice(3, 20_000, p=[0.69, 0.3, 0.01])
+    height, slope, sigma = np.array([[0, 0, 1], [4, -1, 1], [-3, 0.3, 0.05]])[component].T
+    table = pd.DataFrame(x).add_prefix("x")
+    formula = "y ~ " + " + ".join(table)
+    table["y"] = x.sum(axis=1) + height + slope * x[:, 0] + sigma * random.standard_normal(len(x))
+    assert fit(table, formula, 3, seed=seed).log_likelihood > plain_em(table, formula, component) - 0.01
+
+
+def test_a_component_that_the_data_do_not_call_for_is_reported_as_unsure():
+    assert "search_unsure" in codes(fit(two_lines(300), "y ~ x", 3))
+    assert "search_unsure" not in codes(fit(two_lines(300), "y ~ x", [2, 3]))
+
+
+def test_a_histogram_calls_for_the_components_that_its_counts_do():
+    y = np.arange(-4, 8, 0.5)
+    table = pd.DataFrame({"y": y, "n": np.rint(5000 * (norm.pdf(y) + 0.4 * norm.pdf(y, 3)))})
+    assert "search_unsure" not in codes(fit(table[table.n > 0], "y ~ 1", 2, frequency_weights="n"))
+
+
 def test_a_heap_with_a_few_rows_beside_it_is_a_point_mass():
     table = two_lines(2000)
     heap = np.where(np.arange(150) < 140, 2, 2 + np.linspace(-0.02, 0.02, 150))
@@ -180,13 +202,21 @@ def test_sizes_that_cannot_win_cost_no_passes():
     assert not many.warnings
 
 
-def slightly_heavy_tails(seed):
+def one_line(seed, freedom):
     random = np.random.default_rng(seed)
     x = random.standard_normal(150_000)
-    return pd.DataFrame({"y": x + random.standard_t(40, len(x)), "x": x})
+    return pd.DataFrame({"y": x + random.standard_t(freedom, len(x)), "x": x})
+
+
+def test_a_larger_size_that_all_the_rows_call_for_is_not_lost_in_silence():
+    table = one_line(0, 1e6)
+    table.loc[::12_500, "y"] += 9 * (-1) ** np.arange(12)
+    for seed in range(2):
+        result = fit(table, "y ~ x", [1, 2], seed=seed, **SUBSAMPLED)
+        assert result.mixture.components == 2 or "search_unsure" in codes(result)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_component_that_only_all_the_rows_show_is_chosen(seed):
-    result = fit(slightly_heavy_tails(seed), "y ~ x", [1, 2], seed=seed, **SUBSAMPLED)
+    result = fit(one_line(seed, 40), "y ~ x", [1, 2], seed=seed, **SUBSAMPLED)
     assert result.mixture.components == 2

@@ -26,6 +26,9 @@ CYCLES = 15
 LEADS, MOST_LEADS = 3, 10
 """Points that go on to Newton's method: EM's order is seldom wrong by more places. And the most that
 do, while none has proved regular."""
+RETRIALS = 2
+"""Points that a larger sample tries again, after a component had too few rows in the first. They go in
+addition to the best, since most are lucky lines and would crowd those out."""
 NEWTON_STEPS = 60
 """A regular maximum takes about ten. A climb that needs more than these is creeping along a ridge."""
 PILOT_PRECISION = 0.05
@@ -55,13 +58,19 @@ class Ascent:
         """One start is the paper's procedure, which has no moves; and one component has one maximum."""
         return self.problem.settings.starts > 1 and self.problem.model.family.regressions > 1
 
+    @property
+    def starts(self) -> int:
+        """In each round."""
+        return self.problem.settings.starts if self.moving else 1
+
     def follow(
         self, first: WorkingSample, iterates: Iterates, best: LocalMaximum | None = None
     ) -> LocalMaximum | None:
         """The highest of `best` and the maxima that these points lead to, starting on the sample `first`."""
         iterates = self._climbed(first, iterates, 2 * LEADS, 2 * LEADS)
         if first is not self.sample:
-            iterates = self._climbed(self.sample, iterates.best(2 * LEADS), LEADS, 1)
+            iterates = iterates.best(2 * LEADS).retried(self.sample, RETRIALS)
+            iterates = self._climbed(self.sample, iterates, LEADS, 1)
         return self.polish(iterates, len(self.sample), best)
 
     def polish(

@@ -152,7 +152,7 @@ def scales(points: Floats) -> tuple[Floats, Floats]:
     return bounded[..., 0], bounded[..., 1] / bounded[..., 1].sum(axis=-1, keepdims=True)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Failure:
     """Where some starts were given up, and why."""
 
@@ -176,6 +176,17 @@ class Iterates:
 
     def best(self, count: int) -> "Iterates":
         return replace(self, points=self.points[:count], starts=self.starts[:count])
+
+    def retried(self, larger: WorkingSample, count: int) -> "Iterates":
+        """With those of the points that failed for too few rows that a larger sample likes best."""
+        short = [each for each in self.failures if each.reason is Degeneracy.FEW_ROWS]
+        short.sort(key=lambda each: -larger.expect(each.point)[2] @ larger.rows.weight)
+        chosen = short[:count]
+        return Iterates(
+            np.array([*self.points, *(each.point for each in chosen)]),
+            np.array([*self.starts, *(each.starts for each in chosen)], int),
+            tuple(each for each in self.failures if each not in chosen),
+        )
 
     def moved(self, number: int, points: Sequence[Floats]) -> "Iterates":
         """With a point replaced, if there is one to replace it. Its starts then count as one arrival."""

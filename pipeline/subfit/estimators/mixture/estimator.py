@@ -63,7 +63,8 @@ def _attempt(
         afresh = partial(from_start, winner.maximum.problem, winner.maximum.solution)
         fit = yield from _finished(space, winner, afresh if method == "two_step" else winner.finish or afresh)
         if isinstance(fit, Fit):
-            return reported(fit, winner, race.standings, searches), winner.maximum.rules_out(fit.theta)
+            misled = winner.maximum.rules_out(fit.theta) or race.overlooked(winner) is not None
+            return reported(fit, winner, race, searches), misled
         race.disqualify(number, fit)
     return FitError(failure_message(searches, race.standings)), any(not maximum.weak for maximum in maxima)
 

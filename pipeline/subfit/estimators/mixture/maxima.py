@@ -46,6 +46,8 @@ class LocalMaximum:
     @property
     def bic(self) -> float:
         """As if the pilot were all of the data."""
+        if tally := self.problem.resident:  # frequency weights then count in full
+            return self.problem.bic(self.solution.totals.value, tally)
         return float(self.problem.geometry.free.sum() * np.log(counts(self.problem).sum()) - 2 * self.value)
 
     @cached_property

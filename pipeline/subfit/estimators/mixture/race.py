@@ -92,6 +92,9 @@ class Race:
     ) -> None:
         self.problem, self.every_size = space.problem, every_size
         self.runners: list[Run[None]] = []
+        self.favourite = favourite
+        self.promising: list[int] = []
+        """The sizes that are forecast to beat the favourite."""
         self.standings = [
             Standing(
                 maximum, maximum.solution.theta, maximum.solution.totals.value, 0.0, self.problem.resident
@@ -106,9 +109,9 @@ class Race:
                 self.standings[number] = Standing(maximum, maximum.solution.theta)
                 report = partial(self.standings.__setitem__, number)
                 steps = _run(space, plan, self.standings[number], rows, report)
-                # The forecast expands the likelihood about the favourite, which a weak maximum does not allow.
+                # A forecast expands the likelihood about the favourite, which a weak one does not allow.
                 if favourite and favourite.size < maximum.size and not (every_size or favourite.weak):
-                    steps = _after_forecast(space, favourite, maximum, report, steps)
+                    steps = self._after_forecast(space, favourite, number, steps)
                 self.runners.append(Run(steps))
 
     def winner(self) -> Steps[int | None]:
@@ -119,6 +122,28 @@ class Race:
 
     def disqualify(self, number: int, degeneracy: Degeneracy) -> None:
         self.standings[number] = replace(self.standings[number], degeneracy=degeneracy)
+
+    def overlooked(self, winner: Standing) -> int | None:
+        """If the favourite's size won, a larger one that was forecast to beat it."""
+        return (
+            min(self.promising, default=None)
+            if self.favourite and winner.size == self.favourite.size
+            else None
+        )
+
+    def _after_forecast(
+        self, space: SearchSpace, smaller: LocalMaximum, number: int, steps: Steps[None]
+    ) -> Steps[None]:
+        standing = self.standings[number]
+        value, gain, tally = yield from forecast(space, smaller, standing.maximum)
+        bic, bar = standing.maximum.problem.bic, smaller.problem.bic(value, tally)
+        if bic(value + gain, tally) < bar:
+            self.promising.append(standing.size)
+        elif bic(value + SURE * gain, tally) > bar:
+            self.standings[number] = replace(
+                standing, log_likelihood=value, error=gain, tally=tally, trails=smaller
+            )
+        yield from steps
 
     def _contenders(self, size: int | None = None) -> list[int]:
         sound = [each.maximum for each in self.standings if not each.degeneracy]
@@ -149,16 +174,6 @@ class Race:
                 if not (self.standings[n].finish and self.standings[n].scaled_error < enough)
             ]
         return [number for number in numbers if self.runners and self.runners[number].waiting]
-
-
-def _after_forecast(
-    space: SearchSpace, smaller: LocalMaximum, maximum: LocalMaximum, report: Report, steps: Steps[None]
-) -> Steps[None]:
-    value, gain, tally = yield from forecast(space, smaller, maximum)
-    theta = maximum.solution.theta
-    if maximum.problem.bic(value + SURE * gain, tally) > smaller.problem.bic(value, tally):
-        report(Standing(maximum, theta, value, gain, tally, trails=smaller))
-    yield from steps
 
 
 def _run(

@@ -37,6 +37,9 @@ PARENTS = 2
 FINALISTS = 8
 """Maxima of one size that are compared on all the rows. Each adds work, but most drop out after one pass."""
 
+Ends = Sequence[LocalMaximum | None]
+"""Where each round ended, if at a regular maximum."""
+
 
 @dataclass(frozen=True, eq=False)
 class Search:
@@ -48,6 +51,10 @@ class Search:
     starts: int
     maxima: tuple[LocalMaximum, ...]
     failures: tuple[Failure, ...]
+    supported: bool
+    """Whether the pilot's BIC prefers the best maximum to the smaller size's."""
+    exhausted: bool
+    """Whether the rounds ran out before enough had ended at the best maximum."""
 
     @property
     def size(self) -> int:
@@ -92,7 +99,7 @@ def search(space: SearchSpace, size: int, smaller: Search | None = None) -> Sear
     """`smaller` is the search of the largest smaller size that has a maximum."""
     problem, random = space.sized(size), generator(space.problem.settings.seed, SEARCH_DRAW + size)
     ascent = Ascent(space, problem, space.sample(GROWTH * _first_rows(problem), random), random)
-    return _concluded(ascent, _rounds(ascent, smaller), smaller)
+    return _concluded(ascent, 0, _rounds(ascent, smaller), smaller)
 
 
 def deepen(space: SearchSpace, earlier: Search) -> Search:
@@ -107,27 +114,27 @@ def deepen(space: SearchSpace, earlier: Search) -> Search:
     if best and earlier.maxima[0].weak:
         # What the first pilot lacked was a place on a ridge, which more starts would not give.
         ascent.improve(best)
-        return _concluded(ascent, earlier.starts, earlier.smaller)
-    return _concluded(ascent, earlier.starts + _rounds(ascent, earlier.smaller), earlier.smaller)
+        return _concluded(ascent, earlier.starts, [], earlier.smaller)
+    return _concluded(ascent, earlier.starts, _rounds(ascent, earlier.smaller), earlier.smaller)
 
 
 def _first_rows(problem: Problem) -> int:
     return max(LEAST_ROWS, ROWS_PER_PARAMETER * problem.model.size)
 
 
-def _rounds(ascent: Ascent, smaller: Search | None) -> int:
-    """Run rounds until there have been enough. Returns the number of starts that they made."""
+def _rounds(ascent: Ascent, smaller: Search | None) -> Ends:
+    """Run rounds until there have been enough."""
     space, problem, random = ascent.space, ascent.problem, ascent.random
-    size, starts = problem.model.family.regressions, problem.settings.starts if ascent.moving else 1
+    size = problem.model.family.regressions
     inherited = smaller.maxima[:PARENTS] if smaller and smaller.size == size - 1 else ()
     parents = np.array([space.point(each.problem, each.solution.theta) for each in inherited])
     floor, ends = _floor(problem, smaller), list[LocalMaximum | None]()
     while not ends or (ascent.moving and not _enough(ascent, ends, floor)):
         sample = space.sample(_first_rows(problem), random)
-        points = draw_starts(sample, size, starts, parents, random, first=not ends)
+        points = draw_starts(sample, size, ascent.starts, parents, random, first=not ends)
         reached = ascent.follow(sample, Iterates.of(points))
         ends.append(ascent.improve(reached, sample) if reached else None)
-    return starts * len(ends)
+    return ends
 
 
 def _floor(problem: Problem, smaller: Search | None) -> LocalMaximum | None:
@@ -139,7 +146,7 @@ def _floor(problem: Problem, smaller: Search | None) -> LocalMaximum | None:
     return replace(best, problem=theirs, log_density=log_densities(theirs, best.solution.theta))
 
 
-def _concluded(ascent: Ascent, starts: int, smaller: Search | None) -> Search:
+def _concluded(ascent: Ascent, earlier_starts: int, ends: Ends, smaller: Search | None) -> Search:
     """The search, in which a maximum below the smaller size's counts as a failure."""
     space, problem, floor = ascent.space, ascent.problem, _floor(ascent.problem, smaller)
     inferior = [each for each in ascent.maxima if floor and each.value < floor.value]
@@ -148,20 +155,38 @@ def _concluded(ascent: Ascent, starts: int, smaller: Search | None) -> Search:
         for each in inferior
     ]
     maxima = [each for each in ascent.maxima if each not in inferior]
-    return Search(space, problem, smaller, starts, tuple(maxima), (*ascent.failures, *failures))
+    return Search(
+        space,
+        problem,
+        smaller,
+        earlier_starts + ascent.starts * len(ends),
+        tuple(maxima),
+        (*ascent.failures, *failures),
+        supported=bool(maxima) and _supported(maxima[0], floor),
+        exhausted=bool(maxima) and len(ends) == MOST_ROUNDS and not _confirmed(maxima[0], ends),
+    )
 
 
-def _enough(ascent: Ascent, ends: Sequence[LocalMaximum | None], floor: LocalMaximum | None) -> bool:
+def _supported(best: LocalMaximum, floor: LocalMaximum | None) -> bool:
+    """If not, the last component gains so little that a rare small one may beat it."""
+    return floor is None or best.bic < floor.bic
+
+
+def _confirmed(best: LocalMaximum, ends: Ends) -> bool:
+    return sum(not best.above(end) for end in ends if end) >= CONFIRMATIONS
+
+
+def _enough(ascent: Ascent, ends: Ends, floor: LocalMaximum | None) -> bool:
     """Whether to stop after the rounds that had these ends."""
     if not ascent.maxima:
         return len(ends) >= BARREN_ROUNDS
     best, problem = ascent.maxima[0], ascent.problem
-    # If BIC prefers the smaller size, the last component gains so little that a rare small one may beat it.
-    supported = floor is None or best.bic < floor.bic
+    supported = _supported(best, floor)
     if not (supported or problem.resident):
         return True  # the pilot shows no such component, so further maxima on it would be noise
-    if len(ends) == 1 and supported:
+    # Overlapping components leave room for rivals. A sample of the data is then enlarged instead.
+    if len(ends) == 1 and supported and not (best.weak and problem.resident):
         # On many rows EM is cut short, so its points seldom meet, and only the leads can show agreement.
         unanimous = ascent.sample is not ascent.space.whole and len(ascent.maxima) == 1
         return best.starts >= (LEADS if unanimous else max(EASY * problem.settings.starts, 2))
-    return sum(not best.above(end) for end in ends if end) >= CONFIRMATIONS or len(ends) == MOST_ROUNDS
+    return _confirmed(best, ends) or len(ends) == MOST_ROUNDS

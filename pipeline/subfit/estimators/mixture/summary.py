@@ -11,7 +11,7 @@ from subfit.arrays import Floats
 from subfit.estimators.fit import Fit
 from subfit.estimators.mixture.em import scales
 from subfit.estimators.mixture.maxima import behind, counts, log_densities, same
-from subfit.estimators.mixture.race import Standing
+from subfit.estimators.mixture.race import Race, Standing
 from subfit.estimators.mixture.regularity import Degeneracy
 from subfit.estimators.mixture.search import FINALISTS, Search
 
@@ -23,9 +23,9 @@ WORTH_MENTION = 0.1
 """In log-likelihood. A smaller lead would change no comparison of models."""
 
 
-def reported(fit: Fit, winner: Standing, standings: Sequence[Standing], searches: Sequence[Search]) -> Fit:
+def reported(fit: Fit, winner: Standing, race: Race, searches: Sequence[Search]) -> Fit:
     """The fit, with the record of the search."""
-    problem = winner.maximum.problem
+    problem, standings = winner.maximum.problem, race.standings
     chosen = next(each for each in searches if each.problem is problem)
     ours = log_densities(problem, winner.theta)
     arrivals = [
@@ -40,7 +40,7 @@ def reported(fit: Fit, winner: Standing, standings: Sequence[Standing], searches
     for each in searches:
         selection.append(_candidate(each, standings, fit if each is chosen else None, selection))
     found = {"components": winner.size, "starts": chosen.starts, "agreed": agreed, "failed": reasons.total()}
-    notices = (*fit.notices, *_notices(chosen, winner, agreed, reasons))
+    notices = (*fit.notices, *_notices(chosen, winner, agreed, reasons, race.overlooked(winner)))
     return replace(fit, notices=notices, details=dict(fit.details, mixture=found | {"selection": selection}))
 
 
@@ -60,26 +60,17 @@ def failure_message(searches: Sequence[Search], standings: Sequence[Standing]) -
 
 
 def _notices(
-    search: Search, winner: Standing, agreed: int, reasons: Counter[Degeneracy]
+    search: Search, winner: Standing, agreed: int, reasons: Counter[Degeneracy], forecast: int | None
 ) -> Iterator[tuple[str, str]]:
     if collapsed := reasons[Degeneracy.POINT_MASS]:
         yield (
             "point_mass",
             f"In {collapsed} of {search.starts} starts {Degeneracy.POINT_MASS.value}. The fit is the best of "
-            "the others, but normal components describe such rows poorly. Consider leaving them out.",
+            "the others, but normal components describe such rows poorly, and a narrow one beside them may "
+            "give a higher maximum. Consider leaving them out.",
         )
-    if not search.problem.resident and len(search.rivals) > FINALISTS:
-        yield (
-            "search_unsure",
-            f"The pilot could not rank {len(search.rivals)} maxima, and only its best were taken further, "
-            "so a higher one may exist. Raise estimator.pilot_size, or try fewer components.",
-        )
-    elif agreed == 1 < search.starts:
-        yield (
-            "search_unsure",
-            f"Only one of {search.starts} starts led to this maximum, so a higher one may exist. "
-            "Raise estimator.starts, compare other seeds, or try fewer components.",
-        )
+    if doubt := _doubt(search, agreed, forecast):
+        yield "search_unsure", doubt
     if (passed := _passed_over(search, winner.maximum.log_density)) is not None:
         lead, rows = passed
         yield (
@@ -88,6 +79,33 @@ def _notices(
             f"on too few rows to be believed: the smallest holds {rows:.0f} of the "
             f"{len(search.problem.pilot):,} searched. Look for outliers or a tiny cluster.",
         )
+
+
+def _doubt(search: Search, agreed: int, forecast: int | None) -> str | None:
+    """The first reason to think that a better fit exists. `forecast` is a size that should have won."""
+    problem, fewer = search.problem, "or try fewer components"
+    if forecast:
+        return (
+            f"All the rows suggest that {forecast} components would have a lower BIC, but the pilot led to "
+            "no such maximum. Raise estimator.pilot_size."
+        )
+    if not problem.resident and len(search.rivals) > FINALISTS:
+        return (
+            f"The pilot could not rank {len(search.rivals)} maxima, and only its best were taken further, "
+            f"so a higher one may exist. Raise estimator.pilot_size, {fewer}."
+        )
+    if not search.supported:
+        advice = "Compare other seeds" if problem.resident else "Raise estimator.pilot_size"
+        return (
+            f"On the {len(problem.pilot):,} rows searched, BIC prefers fewer components. One that gains so "
+            f"little could lie in many places, so a higher maximum may exist. {advice}, {fewer}."
+        )
+    if search.exhausted or agreed == 1 < search.starts:
+        return (
+            f"Only {agreed} of {search.starts} starts led to this maximum, so a higher one may exist. "
+            f"Raise estimator.starts, compare other seeds, {fewer}."
+        )
+    return None
 
 
 def _passed_over(search: Search, ours: Floats) -> tuple[float, float] | None:
