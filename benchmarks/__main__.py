@@ -5,15 +5,17 @@ Prints a Markdown table. Data are written once to the data folder; the figures g
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from benchmarks.contenders import Run, run_peer, run_subfit
+from benchmarks.contenders import Run, installed_commit, run_peer, run_subfit
 from benchmarks.display import HEADER, plot, table_row
 from benchmarks.workloads import WORKLOADS
 
+EXACT = {"method": "exact"}
 TWO_STEP = {
     f"subfit two_step {criterion}": {"method": "two_step", "criterion": criterion, "sample_size": 100_000}
     for criterion in ("uniform", "fmv_rs", "mv")
@@ -25,14 +27,17 @@ TWO_STEP = {
 @click.option("--data", type=Path, default=Path(__file__).with_name("data"), help="Folder for the data.")
 @click.option("--limit", default=180.0, help="Seconds after which a peer is stopped.")
 @click.option("--peers/--no-peers", default=True)
+@click.option("--baseline", metavar="COMMIT", help="Also time subfit as it was at this commit.")
 @click.option("--plot", "image", type=Path, help="Also draw accuracy against time, to this file.")
-def main(names: tuple[str, ...], data: Path, limit: float, peers: bool, image: Path | None) -> None:
+def main(
+    names: tuple[str, ...], data: Path, limit: float, peers: bool, baseline: str | None, image: Path | None
+) -> None:
     """Run these workloads, or all of them. All of them need 70 GB of disk and 22 GB of memory."""
     data.mkdir(parents=True, exist_ok=True)
     records = []
     print(HEADER)
     for name in names or WORKLOADS:
-        for record in _run(name, data.resolve(), limit, peers):
+        for record in _run(name, data.resolve(), limit, peers, baseline):
             records.append(record)
             print(table_row(record), flush=True)
             (data / "results.json").write_text(json.dumps(records, indent=1))
@@ -40,18 +45,23 @@ def main(names: tuple[str, ...], data: Path, limit: float, peers: bool, image: P
         plot(records, image)
 
 
-def _run(name: str, folder: Path, limit: float, with_peers: bool) -> Iterator[dict[str, Any]]:
+def _run(
+    name: str, folder: Path, limit: float, with_peers: bool, baseline: str | None
+) -> Iterator[dict[str, Any]]:
     workload = WORKLOADS[name]
     peers = workload.peers if with_peers else {}
     for rows in sorted({workload.rows, *peers.values()}, reverse=True):
         path, full = workload.data(folder, name, rows), rows == workload.rows
         run_peer("bare", path, workload.model, 3600)  # warms the page cache
         bare = run_peer("bare", path, workload.model, 3600)
-        ours = run_subfit("subfit", path, workload.model, {}, 3600)
-        exact = run_subfit("subfit exact", path, workload.model, {"method": "exact"}, 3600)
-        runs = [bare, ours, exact] if full else [ours]
+        subfit = partial(run_subfit, path=path, model=workload.model)
+        ours, exact = subfit("subfit"), subfit("subfit exact", estimator=EXACT)
+        runs = [bare, ours, subfit("subfit, one core", compute={"workers": 1}), exact] if full else [ours]
+        if full and baseline:
+            earlier = partial(subfit, python=installed_commit(baseline, folder))
+            runs += [earlier(baseline), earlier(f"{baseline} exact", estimator=EXACT)]
         if full and name == "nominal":
-            runs += [run_subfit(label, path, workload.model, keys, 3600) for label, keys in TWO_STEP.items()]
+            runs += [subfit(label, estimator=keys) for label, keys in TWO_STEP.items()]
         runs += [run_peer(peer, path, workload.model, limit) for peer, size in peers.items() if size == rows]
         yield from ({"workload": name, "rows": rows, **_figures(run, ours, exact)} for run in runs)
 

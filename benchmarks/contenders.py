@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 R_PACKAGES = {"clm": "ordinal", "vgam": "VGAM", "flexmix": "flexmix"}
-MODULES = {"sklearn": "sklearn", "statsmodels": "statsmodels", "spark": "pyspark", "bare": "pyarrow"}
+MODULES = {"spark": "pyspark", "bare": "pyarrow"}
 QUICK, REPEATS = 8, 3
 """A process that takes under so many seconds is run this many times, and the median counts."""
 
@@ -47,11 +47,11 @@ class Run:
 
 
 def run_subfit(
-    name: str, path: Path, model: Mapping[str, Any], estimator: Mapping[str, Any], limit: float
+    name: str, path: Path, model: Mapping[str, Any], python: str = sys.executable, **sections: Any
 ) -> Run:
     with tempfile.TemporaryDirectory() as folder:
-        job = _job(Path(folder), path, model, estimator)
-        run, printed = _measure(name, [sys.executable, "-m", "subfit", "run", job], limit)
+        job = _job(Path(folder), path, model, **sections)
+        run, printed = _measure(name, [python, "-m", "subfit", "run", job], 3600)
     if printed:
         result = json.loads(printed)
         run.fit_seconds, run.passes = result["timings"]["total"], result["passes"]
@@ -59,6 +59,17 @@ def run_subfit(
             key = c["term"], c["component"] or c["category"]
             run.estimates[key], run.errors[key] = c["estimate"], c["std_error"]
     return run
+
+
+def installed_commit(commit: str, folder: Path) -> str:
+    """The interpreter of an environment in the folder that has subfit as it was at this commit."""
+    environment = folder / f"subfit-{commit}"
+    python = str(environment / "bin" / "python")
+    if not (environment / "bin" / "subfit").exists():
+        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
+        source = f"git+{Path(__file__).resolve().parent.parent.as_uri()}@{commit}"
+        subprocess.run([python, "-m", "pip", "install", "--quiet", source], check=True)
+    return python
 
 
 def run_peer(name: str, path: Path, model: Mapping[str, Any], limit: float) -> Run:
@@ -71,7 +82,7 @@ def run_peer(name: str, path: Path, model: Mapping[str, Any], limit: float) -> R
             script = str(Path(__file__).with_name("peers.R"))
             command = ["Rscript", script, tool, model["family"], folder, str(model.get("components"))]
         else:
-            command = [sys.executable, "-m", "benchmarks.peers", name, _job(Path(folder), path, model, {})]
+            command = [sys.executable, "-m", "benchmarks.peers", name, _job(Path(folder), path, model)]
         run, printed = _measure(name, command, limit)
     if printed:
         result = json.loads(printed.splitlines()[-1])
@@ -83,15 +94,15 @@ def run_peer(name: str, path: Path, model: Mapping[str, Any], limit: float) -> R
 
 
 def _installed(tool: str) -> bool:
-    if tool in MODULES:
-        return importlib.util.find_spec(MODULES[tool]) is not None
+    if tool not in R_PACKAGES:
+        return importlib.util.find_spec(MODULES.get(tool, tool)) is not None
     check = ["Rscript", "-e", f"library({R_PACKAGES[tool]})"]
     return bool(shutil.which("Rscript")) and not subprocess.run(check, capture_output=True).returncode
 
 
-def _job(folder: Path, path: Path, model: Mapping[str, Any], estimator: Mapping[str, Any]) -> str:
+def _job(folder: Path, path: Path, model: Mapping[str, Any], **sections: Any) -> str:
     job = folder / "job.yaml"
-    job.write_text(json.dumps({"data": {"path": str(path)}, "model": model, "estimator": estimator}))
+    job.write_text(json.dumps({"data": {"path": str(path)}, "model": model, **sections}))
     return str(job)
 
 

@@ -63,6 +63,22 @@ def sklearn(path: str, solver: str, tolerance: str = "1e-4") -> Estimates:
     return by_class(names, np.column_stack([fit.intercept_, fit.coef_]))
 
 
+def glum(path: str) -> Estimates:
+    """Factors stay categorical, which glum never expands. Standard errors would cost it one more product."""
+    from glum import GeneralizedLinearRegressor
+
+    text = [field.name for field in pq.ParquetDataset(path).schema if field.type == "string"]
+    frame = pq.read_table(path, read_dictionary=text).to_pandas().dropna()
+    for name in text:
+        frame[name] = frame[name].cat.reorder_categories(sorted(frame[name].cat.categories))
+    y = frame.pop("y").to_numpy(float)
+    frame = frame.astype({name: float for name in frame if name not in text})
+    keys = {"drop_first": True, "categorical_format": "{name}[T.{category}]"}
+    fit = GeneralizedLinearRegressor(family="binomial", alpha=0, **keys).fit(frame, y)
+    values = zip(["Intercept", *fit.feature_names_], [fit.intercept_, *fit.coef_], strict=True)
+    return [(name, 1, float(value)) for name, value in values]
+
+
 def statsmodels(path: str, family: str) -> Estimates:
     x, y, names = matrix(path)
     if family == "baseline":
@@ -98,8 +114,14 @@ def main(name: str, job_file: str) -> None:
     path, start = job["data"]["path"], perf_counter()
     if tool == "statsmodels":
         options = [job["model"]["family"]]
-    run: Any = {"bare": bare_read, "sklearn": sklearn, "statsmodels": statsmodels, "spark": spark}[tool]
-    estimates = run(path, *options)
+    tools: Any = {
+        "bare": bare_read,
+        "glum": glum,
+        "sklearn": sklearn,
+        "statsmodels": statsmodels,
+        "spark": spark,
+    }
+    estimates = tools[tool](path, *options)
     print(json.dumps({"seconds": perf_counter() - start, "estimates": estimates}))
 
 

@@ -18,6 +18,7 @@ M = 1_000_000
 FLIGHTS = Path(__file__).parent.parent / "data" / "flights.parquet"
 DELAYS = ["early", "on_time", "late", "very_late", "severe"]
 FACTORS = {"f5": 5, "f12": 12, "f50": 50, "f100": 100}
+RECORD_FACTORS = {"plan": 4, "channel": 10, "state": 50, "product": 200}
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,29 @@ def factors(path: Path, rows: int) -> None:
         pq.write_table(pa.table(columns), target, row_group_size=BLOCK_ROWS, compression="zstd")
 
 
+def records(path: Path, rows: int) -> None:
+    """A yes or no, from small integers with gaps, one amount and four text factors, as an export has them."""
+    random = np.random.default_rng(0)
+    effects = {name: random.normal(0, 0.3, size) for name, size in RECORD_FACTORS.items()}
+    path.mkdir()
+    for start in range(0, rows, 2 * M):
+        count = min(2 * M, rows - start)
+        numbers = {
+            "age": random.integers(18, 90, count, np.int8),
+            "visits": random.poisson(3, count).astype(np.int16),
+            "year": random.integers(2010, 2025, count, np.int16),
+            "amount": random.lognormal(0, 0.7, count).astype(np.float32),
+        }
+        eta = np.array([0.01, 0.1, -0.02, 0.2]) @ list(numbers.values()) + 38
+        columns = {name: pa.array(v, mask=random.random(count) < 0.005) for name, v in numbers.items()}
+        for name, size in RECORD_FACTORS.items():
+            code = (size * random.random(count) ** 2).astype(int)
+            columns[name] = pa.array([f"level{k:03}" for k in range(size)]).take(code)
+            eta += effects[name][code]
+        table = pa.table({"y": (random.logistic(size=count) < eta).astype(np.int8), **columns})
+        pq.write_table(table, path / f"part-{start}.parquet", row_group_size=BLOCK_ROWS)
+
+
 def flights(path: Path, rows: int) -> None:
     table = pq.read_table(FLIGHTS)
     table = table.take(np.linspace(0, len(table) - 1, rows).astype(int))
@@ -112,6 +136,8 @@ PARTLY_SHARED = ["x2", "x3", "x4", "x5", "x6", *FACTORS]
 
 WORKLOADS = {
     "nominal": nominal(10 * M, {**dict.fromkeys((*SKLEARN, "spark"), 10 * M), "statsmodels": M}),
+    "binary": simulated(30 * M, {"glum": 30 * M}, family="baseline", covariates=20, classes=2),
+    "records": Workload(records, 20 * M, SMALL, {"glum": 20 * M}),
     "ordinal": ordinal({"clm": 5 * M, "statsmodels": 100_000}, family="cumulative"),
     "adjacent": ordinal({"vgam": 250_000}, family="adjacent"),
     "continuation": ordinal({"vgam": 250_000}, family="continuation"),

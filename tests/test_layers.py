@@ -24,6 +24,7 @@ LAYERS = [
     "numerics",
     "design",
     "families",
+    "compiled",
     "arrays limits text",
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
@@ -82,7 +83,7 @@ def family_tests(file):
             found += re.findall(rf"'(?:{names})'", ast.unparse(node))
         elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("isinstance", "issubclass", "type"):
             found += re.findall(r"\bfamily\b", ast.unparse(node))
-    general = {"FAMILIES", "Block", "Derivatives", "Family", "base"}
+    general = {"FAMILIES", "Block", "Terms", "Family", "base"}
     return found + [n for n in imported(file) if n[:2] == ["subfit", "families"] and n[2] not in general]
 
 

@@ -67,7 +67,7 @@ def test_a_failure_stops_the_blocks_under_way(failure):
         calls.append(batch.start)
         if len(calls) == 1:
             under_way.wait(30)
-            raise failure
+            raise failure("stop")
         under_way.set()
         time.sleep(0.01)
 

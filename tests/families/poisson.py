@@ -1,11 +1,14 @@
 """A family that subfit does not have, in one class. The contract's tests register it."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import gammaln, pdtr
+from scipy.special import pdtr
 
-from subfit.families import Derivatives, Family
+from subfit.compiled import TILE, compiled
+from subfit.compiled.elementary import exp
+from subfit.families import Family
 
 
 @dataclass(frozen=True)
@@ -17,10 +20,13 @@ class Poisson(Family):
     def supports(response):
         return (response >= 0) & (response % 1 == 0)
 
-    def derivatives(self, eta, response):
-        mean = self.outcomes(eta)
-        log_density = (response * eta - mean)[0] - gammaln(response + 1)
-        return Derivatives(log_density, response - mean, lambda j, k: mean[0])
+    @staticmethod
+    @compiled
+    def derivatives(terms, settings):
+        for i in range(TILE):
+            count, mean = terms.response[i], exp(terms.eta[0, i])
+            terms.log_density[i] = count * terms.eta[0, i] - mean - math.lgamma(count + 1)
+            terms.score[0, i], terms.diagonal[0, i] = count - mean, mean
 
     def start(self, response, weight, prior):
         return np.log([(response @ weight + prior) / weight.sum()])

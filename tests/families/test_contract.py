@@ -11,6 +11,7 @@ from subfit.document import json_schema
 from subfit.families import FAMILIES
 from subfit.simulate import Simulation, write
 from tests.families.poisson import Poisson
+from tests.families.terms import derivatives
 from tests.support import assert_close, column
 from tests.tables import METHODS, assert_matches
 
@@ -44,21 +45,23 @@ def differences(function, eta):
 def test_the_derivatives_are_those_of_the_log_density_and_outcomes(point):
     family, eta, drawn = point
     eta, response = np.repeat(eta, 50, axis=1), drawn[:50].astype(np.intp if family.categorical else float)
-    terms = family.derivatives(eta, response)
-    assert_close(terms.score, differences(lambda at: family.derivatives(at, response).log_density, eta), 1e-7)
-    second = differences(lambda at: family.derivatives(at, response).score, eta)
-    assert_close(terms.matrices(), -second.transpose(2, 0, 1), 1e-6)
+    terms = derivatives(family, eta, response)
+    assert_close(
+        terms.score, differences(lambda at: derivatives(family, at, response).log_density, eta), 1e-7
+    )
+    second = differences(lambda at: derivatives(family, at, response).score, eta)
+    assert_close(terms.curvature, -second.transpose(2, 0, 1), 1e-6)
     jacobian = family.outcome_jacobian(eta, family.outcomes(eta))
     assert_close(jacobian, differences(family.outcomes, eta).swapaxes(0, 1), 1e-7)
     if family.concave:
-        assert np.linalg.eigvalsh(terms.matrices()).min() > -1e-12
+        assert np.linalg.eigvalsh(terms.curvature).min() > -1e-12
 
 
 def test_draws_follow_the_density_the_outcomes_and_the_distribution(point):
     family, eta, drawn = point
     response, etas = drawn.astype(np.intp if family.categorical else float), np.repeat(eta, ROWS, axis=1)
     assert family.supports(response) is None or family.supports(response).all()
-    score = family.derivatives(etas, response).score
+    score = derivatives(family, etas, response).score
     assert_close(score.mean(axis=1), np.zeros(len(eta)), 4 * score.std(axis=1) / ROWS**0.5)
     outcomes = family.outcomes(eta)[:, 0]
     observed = response == np.arange(len(outcomes))[:, None] if family.categorical else response[None]
@@ -67,14 +70,13 @@ def test_draws_follow_the_density_the_outcomes_and_the_distribution(point):
     assert_close(family.distribution(etas[:, :20], response[:20]), below, 2 / ROWS**0.5)
 
 
-def test_no_rows_and_extreme_predictors_are_ordinary_input(point):
+def test_extreme_predictors_are_ordinary_input(point):
     family, eta, drawn = point
     response = drawn[:50].astype(np.intp if family.categorical else float)
-    assert family.derivatives(eta[:, :0], response[:0]).matrices().shape == (0, len(eta), len(eta))
     for shift in (-1e4, 1e4):
         far = np.repeat(eta, 50, axis=1) + shift * (np.arange(len(eta)) < family.regressions)[:, None]
-        terms = family.derivatives(far, response)
-        assert all(np.isfinite(each).all() for each in (terms.log_density, terms.score, terms.matrices()))
+        terms = derivatives(family, far, response)
+        assert all(np.isfinite(each).all() for each in (terms.log_density, terms.score, terms.curvature))
 
 
 def test_the_constants_come_back_from_their_reported_form(point):

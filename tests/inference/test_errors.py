@@ -23,7 +23,7 @@ def test_both_forms_of_the_sandwich(fitted, errors, power):
     model, theta, rows, inverse, scores = fitted
     expected = inverse @ (scores * rows.weight**power) @ scores.T @ inverse
     assert_close(errors.covariance(inverse, model.totals(theta, errors.sums, rows).meat), expected, 1e-6)
-    assert_close(sandwich_by_row(model, theta, inverse, errors.meat_weight(rows), rows), expected, 1e-6)
+    assert_close(sandwich_by_row(model, theta, inverse, errors.sums.meat(rows), rows), expected, 1e-6)
 
 
 def test_a_sandwich_that_cancels_is_not_given():

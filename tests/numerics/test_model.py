@@ -10,6 +10,7 @@ from subfit.families.mixture import Mixture
 from subfit.inference.errors import Robust
 from subfit.numerics.matrix import Matrix
 from subfit.numerics.model import Model
+from subfit.numerics.totals import GRADIENT
 from subfit_io.formats import open_source
 from tests.tables import LINKS, link
 
@@ -44,13 +45,15 @@ def differences(function, theta, step=1e-5):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_gradient_information_and_meat(name):
     model, theta, rows = model_and_rows(name)
-    totals, _ = model.evaluate(theta, rows, Robust().sums)
+    totals = model.totals(theta, Robust().sums, rows)
     scores = differences(lambda t: model.derivatives(t, rows).log_density, theta)
     assert not totals.impossible
     np.testing.assert_allclose(totals.gradient, scores @ rows.weight, atol=1e-6)
     np.testing.assert_allclose(totals.meat, scores * rows.weight @ scores.T, atol=1e-5)
-    second = differences(lambda t: model.evaluate(t, rows)[0].gradient, theta)
+    second = differences(lambda t: model.totals(t, GRADIENT, rows).gradient, theta)
     np.testing.assert_allclose(totals.information, -second, atol=1e-5)
+    assert not model.totals(theta, Robust().sums, rows[:0]).information.any()
+    assert model.derivatives(theta, rows[:0]).matrices().shape == (0, *[model.family.predictors] * 2)
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -8,7 +8,6 @@ Wald's own. A term is tested with all other slopes free, as Brant does.
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from subfit.arrays import Floats, Ints
 from subfit.document import EqualSlopes, Slope, SlopeTest
 from subfit.estimators.exact import summed_by_row
 from subfit.estimators.fit import Fit
+from subfit.estimators.reading import totals_of
 from subfit.execution.driver import Steps
 from subfit.inference.covariance import Inference, infer
 from subfit.inference.wald import wald
@@ -54,7 +54,7 @@ def equal_slopes(fit: Fit) -> Steps[EqualSlopes]:
     theta, aliased = theta[parent], fit.inference.aliased[parent]
     if isinstance(full, LimitingModel):
         full = replace(full, null_space=full.null_space[parent], directions=full.directions[parent])
-    totals, _ = yield from problem.read("extras", partial(full.totals, theta, problem.errors.sums))
+    totals, _ = yield from totals_of(full, "extras", theta, problem.errors.sums)
     assert totals.information is not None
     geometry = replace(problem.geometry, free=~aliased, scale=problem.geometry.scale[parent])
     curvature = Curvature.of(totals.information, geometry)

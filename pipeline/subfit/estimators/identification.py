@@ -21,12 +21,13 @@ from subfit.execution.driver import Steps, answered, at_once, read
 from subfit.execution.passes import Passes
 from subfit.numerics.conditioning import ill_conditioned
 from subfit.numerics.cone import Cone, find_cone, undecided
+from subfit.numerics.kernel import MAX_RATE
 from subfit.numerics.limit import LimitingModel
 from subfit.numerics.linear import normalized, null_space, product
 from subfit.numerics.model import Model
 from subfit.numerics.rounding import column_precision, inherited_precision
 from subfit.numerics.sampling import Reservoir, Sample, draw_rows, generator
-from subfit.numerics.scoring import MAX_RATE, Leverage
+from subfit.numerics.scoring import Leverage
 from subfit.numerics.separation import Witnesses, candidate_space, scan
 from subfit.numerics.solver import Curvature, Options, Solution, climb
 from subfit.numerics.totals import Totals

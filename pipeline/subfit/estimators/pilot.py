@@ -7,13 +7,12 @@ from functools import partial
 import numpy as np
 
 from subfit.arrays import Floats
-from subfit.design.encoding.design import Design
 from subfit.design.encoding.levels import LevelCounts
 from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tally import Tally
 from subfit.estimators.identification import stored_precision
 from subfit.estimators.problem import Problem, Settings
-from subfit.estimators.reading import Encoded, over_encoded, over_rows
+from subfit.estimators.reading import over_batches
 from subfit.execution.driver import Steps, read
 from subfit.execution.passes import Passes
 from subfit.limits import MAX_OUTLIER, MAX_WEIGHT
@@ -23,9 +22,10 @@ from subfit.numerics.linear import solve_on
 from subfit.numerics.matrix import Matrix
 from subfit.numerics.model import Model
 from subfit.numerics.objectives import damped
-from subfit.numerics.sampling import Reservoir, Sample, draw_rows, generator
+from subfit.numerics.sampling import Reservoir, Sample, draw_rows, generator, stream
 from subfit.numerics.solver import Curvature, Solution, maximize
 from subfit_io.errors import DataError
+from subfit_io.source import Batch
 
 PILOT_DRAW = 0
 HEAD_BLOCKS, HEAD_ROWS = 8, 8192
@@ -124,7 +124,7 @@ def _null_curvature(problem: Problem) -> Curvature:
     assert start is not None
     few = pilot[:: max(1, len(pilot) // 1000)]
     inner = np.average(model.derivatives(start, few.rows).matrices(), axis=0, weights=few.weight)
-    gram = problem.over([pilot], lambda tile: model.matrix.gram(tile.rows, tile.weight))
+    gram = model.matrix.gram(pilot.rows, pilot.weight)
     return Curvature.of(model.lift(gram, inner), problem.geometry)
 
 
@@ -137,8 +137,8 @@ def _from_all(
         by_label = counts.columns[design.variables.formula.response_column]
         by_class = np.array([by_label[label] for label in design.classes])
         rates = (1 - CLASS_SHARE) * rates + CLASS_SHARE * size / len(by_class) / by_class
-    draw = partial(_draw, rates, seed, 2 * size + 100)
-    reservoir, tally = yield from read(over_rows(model, "pilot", draw))
+    draw = partial(_draw, model.matrix, rates, seed, 2 * size + 100)
+    reservoir, tally = yield from read(over_batches(model, "pilot", draw))
     return reservoir.sample(), tally
 
 
@@ -152,9 +152,11 @@ def _from_heads(
         head = max(1.1 * size / usable, HEAD_ROWS / passes.sizes[blocks].mean())
         if head > 1 or head * usable > counts.rows / 4:
             continue
-        work = partial(_draw_head, design, np.array([1.1 * size / (head * usable)]), settings.seed, size)
-        reservoir, seen, tally = yield from read(
-            replace(over_encoded(model, "pilot", work), blocks=blocks, head=head)
+        work = partial(
+            _draw_head, model.matrix, np.array([1.1 * size / (head * usable)]), settings.seed, size
+        )
+        reservoir, tally, seen = yield from read(
+            replace(over_batches(model, "pilot", work, blocks), head=head)
         )
         rows = reservoir.close()[0].rows
         found = np.bincount(rows.response, minlength=len(design.classes))
@@ -183,14 +185,14 @@ def _alike(part: LevelCounts, whole: LevelCounts, noise: float) -> bool:
     return True
 
 
-def _draw(rates: Floats, seed: int, limit: int, rows: Rows) -> Reservoir:
+def _draw(matrix: Matrix, rates: Floats, seed: int, limit: int, batch: Batch) -> tuple[Reservoir, Tally]:
     """`rates` has one entry for each class, or one for all rows."""
+    rows, tally = matrix.encode(batch, rates, stream(seed, PILOT_DRAW))
     rate = rates[rows.response] if len(rates) > 1 else np.full(len(rows), rates[0])
-    return draw_rows(rows, rate, seed, PILOT_DRAW, limit)
+    return draw_rows(rows, rate, seed, PILOT_DRAW, limit), tally
 
 
 def _draw_head(
-    design: Design, rates: Floats, seed: int, limit: int, encoded: Encoded
-) -> tuple[Reservoir, LevelCounts, Tally]:
-    rows, tally, batch = encoded
-    return _draw(rates, seed, limit, rows), design.variables.count(batch, complete=False), tally
+    matrix: Matrix, rates: Floats, seed: int, limit: int, batch: Batch
+) -> tuple[Reservoir, Tally, LevelCounts]:
+    return *_draw(matrix, rates, seed, limit, batch), matrix.design.variables.count(batch, complete=False)

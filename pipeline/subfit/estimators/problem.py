@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import reduce
 from itertools import pairwise
 from typing import Literal, TypeVar
 
@@ -12,7 +12,7 @@ from subfit.arrays import Floats, Mask
 from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tally import Tally
 from subfit.estimators import Criterion
-from subfit.estimators.reading import batch_rows, over_rows
+from subfit.estimators.reading import batch_rows, over_rows, totals_of
 from subfit.execution.driver import Steps, read
 from subfit.execution.passes import Passes, add
 from subfit.inference.covariance import Inference, infer
@@ -98,7 +98,7 @@ class Problem:
 
     def streamed(self, theta: Floats, sums: Sums = GRADIENT) -> Steps[Totals]:
         """The totals of all the rows."""
-        return (yield from self.read("exact", partial(self.model.totals, theta, sums)))[0]
+        return (yield from totals_of(self.model, "exact", theta, sums))[0]
 
     def bic(self, log_likelihood: float, tally: Tally) -> float:
         scale = self.rows_per_weight(tally)
@@ -111,10 +111,9 @@ class Problem:
     def parameters(self) -> int:
         return int(np.count_nonzero(~self.aliased))
 
-    def over(self, samples: Sequence[Sample], summarize: Callable[[Sample], S]) -> S:
+    def over(self, samples: Sequence[Sample], summarize: Callable[[Sample], S], rows: int = 0) -> S:
         """Add up `summarize` over rows in memory, in tiles, on the local threads."""
-        # Each tile may cost a d x d sum, which a large model must spread over more rows.
-        rows = min(max(TILE_ROWS, self.model.size**2 // 4), batch_rows(self.model))
+        rows = min(rows or TILE_ROWS, batch_rows(self.model))
         tiles = [tile for sample in samples for tile in _tiles(sample, rows)]
         return reduce(
             add,
@@ -123,8 +122,9 @@ class Problem:
 
     def totals(self, samples: Sequence[Sample], theta: Floats, sums: Sums = GRADIENT) -> Totals:
         """The estimate of the data's totals from these samples."""
-        return self.over(
-            samples, lambda tile: self.model.evaluate(theta, tile.rows, sums, 1 / tile.probability)[0]
+        sweep = self.model.sweep(theta, self.model.layout(sums))
+        return sweep.layout.totals(
+            self.over(samples, lambda tile: sweep.rows(tile.rows, expansion=1 / tile.probability).sums)
         )
 
     def likelihood(self, samples: Sequence[Sample]) -> Objective:

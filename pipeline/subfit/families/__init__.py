@@ -1,13 +1,13 @@
-"""The likelihoods, on NumPy arrays. A family is one module, and one line of this registry."""
+"""The likelihoods. A family is one module, and one line of this registry."""
 
 from subfit.families.adjacent import Adjacent
-from subfit.families.base import Block, Derivatives, Family
+from subfit.families.base import Block, Family, Terms
 from subfit.families.baseline import Baseline
 from subfit.families.continuation import Continuation
 from subfit.families.cumulative import Cumulative
 from subfit.families.mixture import Mixture
 
-__all__ = ["FAMILIES", "Block", "Derivatives", "Family"]
+__all__ = ["FAMILIES", "Block", "Family", "Terms"]
 
 FAMILIES: dict[str, type[Family]] = {
     "baseline": Baseline,

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from subfit.arrays import Floats, Ints, Label
-from subfit.families.base import Derivatives
-from subfit.families.baseline import Baseline
+from subfit.arrays import Floats, Label
+from subfit.compiled import TILE, compiled
+from subfit.families.base import Terms
+from subfit.families.baseline import Baseline, choose
 from subfit.families.categorical import Ordinal
 
 
@@ -20,17 +21,27 @@ class Adjacent(Ordinal):
     def _baseline(self) -> Baseline:
         return Baseline(self.classes, reference=self.classes - 1)
 
-    def derivatives(self, eta: Floats, response: Ints) -> Derivatives:
-        running_sum = np.tri(self.regressions)
-        baseline = self._baseline.derivatives(running_sum.T @ eta, response)
-        score = running_sum @ baseline.score
-
-        def curvature(j: int, k: int) -> Floats:
-            # The score is 1[Y <= j] - P(Y <= j), and this is P(Y <= j) P(Y > k).
-            entry: Floats = ((response <= j) - score[j]) * ((response > k) + score[k])
-            return entry
-
-        return Derivatives(baseline.log_density, score, curvature)
+    @staticmethod
+    @compiled
+    def derivatives(terms: Terms, settings: Floats) -> None:
+        """The score is 1[Y <= j] - P(Y <= j), and the curvature P(Y <= j) P(Y > k), for j <= k."""
+        size, logits, below, pair = len(terms.eta), terms.score, terms.scratch[2:], 0
+        for j in range(size - 1, -1, -1):
+            for i in range(TILE):
+                logits[j, i] = terms.eta[j, i] + (logits[j + 1, i] if j + 1 < size else 0.0)
+        choose(terms, logits, 1.0 * size, below)
+        for j in range(1, size):
+            for i in range(TILE):
+                below[j, i] += below[j - 1, i]
+        for j in range(size):
+            for i in range(TILE):
+                share = below[j, i]
+                terms.score[j, i] = (terms.response[i] <= j) - share
+                terms.diagonal[j, i] = share * (1 - share)
+            for k in range(j + 1, size if len(terms.coupling) else 0):
+                for i in range(TILE):
+                    terms.coupling[pair, i] = below[j, i] * (1 - below[k, i])
+                pair += 1
 
     def outcomes(self, eta: Floats) -> Floats:
         return self._baseline.outcomes(np.tri(self.regressions).T @ eta)

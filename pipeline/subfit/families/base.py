@@ -10,57 +10,49 @@ The defaults here suit a numeric response with one linear predictor.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations_with_replacement
-from typing import Any, ClassVar, Literal, Self
+from itertools import combinations
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from subfit.arrays import Floats, Ints, Label, Mask
+from subfit.compiled import TILE, compiled
 
-Entries = Callable[[int, int], Floats | None]
-"""Entry (j, k), j <= k, of every row's symmetric q x q matrix; None where it is always zero."""
 Keys = Mapping[str, Any]
 Slopes = Callable[[Floats], Floats]
 """For m numbers, m rows of slopes for simulated covariates. Equal numbers give equal rows."""
 
-SAFE_EXPONENT = 300.0
-"""exp of this, and a product of two such values, is finite."""
+SCRATCH = 4
+"""`Terms.scratch` has this many rows more than eta."""
 
 
-@dataclass(frozen=True)
-class Derivatives:
-    """Per-row terms, all finite. The costlier ones are computed only when called."""
+class Terms(NamedTuple):
+    """A tile of rows. From `eta` and `response`, a family writes the rest, which must be finite."""
 
+    eta: Floats
+    response: Floats
     log_density: Floats
     score: Floats
-    curvature: Entries
-    """Minus the second derivative of the log density in eta."""
-    impossible: Mask | None = None
-    """Rows whose response has no positive probability. Their other terms are placeholders."""
+    diagonal: Floats
+    """Of the *curvature*, which is minus the second derivative of the log density in eta."""
+    coupling: Floats
+    """Its other entries, in the order of `Family.couplings`. It has no rows unless they are wanted."""
+    impossible: Floats
+    """1 where the response has no positive probability; the other terms are then placeholders."""
+    crossed: Floats
+    """1 where some other outcome has a negative one. Both flags stay 0 unless they are written."""
+    scratch: Floats
 
-    def matrices(self) -> Floats:
-        """Every row's curvature, (n, q, q)."""
-        size, rows = self.score.shape
-        matrices = np.zeros((rows, size, size))
-        for j, k in combinations_with_replacement(range(size), 2):
-            if (entry := self.curvature(j, k)) is not None:
-                matrices[:, j, k] = matrices[:, k, j] = entry
-        return matrices
 
-    def diagonal(self) -> Floats:
-        """The size of each row's curvature in each predictor, (q, n)."""
-        diagonal = np.empty_like(self.score)
-        for j, row in enumerate(diagonal):
-            entry = self.curvature(j, j)
-            assert entry is not None
-            np.abs(entry, out=row)
-        return diagonal
-
-    def beyond_tangent(self, anchor: "Derivatives", move: Floats) -> Floats:
-        """Each row's log density less its tangent at the anchor, from which eta has made this move."""
-        remainder: Floats = self.log_density - anchor.log_density - np.einsum("jn,jn->n", anchor.score, move)
-        return remainder
+@compiled
+def squared_score(terms: Terms, balance: Floats, out: Floats) -> None:
+    for i in range(TILE):
+        out[i] = 0
+    for j in range(len(balance)):
+        scale = balance[j]
+        for i in range(TILE):
+            out[i] += scale * terms.score[j, i] * terms.score[j, i]
 
 
 @dataclass(frozen=True)
@@ -100,7 +92,7 @@ class Family(ABC):
     keys: ClassVar[Keys] = {}
     """The job's keys that only some families have, with this one's defaults."""
     categorical: ClassVar[bool] = False
-    """Whether the response is a class, given to the methods as its number from 0."""
+    """Whether the response is a class, whose number is its place among the `outcomes`."""
     ordered: ClassVar[bool] = False
     """Whether the classes need an order."""
     support: ClassVar[str] = "a number"
@@ -108,7 +100,10 @@ class Family(ABC):
 
     @classmethod
     def build(cls, keys: Keys, classes: int) -> Self:
-        """From the job's `model` section, in which `reference` has become a class's number."""
+        """From the job's `model` section, in which `reference` has become a class's number.
+
+        It raises a `JobError` for keys, or a number of classes, that the family cannot have.
+        """
         return cls()
 
     @staticmethod
@@ -123,7 +118,7 @@ class Family(ABC):
     # The likelihood
 
     concave: ClassVar[bool] = True
-    """Whether the log density is concave in eta, so that any maximum is the only one."""
+    """Whether the log density is concave in all of eta, so that any maximum is the only one."""
     search: ClassVar[str | None] = None
     """The function in `estimators`, as module:name, that finds a start if `start` will not do."""
 
@@ -132,8 +127,19 @@ class Family(ABC):
         """In the order of eta. The constant ones come last."""
         return (Block("mean"),)
 
+    @staticmethod
     @abstractmethod
-    def derivatives(self, eta: Floats, response: NDArray[Any]) -> Derivatives: ...
+    def derivatives(terms: Terms, settings: Floats) -> None:
+        """The likelihood itself. It must be `@compiled`, so it gets `settings` in place of `self`."""
+
+    @property
+    def settings(self) -> tuple[float, ...]:
+        return ()
+
+    @property
+    def couplings(self) -> list[tuple[int, int]]:
+        """The entries (j, k), j < k, in which the curvature may be other than zero."""
+        return list(combinations(range(self.predictors), 2))
 
     def start(self, response: NDArray[Any], weight: Floats, prior: float) -> Floats | None:
         """An eta, (q,), near the fit with no predictors. `prior` is one row's weight, to keep it finite."""
@@ -144,9 +150,8 @@ class Family(ABC):
         """The numbers of regressions that its search may choose from."""
         return (self.regressions,)
 
-    def surprise(self, terms: Derivatives, balance: Floats) -> Floats:
-        """The size of each row's score, given the inverse of each predictor's mean curvature."""
-        return balance @ np.square(terms.score)
+    surprise = staticmethod(squared_score)
+    """Compiled: writes the size of each row's score, given the inverse of each predictor's mean curvature."""
 
     def requirements(self) -> list[Floats]:
         """For each class, an R of full row rank: its probability never falls along z iff R z >= 0.
@@ -157,10 +162,6 @@ class Family(ABC):
 
     can_cross: ClassVar[bool] = False
     """Whether some eta gives an outcome a negative probability."""
-
-    def crossed(self, eta: Floats) -> Mask:
-        """The rows on which it does."""
-        return np.zeros(eta.shape[1], bool)
 
     # Predictions
 
@@ -200,6 +201,8 @@ class Family(ABC):
     owner: ClassVar[Literal["category", "component"]] = "category"
     """The field that tells apart one term's coefficients."""
     constants_title: ClassVar[str] = "Constants"
+    shares: ClassVar[tuple[str, ...]] = ()
+    """The kinds of constant that are parts of a whole, and are drawn as bars."""
     has_cut_points: ClassVar[bool] = False
 
     @abstractmethod

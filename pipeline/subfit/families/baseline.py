@@ -7,7 +7,9 @@ from typing import ClassVar, Self
 import numpy as np
 
 from subfit.arrays import Floats, Ints, Label
-from subfit.families.base import Derivatives, Keys
+from subfit.compiled import TILE, compiled
+from subfit.compiled.elementary import exp, log
+from subfit.families.base import Keys, Terms
 from subfit.families.categorical import Categorical, softmax
 
 
@@ -29,12 +31,26 @@ class Baseline(Categorical):
     def targets(self) -> Ints:
         return np.delete(np.arange(self.classes), self.reference)
 
-    def derivatives(self, eta: Floats, response: Ints) -> Derivatives:
-        shares, normalizer = softmax(eta)
-        score = (response == self.targets[:, None]).astype(float)
-        log_density = np.einsum("jn,jn->n", score, eta) - normalizer
-        score -= shares
-        return Derivatives(log_density, score, lambda j, k: shares[j] * ((j == k) - shares[k]))
+    @property
+    def settings(self) -> tuple[float, ...]:
+        return (self.reference,)
+
+    @staticmethod
+    @compiled
+    def derivatives(terms: Terms, settings: Floats) -> None:
+        """The score is 1[Y = j] - pi_j, and the curvature pi_j (1[j = k] - pi_k)."""
+        size, reference, shares, pair = len(terms.eta), settings[0], terms.scratch[2:], 0
+        choose(terms, terms.eta, reference, shares)
+        for j in range(size):
+            label = j + 1.0 * (j >= reference)
+            for i in range(TILE):
+                share = shares[j, i]
+                terms.score[j, i] = (terms.response[i] == label) - share
+                terms.diagonal[j, i] = share * (1 - share)
+            for k in range(j + 1, size if len(terms.coupling) else 0):
+                for i in range(TILE):
+                    terms.coupling[pair, i] = -shares[j, i] * shares[k, i]
+                pair += 1
 
     def outcomes(self, eta: Floats) -> Floats:
         shares, normalizer = softmax(eta)
@@ -61,3 +77,31 @@ class Baseline(Categorical):
 
     def odds(self, category: Label | None, labels: Sequence[Label]) -> str:
         return f"{'each other category' if category is None else category} vs {labels[self.reference]}"
+
+
+@compiled
+def choose(terms: Terms, logits: Floats, reference: float, shares: Floats) -> None:
+    """The log density, and the other classes' shares, from their logits against the reference.
+
+    It uses the first two rows of scratch.
+    """
+    largest, total, own = terms.scratch[0], terms.scratch[1], terms.log_density
+    for i in range(TILE):
+        largest[i], total[i], own[i] = 0, 0, 0
+    for j in range(len(logits)):
+        label = j + 1.0 * (j >= reference)
+        for i in range(TILE):
+            logit, earlier = logits[j, i], own[i]
+            largest[i] = max(largest[i], logit)
+            own[i] = logit if terms.response[i] == label else earlier
+    for j in range(len(logits)):
+        for i in range(TILE):
+            share = exp(logits[j, i] - largest[i])
+            shares[j, i], total[i] = share, total[i] + share
+    for i in range(TILE):
+        total[i] += exp(-largest[i])
+    for i in range(TILE):
+        own[i], total[i] = own[i] - largest[i] - log(total[i]), 1 / total[i]
+    for j in range(len(logits)):
+        for i in range(TILE):
+            shares[j, i] *= total[i]

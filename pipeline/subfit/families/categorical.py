@@ -11,7 +11,9 @@ from typing import ClassVar, Self
 import numpy as np
 
 from subfit.arrays import Floats, Ints, Label
-from subfit.families.base import SAFE_EXPONENT, Block, Derivatives, Example, Family, Keys, Slopes
+from subfit.compiled import TILE, compiled
+from subfit.compiled.elementary import SAFE_EXPONENT, exp
+from subfit.families.base import Block, Example, Family, Keys, Slopes, Terms
 from subfit.families.shares import example_shares
 from subfit.limits import MAX_CLASSES
 
@@ -43,11 +45,12 @@ class Categorical(Family):
     def start(self, response: Ints, weight: Floats, prior: float) -> Floats:
         return self.logits(np.bincount(response, weight, self.classes).astype(float) + prior / 2)
 
-    def surprise(self, terms: Derivatives, balance: Floats) -> Floats:
-        # Pearson's statistic, 1 / probability - 1, also finds a class that is rare in just one level.
-        # Single precision is ample here, and much faster.
-        odds: Floats = np.exp(-np.maximum(terms.log_density, -80), dtype=np.float32) - 1
-        return odds
+    @staticmethod
+    @compiled
+    def surprise(terms: Terms, balance: Floats, out: Floats) -> None:
+        """Pearson's statistic, 1 / probability - 1, also finds a class that is rare in just one level."""
+        for i in range(TILE):
+            out[i] = exp(min(-terms.log_density[i], 80.0)) - 1
 
     def distribution(self, eta: Floats, response: Ints) -> Floats:
         return np.asarray(self.outcomes(eta).cumsum(axis=0)[response, np.arange(len(response))])

@@ -7,26 +7,39 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from subfit.arrays import Floats, Ints, Label
-from subfit.families.base import Derivatives
+from subfit.arrays import Floats, Label
+from subfit.compiled import TILE, compiled
+from subfit.compiled.elementary import exp, log
+from subfit.families.base import Terms
 from subfit.families.categorical import Ordinal, logistic
 
 
 class Continuation(Ordinal):
     title = "Continuation-ratio logit model"
 
-    def derivatives(self, eta: Floats, response: Ints) -> Derivatives:
-        stage = self.targets[:, None]
-        # +1 where the row stops, -1 where it goes on, 0 at the stages that it never reaches.
-        outcome = (response == stage).astype(float) - (response > stage)
-        margin = outcome * eta
-        tail = np.exp(-np.abs(margin)) * np.abs(outcome)
-        total = 1 + tail
-        log_density = np.minimum(margin, 0).sum(axis=0) - np.log(total.prod(axis=0))
-        missed = np.maximum(tail, margin < 0) / total
-        return Derivatives(
-            log_density, outcome * missed, lambda j, k: tail[j] / total[j] ** 2 if j == k else None
-        )
+    @property
+    def couplings(self) -> list[tuple[int, int]]:
+        return []
+
+    @staticmethod
+    @compiled
+    def derivatives(terms: Terms, settings: Floats) -> None:
+        normalizer = terms.scratch[0]
+        for i in range(TILE):
+            terms.log_density[i], normalizer[i] = 0, 1
+        for j in range(len(terms.eta)):
+            for i in range(TILE):
+                # +1 where the row stops, -1 where it goes on, 0 at the stages that it never reaches.
+                outcome = 1.0 * (terms.response[i] == j) - 1.0 * (terms.response[i] > j)
+                margin = outcome * terms.eta[j, i]
+                tail = exp(-abs(margin)) * abs(outcome)
+                likelier = 1 / (1 + tail)
+                terms.log_density[i] += min(margin, 0.0)
+                normalizer[i] *= 1 + tail
+                terms.score[j, i] = outcome * likelier * (1.0 if margin < 0 else tail)
+                terms.diagonal[j, i] = tail * likelier * likelier
+        for i in range(TILE):
+            terms.log_density[i] -= log(normalizer[i])
 
     def outcomes(self, eta: Floats) -> Floats:
         ones = np.ones((1, eta.shape[1]))

@@ -5,12 +5,14 @@ logistic(a) logistic(-b) (1 - exp(b - a)), which has no cancellation in either t
 """
 
 from collections.abc import Sequence
-from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
-from subfit.arrays import Floats, Ints, Label, Mask
-from subfit.families.base import SAFE_EXPONENT, Derivatives
+from subfit.arrays import Floats, Label
+from subfit.compiled import TILE, compiled
+from subfit.compiled.elementary import SAFE_EXPONENT, exp, log
+from subfit.families.base import Terms
 from subfit.families.categorical import Ordinal, logistic
 
 PLACEHOLDER_GAP = 1e-30
@@ -23,41 +25,49 @@ class Cumulative(Ordinal):
     can_cross = True
     has_cut_points = True
 
-    def derivatives(self, eta: Floats, response: Ints) -> Derivatives:
-        rows = len(response)
-        cuts = _with_ends(eta)
-        below = response * rows + np.arange(rows)
-        margins = np.stack([cuts.take(below + rows), -cuts.take(below)])  # a and -b
+    @property
+    def couplings(self) -> list[tuple[int, int]]:
+        return list(pairwise(range(self.predictors)))
 
-        ratio = np.exp(-np.clip(margins.sum(axis=0), 0, SAFE_EXPONENT))
-        impossible = ratio >= 1
-        gap = np.maximum(1 - ratio, PLACEHOLDER_GAP)
-        ratio[impossible] = 0
-        squeeze = ratio / gap
+    @staticmethod
+    @compiled
+    def derivatives(terms: Terms, settings: Floats) -> None:
+        """With s = 1 / (exp(a - b) - 1), the scores are logistic(-a) + s and -logistic(b) - s."""
+        eta, y, size = terms.eta, terms.response, len(terms.eta)
+        upper, lower, squeeze = terms.scratch[0], terms.scratch[1], terms.scratch[2]
+        for i in range(TILE):
+            upper[i], lower[i], terms.crossed[i] = np.inf, np.inf, 0
+        for j in range(size):
+            for i in range(TILE):
+                cut, a, minus_b = eta[j, i], upper[i], lower[i]
+                upper[i], lower[i] = cut if y[i] == j else a, -cut if y[i] == j + 1 else minus_b
+        for j in range(1, size):
+            for i in range(TILE):
+                terms.crossed[i] = max(terms.crossed[i], 1.0 * (eta[j, i] < eta[j - 1, i]))
 
-        bounded = np.clip(margins, -SAFE_EXPONENT, SAFE_EXPONENT)
-        against = np.exp(-bounded)
-        inverse = 1 / (1 + against)
-        beyond = np.minimum(margins + SAFE_EXPONENT, 0).sum(axis=0)
-        log_density = np.log(gap * inverse[0] * inverse[1]) + beyond
-        missed = against * inverse
+        for i in range(TILE):
+            a, minus_b = upper[i], lower[i]
+            ratio, above, below = exp(-max(a + minus_b, 0.0)), exp(-a), exp(-minus_b)
+            gap, inside = max(1 - ratio, PLACEHOLDER_GAP), 1 / ((1 + above) * (1 + below))
+            beyond = min(a + SAFE_EXPONENT, 0.0) + min(minus_b + SAFE_EXPONENT, 0.0)
+            terms.log_density[i], terms.impossible[i] = log(gap * inside) + beyond, ratio >= 1
+            squeeze[i] = (ratio < 1) * ratio / gap
+            upper[i], lower[i] = above * (1 + below) * inside, below * (1 + above) * inside
 
-        score = np.zeros_like(cuts)
-        score.ravel()[below + rows] = missed[0] + squeeze
-        score.ravel()[below] = -missed[1] - squeeze
-
-        @cache
-        def bands() -> tuple[Floats, Floats]:
-            coupling = squeeze * (1 + squeeze)
-            diagonal = np.zeros_like(cuts)
-            diagonal.ravel()[below + rows], diagonal.ravel()[below] = missed * inverse + coupling
-            return diagonal[1:-1], coupling
-
-        def curvature(j: int, k: int) -> Floats | None:
-            diagonal, coupling = bands()
-            return diagonal[j] if j == k else -coupling * (response == k) if k == j + 1 else None
-
-        return Derivatives(log_density, score[1:-1], curvature, impossible if impossible.any() else None)
+        for j in range(size):
+            for i in range(TILE):
+                side, s, above, below = (
+                    1.0 * (y[i] == j) - 1.0 * (y[i] == j + 1),
+                    squeeze[i],
+                    upper[i],
+                    lower[i],
+                )
+                missed = above if side > 0 else below
+                terms.score[j, i] = side * (missed + s)
+                terms.diagonal[j, i] = abs(side) * (missed * (1 - missed) + s * (1 + s))
+        for j in range(len(terms.coupling)):
+            for i in range(TILE):
+                terms.coupling[j, i] = -squeeze[i] * (1 + squeeze[i]) * (y[i] == j + 1)
 
     def outcomes(self, eta: Floats) -> Floats:
         """Where curves cross, the class between them has a negative value."""
@@ -67,9 +77,6 @@ class Cumulative(Ordinal):
         gap = -np.expm1(np.minimum(eta[:-1] - eta[1:], SAFE_EXPONENT))
         shares: Floats = np.vstack([below[0], below[1:] * above[:-1] * gap, above[-1]])
         return shares
-
-    def crossed(self, eta: Floats) -> Mask:
-        return np.asarray((eta[1:] < eta[:-1]).any(axis=0))
 
     def requirements(self) -> list[Floats]:
         """The cut above the class must not fall, nor the cut below it rise."""
@@ -90,9 +97,3 @@ class Cumulative(Ordinal):
 
     def logit(self, response: str, labels: Sequence[Label]) -> str:
         return f"log(P({response} <= j) / P({response} > j))"
-
-
-def _with_ends(eta: Floats) -> Floats:
-    cuts = np.empty((len(eta) + 2, eta.shape[1]))
-    cuts[0], cuts[1:-1], cuts[-1] = -np.inf, eta, np.inf
-    return cuts

@@ -11,9 +11,15 @@ from typing import ClassVar, Self
 import numpy as np
 
 from subfit.arrays import Floats, Label
-from subfit.families.base import SAFE_EXPONENT, Block, Derivatives, Example, Family, Keys, Required, Slopes
+from subfit.compiled import TILE, compiled
+from subfit.compiled.elementary import SAFE_EXPONENT, exp, log
+from subfit.families.base import Block, Example, Family, Keys, Required, Slopes, Terms
 from subfit.families.shares import example_shares
 from subfit.limits import MAX_COMPONENTS, require_within
+
+LOG_BOUND = SAFE_EXPONENT / 3
+"""On the constants, so that a product of several is finite."""
+ROOT_TWO_PI = (2 * np.pi) ** 0.5
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,7 @@ class Mixture(Family):
     advice = "A component may be empty or have collapsed onto a few points. Try fewer components."
     owner = "component"
     constants_title = "Components"
+    shares = ("proportion",)
     example_keys = ("components", "separation", "proportions")
 
     @classmethod
@@ -53,7 +60,7 @@ class Mixture(Family):
     def unpack(self, constants: Floats) -> tuple[Floats, Floats]:
         """Standard deviations and proportions, along the first axis."""
         logs = np.concatenate([constants, np.zeros_like(constants[:1])])
-        bounded = np.exp(np.clip(logs, -SAFE_EXPONENT / 3, SAFE_EXPONENT / 3))
+        bounded = np.exp(np.clip(logs, -LOG_BOUND, LOG_BOUND))
         sigma, odds = bounded[: self.components], bounded[self.components :]
         return sigma, odds / odds.sum(axis=0)
 
@@ -82,7 +89,7 @@ class Mixture(Family):
         residual *= 1 / sigma
         joint = np.square(residual)
         joint *= -0.5
-        joint += np.log(proportion / (sigma * self.unit * np.sqrt(2 * np.pi)))
+        joint += np.log(proportion / (sigma * self.unit * ROOT_TWO_PI))
         largest = joint.max(axis=-2)
         joint -= largest[..., None, :]
         # The floor keeps products of memberships out of the slow, subnormal range.
@@ -91,32 +98,47 @@ class Mixture(Family):
         joint *= 1 / total[..., None, :]
         return joint, residual, largest + np.log(total)
 
-    def derivatives(self, eta: Floats, response: Floats) -> Derivatives:
-        size, (means, sigma, proportion) = self.components, self._parts(eta)
-        member, residual, log_density = self._posterior(means, sigma, proportion, response)
-        squared = np.square(residual)
-        score = np.empty_like(eta)
-        np.multiply(member, residual / sigma, out=score[:size])
-        np.multiply(member, squared - 1, out=score[size : 2 * size])
-        np.subtract(member[:-1], proportion[:-1], out=score[2 * size :])
+    @property
+    def settings(self) -> tuple[float, ...]:
+        return (self.unit,)
 
-        def curvature(j: int, k: int) -> Floats:
-            (first, a), (second, b) = divmod(j, size), divmod(k, size)  # 0 mean, 1 log sigma, 2 logit
-            if first == 2:
-                entry = proportion[a] * ((a == b) - proportion[b]) - member[a] * ((a == b) - member[b])
-            elif second == 2:
-                entry = score[j] * (member[b] - (a == b))
-            elif a != b:
-                entry = score[j] * score[k]
-            elif second == 0:
-                entry = score[j] ** 2 - score[size + a] / sigma[a] ** 2
-            elif first == 0:
-                entry = score[j] * (score[k] - squared[a] + 3)
-            else:
-                entry = score[j] * (score[j] - squared[a] + 3) + 2 * member[a]
-            return np.asarray(entry)
+    @staticmethod
+    @compiled
+    def derivatives(terms: Terms, settings: Floats) -> None:
+        """With memberships m and standardized residuals z, the scores are m z / sigma, m (z^2 - 1) and m - p.
 
-        return Derivatives(log_density, score, curvature)
+        The curvature is u u' for the score u, less the memberships' mean of the same for each component
+        alone, plus their mean of each component's own curvature.
+        """
+        size, score, pair = (len(terms.eta) + 1) // 3, terms.score, 0
+        member, residual, constants = terms.scratch[3:], terms.scratch[3 + size :], terms.scratch[2]
+        precision, proportion = constants[:size], constants[size:]
+        _memberships(terms, settings[0], member, residual, precision, proportion)
+        for a in range(size):
+            per_sigma, p = precision[a], proportion[a]
+            for i in range(TILE):
+                m, z = member[a, i], residual[a, i]
+                mean, scale = m * z * per_sigma, m * (z * z - 1)
+                score[a, i], score[size + a, i] = mean, scale
+                terms.diagonal[a, i] = mean * mean - scale * per_sigma * per_sigma
+                terms.diagonal[size + a, i] = scale * (scale - z * z + 3) + 2 * m
+            for i in range(TILE if a + 1 < size else 0):
+                m = member[a, i]
+                score[2 * size + a, i], terms.diagonal[2 * size + a, i] = m - p, p * (1 - p) - m * (1 - m)
+
+        for j in range(len(score) if len(terms.coupling) else 0):
+            for k in range(j + 1, len(score)):
+                a, b, out = j % size, k % size, terms.coupling[pair]
+                same, both, pair = 1.0 * (a == b), proportion[a] * proportion[b], pair + 1
+                if j >= 2 * size:
+                    for i in range(TILE):
+                        out[i] = member[a, i] * member[b, i] - both
+                elif k >= 2 * size:
+                    for i in range(TILE):
+                        out[i] = score[j, i] * (member[b, i] - same)
+                else:
+                    for i in range(TILE):
+                        out[i] = score[j, i] * (score[k, i] + same * (3 - residual[a, i] * residual[a, i]))
 
     def start(self, response: Floats, weight: Floats, prior: float) -> None:
         """With no predictors the components would coincide, and no climb could part them."""
@@ -192,3 +214,36 @@ class Mixture(Family):
             lines = np.outer([1.0, 4.0], np.ones(lines.shape[1]))
             shares = np.array([0.8, 0.2]) if settings["proportions"] is None else shares
         return Example(cls(size), lines, np.append(np.ones(size), shares), {"components": size})
+
+
+@compiled
+def _memberships(
+    terms: Terms, unit: float, member: Floats, residual: Floats, precision: Floats, proportion: Floats
+) -> None:
+    """Writes the log density and the last four arguments. `precision` is 1 / sigma."""
+    size, largest, total, odds = len(precision), terms.scratch[0], terms.scratch[1], 0.0
+    for a in range(size):
+        precision[a] = exp(-min(max(terms.eta[size + a, 0], -LOG_BOUND), LOG_BOUND))
+        proportion[a] = (
+            exp(min(max(terms.eta[2 * size + a, 0], -LOG_BOUND), LOG_BOUND)) if a + 1 < size else 1.0
+        )
+        odds += proportion[a]
+    for i in range(TILE):
+        largest[i], total[i] = -np.inf, 0
+    for a in range(size):
+        proportion[a] /= odds
+        per_unit, per_sigma, height = 1 / unit, precision[a], log(proportion[a] * precision[a])
+        for i in range(TILE):
+            z = (terms.response[i] * per_unit - terms.eta[a, i]) * per_sigma
+            joint = height - z * z / 2
+            residual[a, i], member[a, i], largest[i] = z, joint, max(largest[i], joint)
+    for a in range(size):
+        for i in range(TILE):
+            share = exp(member[a, i] - largest[i])
+            member[a, i], total[i] = share, total[i] + share
+    scale = log(unit * ROOT_TWO_PI)
+    for i in range(TILE):
+        terms.log_density[i], total[i] = largest[i] + log(total[i]) - scale, 1 / total[i]
+    for a in range(size):
+        for i in range(TILE):
+            member[a, i] *= total[i]

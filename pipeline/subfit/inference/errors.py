@@ -11,7 +11,7 @@ import numpy as np
 from subfit.arrays import Floats
 from subfit.design.encoding.rows import Rows
 from subfit.numerics.model import Model
-from subfit.numerics.totals import INFORMATION, Sums
+from subfit.numerics.totals import INFORMATION, MeatWeight, Sums
 
 CANCELLED = 1e-10
 """A variance under this share of the terms that it is summed from has fewer than six digits left."""
@@ -44,10 +44,7 @@ class Robust(Errors):
 
     @property
     def sums(self) -> Sums:
-        return Sums(information=True, meat=self.meat_weight)
-
-    def meat_weight(self, rows: Rows) -> Floats:
-        return rows.weight
+        return Sums(information=True, meat=MeatWeight(1))
 
     def covariance(self, inverse: Floats, meat: Floats | None) -> Floats | None:
         assert meat is not None
@@ -58,8 +55,9 @@ class Robust(Errors):
 class Survey(Robust):
     """The sandwich for independent rows with sampling weights, whose unit means nothing."""
 
-    def meat_weight(self, rows: Rows) -> Floats:
-        return rows.weight**2
+    @property
+    def sums(self) -> Sums:
+        return Sums(information=True, meat=MeatWeight(2))
 
     def rows_per_weight(self, weight_sum: float, weight_squares: float) -> float:
         """The weights are scaled to sum to Kish's (sum w)^2 / sum w^2 rows."""

@@ -14,15 +14,18 @@ negative margin, and the limit 0 if all directions do so for the same one. Other
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from subfit.arrays import Floats, Ints, Mask
 from subfit.design.encoding.rows import Rows
+from subfit.numerics.kernel import Sampling
+from subfit.numerics.layout import Layout
 from subfit.numerics.linear import TIE, tied
 from subfit.numerics.model import Model
+from subfit.numerics.sweep import KEEP_ALL, GivenSweep, Sweep
 
 SATURATED = 100.0
 """A logit that is as good as infinite, and small enough to leave the others their digits."""
@@ -95,8 +98,20 @@ class LimitingModel(Model):
     def flat(self) -> Floats:
         return self.null_space
 
-    def observed_eta(self, eta: Floats, rows: Rows) -> Floats:
-        eta = eta.copy()
+    def sweep(self, theta: Floats, layout: Layout, sampling: Sampling = KEEP_ALL) -> Sweep:
+        plain = vars(super().sweep(theta, layout, sampling))
+        return GivenSweep(
+            **plain, eta=partial(self._observed_eta, theta), crossed=partial(self._crossed, theta)
+        )
+
+    def _crossed(self, theta: Floats, rows: Rows) -> int:
+        if not self.can_cross:
+            return 0
+        return int((self.outcomes(self.linear_predictor(theta, rows), rows) < 0).any(axis=0).sum())
+
+    def _observed_eta(self, theta: Floats, rows: Rows) -> Floats:
+        """The eta at which each row's own response is scored."""
+        eta = self.linear_predictor(theta, rows)
         for tile in moved_tiles(self, self.null_space, rows, self.directions.shape[1]):
             for y in np.unique(rows.response[tile]):
                 some = tile[rows.response[tile] == y]

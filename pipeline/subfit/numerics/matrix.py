@@ -1,32 +1,18 @@
 """Products with the design matrix X (p columns by n rows), without expanding its indicator terms."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from subfit.arrays import Floats, Ints
-from subfit.design.encoding.design import Design
+from subfit.design.encoding.design import EVERY_ROW, Design
 from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tally import Tally
+from subfit.numerics.layout import Layout
+from subfit.numerics.panels import Linear, panels_of
+from subfit.numerics.totals import INFORMATION
 from subfit_io.source import Batch
-
-NARROW = 150
-"""Pairs of columns that are worth multiplying out."""
-
-
-@dataclass(frozen=True)
-class ColumnGroup:
-    """Columns that are multiplied in one go: some rows of `Rows.dense`, or one row of `Rows.codes`."""
-
-    columns: Ints
-    stored: slice | Ints | int
-
-    def of(self, rows: Rows) -> NDArray[Any]:
-        return rows.codes[self.stored] if isinstance(self.stored, int) else rows.dense[self.stored]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,14 +40,6 @@ class Matrix:
         return len(self.design.dense) + len(self.design.coded) + 3
 
     @cached_property
-    def parts(self) -> list[ColumnGroup]:
-        """All dense columns, then each coded term."""
-        coded = [
-            ColumnGroup(np.arange(run.start, run.stop), row) for row, run in enumerate(self.design.coded)
-        ]
-        return [ColumnGroup(self.design.dense, slice(None)), *coded]
-
-    @cached_property
     def recipes(self) -> tuple[Ints, Floats]:
         """The rows of `Rows.dense` that are replaced, and the combination of the columns in each."""
         if self.change is None:
@@ -70,8 +48,8 @@ class Matrix:
         changed = np.flatnonzero(np.count_nonzero(recipes, axis=1) > 1)
         return changed, recipes[changed]
 
-    def encode(self, batch: Batch) -> tuple[Rows, Tally]:
-        rows, tally = self.design.encode(batch)
+    def encode(self, batch: Batch, rates: Floats = EVERY_ROW, stream: int = 0) -> tuple[Rows, Tally]:
+        rows, tally = self.design.encode(batch, rates, stream)
         return self._replaced(rows), tally
 
     def working(self, rows: Rows) -> Rows:
@@ -113,62 +91,24 @@ class Matrix:
             product += looked_up.T
         return product
 
+    def linear(self, coefficients: Floats, first: int) -> Linear:
+        """`times` for a kernel, into the rows of its tile from `first`."""
+        index = np.arange(coefficients.size).reshape(coefficients.shape)
+        return Linear.of(panels_of(self.design, index), first).at(coefficients.ravel())
+
     def cross(self, values: Floats, rows: Rows) -> Floats:
         """S X', for S of shape (k, n)."""
         product = np.empty((len(values), self.width))
         product[:, self.design.dense] = values @ rows.dense.T
-        for part in self.parts[1:]:
-            product[:, part.columns] = _sums_by_code(values, part, rows)
+        for run, codes in zip(self.design.coded, rows.codes, strict=True):
+            product[:, run] = [np.bincount(codes, row, run.stop - run.start + 1)[1:] for row in values]
         return product
 
     def gram(self, rows: Rows, weight: Floats) -> Floats:
-        """X diag(weight) X'."""
-        gram = np.empty((self.width, self.width))
-        for number, left in enumerate(self.parts):
-            for right in self.parts[number:]:
-                block = _weighted_product(left, right, rows, weight)
-                gram[np.ix_(left.columns, right.columns)] = block
-                gram[np.ix_(right.columns, left.columns)] = block.T
-        return gram
+        """X diag(weight) X', which is the information of one predictor whose curvature is 1."""
+        return self._single.square({(0, 0): weight}, rows)
 
-
-def weighted_products(
-    left: ColumnGroup, right: ColumnGroup, rows: Rows, weights: Sequence[Floats]
-) -> Iterable[Floats]:
-    """X_left diag(w) X_right' for each w. Dense parts come before coded ones."""
-    a, b = left.of(rows), right.of(rows)
-    if len(weights) < 3 or b.ndim == 1 or len(a) * len(b) > NARROW:
-        return (_weighted_product(left, right, rows, weight) for weight in weights)
-    # With few columns, one product of all the weights with all pairs of columns is far quicker.
-    down, across = np.triu_indices(len(a)) if left is right else np.indices((len(a), len(b))).reshape(2, -1)
-    pairs = np.empty((len(down), len(rows)))
-    for j, k, out in zip(down, across, pairs, strict=True):
-        np.multiply(a[j], b[k], out=out)
-    blocks = np.empty((len(weights), len(a), len(b)))
-    blocks[:, down, across] = np.stack(weights) @ pairs.T
-    if left is right:
-        blocks[:, across, down] = blocks[:, down, across]
-    return blocks
-
-
-def _weighted_product(left: ColumnGroup, right: ColumnGroup, rows: Rows, weight: Floats) -> Floats:
-    a, b = left.of(rows), right.of(rows)
-    if b.ndim == 2 and left is right and (weight.min(initial=0) >= 0 or weight.max() <= 0):
-        root = a * np.sqrt(np.abs(weight))
-        square: Floats = root @ root.T  # NumPy sees the symmetry, and does half the work
-        return square if weight.min(initial=0) >= 0 else -square
-    if b.ndim == 2:
-        product: Floats = (a * weight) @ b.T if len(a) <= len(b) else a @ (b * weight).T
-        return product
-    if a.ndim == 2:
-        return _sums_by_code(a * weight, right, rows)
-    if left is right:
-        return np.diag(_sums_by_code(weight[None], right, rows)[0])
-    shape = len(left.columns) + 1, len(right.columns) + 1
-    cells = a.astype(np.intp) * shape[1] + b.astype(np.intp, copy=False)
-    return np.bincount(cells, weight, shape[0] * shape[1]).reshape(shape)[1:, 1:].astype(float)
-
-
-def _sums_by_code(values: Floats, part: ColumnGroup, rows: Rows) -> Floats:
-    codes = part.of(rows).astype(np.intp, copy=False)
-    return np.array([np.bincount(codes, row, len(part.columns) + 1)[1:] for row in values], dtype=float)
+    @cached_property
+    def _single(self) -> Layout:
+        panels = panels_of(self.design, np.arange(self.width)[None])
+        return Layout(self.design.shape, panels, 1, 1, (), INFORMATION, self.width)

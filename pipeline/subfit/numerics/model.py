@@ -5,19 +5,24 @@ sum Z_i' s_i and the information sum Z_i' W_i Z_i are matrix products. Everythin
 over rows, never a mean. theta is on the working scale; `natural` gives the user's.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache, cached_property
-from itertools import combinations_with_replacement, product
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from typing import cast
 
 import numpy as np
 
 from subfit.arrays import Floats, Ints, Mask
 from subfit.design.encoding.rows import Rows
-from subfit.families import Derivatives, Family
-from subfit.families.base import Entries
-from subfit.numerics.matrix import ColumnGroup, Matrix, weighted_products
-from subfit.numerics.totals import GRADIENT, Sums, Totals
+from subfit.families import Family
+from subfit.numerics.derivatives import Derivatives, Entries
+from subfit.numerics.kernel import Sampling
+from subfit.numerics.layout import Layout
+from subfit.numerics.matrix import Matrix
+from subfit.numerics.panels import EMPTY, Panel, panels_of
+from subfit.numerics.sweep import KEEP_ALL, Sweep
+from subfit.numerics.totals import GRADIENT, INFORMATION, MeatWeight, Sums, Totals
 
 TILE_VALUES = 1 << 19
 """Numbers that stay in cache between two products."""
@@ -29,14 +34,6 @@ class Parameter:
 
     column: int
     predictors: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class _Group:
-    """The columns of a part, which enter each of the same sets of predictors."""
-
-    part: ColumnGroup
-    predictor_sets: tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,20 +93,28 @@ class Model:
         return member
 
     @cached_property
-    def _groups(self) -> list[_Group]:
-        dense, *coded = self.matrix.parts
-        groups = []
-        constants = tuple(each for each in self._sets[0] if each[0] >= self.family.regressions)
-        roles = [
-            tuple(each for each in self._sets[column] if each not in constants) for column in dense.columns
-        ]
-        for role in dict.fromkeys(roles):
-            stored = np.flatnonzero([each == role for each in roles])
-            run = slice(stored[0], stored[-1] + 1)
-            contiguous = len(stored) == run.stop - run.start
-            groups.append(_Group(ColumnGroup(dense.columns[stored], run if contiguous else stored), role))
-        groups.append(_Group(ColumnGroup(dense.columns[:1], slice(1)), constants))
-        return groups + [_Group(part, self._sets[part.columns[0]]) for part in coded]
+    def _panels(self) -> list[Panel]:
+        size = self.family.predictors
+        index = np.full((size + 1, self.matrix.width), EMPTY)
+        for number, parameter in enumerate(self.parameters):
+            first, *others = parameter.predictors
+            index[size if others else first, parameter.column] = number
+        return panels_of(self.matrix.design, index)
+
+    @cached_property
+    def _layouts(self) -> dict[Hashable, Layout]:
+        return {}
+
+    def layout(self, sums: Sums | None, couplings: Iterable[tuple[int, int]] = ()) -> Layout:
+        """For taking these sums, or none. Unless given, the couplings are those that the sums need."""
+        key = sums, tuple(couplings)
+        if key not in self._layouts:
+            family, shape = self.family, self.matrix.design.shape
+            pairs = key[1] or (family.couplings if sums and sums.information else ())
+            self._layouts[key] = Layout(
+                shape, self._panels, family.predictors, family.regressions, pairs, sums, self.size
+            )
+        return self._layouts[key]
 
     def coefficients(self, theta: Floats) -> Floats:
         """B, (q, p). Further axes of theta follow."""
@@ -128,14 +133,25 @@ class Model:
         flat = self.matrix.times(stacked.reshape(-1, self.matrix.width), rows)
         return flat.reshape(*stacked.shape[:-1], len(rows))
 
-    def derivatives(self, theta: Floats, rows: Rows) -> Derivatives:
-        return self.family.derivatives(
-            self.observed_eta(self.linear_predictor(theta, rows), rows), rows.response
-        )
+    def sweep(self, theta: Floats, layout: Layout, sampling: Sampling = KEEP_ALL) -> Sweep:
+        """The kernel, ready to run at theta on any rows."""
+        return Sweep.of(self.matrix, self.family, layout, theta, sampling)
 
-    def observed_eta(self, eta: Floats, rows: Rows) -> Floats:
-        """The eta at which each row's own response is scored. Only a limiting model moves it."""
-        return eta
+    def totals(self, theta: Floats, sums: Sums, rows: Rows) -> Totals:
+        layout = self.layout(sums)
+        return layout.totals(self.sweep(theta, layout).rows(rows).sums)
+
+    def derivatives(self, theta: Floats, rows: Rows) -> Derivatives:
+        def curvature() -> Entries:
+            layout = self.layout(None, self.family.couplings)
+            places = layout.curvature_rows
+            return dict(zip(places, self.sweep(theta, layout).per_row(rows, places.values()), strict=True))
+
+        layout, size = self.layout(None), self.family.predictors
+        at = layout.places
+        wanted = [at.log_density, *range(at.score, at.score + size), *range(at.diagonal, at.coupling)]
+        found = self.sweep(theta, layout).per_row(rows, wanted)
+        return Derivatives(found[0], found[1 : size + 1], np.abs(found[size + 1 :]), curvature)
 
     def outcomes(self, eta: Floats, rows: Rows) -> Floats:
         """What is predicted, (K, n)."""
@@ -160,17 +176,11 @@ class Model:
         shared = all(column.shared for column in self.matrix.design.columns[1:])
         return self.family.can_cross and self.family.predictors > 1 and not shared
 
-    def crossed(self, eta: Floats, rows: Rows) -> int:
-        """How many of the rows do."""
-        if not self.can_cross:
-            return 0
-        crossed = (self.outcomes(eta, rows) < 0).any(axis=0) if self.flat.size else self.family.crossed(eta)
-        return int(np.count_nonzero(crossed))
-
     def gradient(self, score: Floats, rows: Rows) -> Floats:
         """The sum of Z_i' s_i."""
-        cells = self.matrix.cross(score, rows)
-        return np.bincount(self.index.ravel(), cells.ravel(), self.size + 1)[:-1].astype(float)
+        layout = self.layout(GRADIENT)
+        given = {layout.places.score: score, layout.places.weight: np.ones(len(rows))}
+        return layout.sum_given(given, rows).gradient
 
     def row_gradients(self, score: Floats, rows: Rows) -> Floats:
         """Each row's Z_i' s_i, (d, n). Keep d n small."""
@@ -211,54 +221,19 @@ class Model:
         along: Floats = np.einsum("kjn,jn->kn", self.eta_change(directions, rows), score)
         return along
 
-    def square(self, entries: Entries, weight: Floats, rows: Rows) -> Floats:
-        """The sum of weight_i Z_i' W_i Z_i, where W_i has these entries."""
+    def square(self, entries: Entries, rows: Rows) -> Floats:
+        """The sum of Z_i' W_i Z_i, where W_i has these entries."""
+        return self.layout(INFORMATION, (pair for pair in entries if pair[0] < pair[1])).square(entries, rows)
 
-        @cache
-        def between(left: tuple[int, ...], right: tuple[int, ...]) -> Floats | None:
-            found = [
-                entry for j, k in product(left, right) if (entry := entries(*sorted((j, k)))) is not None
-            ]
-            return sum(found[1:], found[0]) * weight if found else None
-
-        total = np.zeros((self.size, self.size))
-        for a, b in combinations_with_replacement(self._groups, 2):
-            cells = [
-                (left, right, summed)
-                for left, right in product(a.predictor_sets, b.predictor_sets)
-                if (a is not b or left <= right) and (summed := between(*sorted((left, right)))) is not None
-            ]
-            blocks = weighted_products(a.part, b.part, rows, [summed for _, _, summed in cells])
-            for (left, right, _), block in zip(cells, blocks, strict=True):
-                down, across = self.index[left[0], a.part.columns], self.index[right[0], b.part.columns]
-                total[_cells(down, across)] = block
-                if a is not b or left != right:
-                    total[_cells(across, down)] = block.T
-        return total
+    def information(self, theta: Floats, weight: Floats, rows: Rows) -> Floats:
+        """With these weights in place of the rows' own."""
+        return cast(Floats, self.totals(theta, INFORMATION, replace(rows, weight=weight)).information)
 
     def outer(self, score: Floats, weight: Floats, rows: Rows) -> Floats:
         """The sum of weight_i u_i u_i', with u_i = Z_i' s_i."""
-        return self.square(lambda j, k: score[j] * score[k], weight, rows)
-
-    def evaluate(
-        self, theta: Floats, rows: Rows, sums: Sums = GRADIENT, expansion: Floats | float = 1.0
-    ) -> tuple[Totals, Derivatives]:
-        """Totals, each row standing for `expansion` rows; and the per-row terms behind them."""
-        eta = self.linear_predictor(theta, rows)
-        terms = self.family.derivatives(self.observed_eta(eta, rows), rows.response)
-        weight = rows.weight * expansion
-        totals = Totals(
-            float(terms.log_density @ weight),
-            self.gradient(terms.score * weight, rows),
-            self.square(terms.curvature, weight, rows) if sums.information else None,
-            self.outer(terms.score, sums.meat(rows) * expansion, rows) if sums.meat else None,
-            0 if terms.impossible is None else int(terms.impossible.sum()),
-            self.crossed(eta, rows),
-        )
-        return totals, terms
-
-    def totals(self, theta: Floats, sums: Sums, rows: Rows) -> Totals:
-        return self.evaluate(theta, rows, sums)[0]
+        layout = self.layout(Sums(meat=MeatWeight(1)))
+        given = {layout.places.score: score, layout.places.meat_weight: weight}
+        return cast(Floats, layout.sum_given(given, rows).meat)
 
     def lift(self, gram: Floats, inner: Floats | None = None) -> Floats:
         """The sum of Z_i' W Z_i from the sum of x_i x_i', for one W: `inner`, or else the identity."""
@@ -270,11 +245,7 @@ class Model:
     def information_cost(self) -> float:
         """Roughly how many gradients the information costs."""
         width, predictors = len(self.matrix.design.dense), self.family.predictors
-        products = sum(
-            len(group.part.columns) ** 2 * len(group.predictor_sets) ** 2 / 2
-            for group in self._groups
-            if not isinstance(group.part.stored, int)
-        )
+        products = sum(panel.index.size**2 / 2 for panel in self._panels if not panel.coded)
         return 2 + products / (8 * predictors * width + 1500)
 
     def natural(self, theta: Floats) -> tuple[Floats, Floats]:
@@ -301,12 +272,3 @@ class Model:
         table = np.array([[absorbs(theirs, ours) for theirs in distinct] for ours in distinct])
         kinds = [distinct[sets] for sets in self._sets]
         return table[np.ix_(kinds, kinds)]
-
-
-def _cells(down: Ints, across: Ints) -> tuple[slice, slice] | tuple[Ints, ...]:
-    """An index for these rows and columns: slices if they are evenly spaced, since those are far quicker."""
-    if min(len(down), len(across)) > 32 and not (np.diff(down, 2).any() or np.diff(across, 2).any()):
-        return slice(down[0], down[-1] + 1, down[1] - down[0]), slice(
-            across[0], across[-1] + 1, across[1] - across[0]
-        )
-    return down[:, None], across

@@ -6,10 +6,13 @@ it does not depend on chunks, workers or retried tasks.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
 from subfit.arrays import Floats, Ints, Mask
+from subfit.compiled import compiled, run
+from subfit.compiled.elementary import uniform
 from subfit.design.encoding.rows import Rows
 
 SMALL_PIECE, MANY_PIECES = 16_384, 32
@@ -20,20 +23,26 @@ SALT = int.from_bytes(b"subfit's streams")
 
 def generator(seed: int, *draw: int) -> np.random.Generator:
     """The stream for one purpose, which `draw` names."""
-    return np.random.Generator(_stream(seed, *draw))
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(SALT, *draw)))
 
 
-def _stream(seed: int, *draw: int) -> np.random.PCG64:
-    return np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(SALT, *draw)))
+@lru_cache(maxsize=64)
+def stream(seed: int, draw: int) -> int:
+    """What `compiled.elementary.uniform` is given, with a row's position."""
+    return int(generator(seed, draw).integers(1 << 63))
 
 
 def uniforms(seed: int, draw: int, position: Ints) -> Floats:
-    """The numbers of these ascending positions, which come from one batch."""
-    if not len(position):
-        return np.empty(0)
-    first, span = int(position[0]), int(position[-1] - position[0]) + 1
-    numbers = np.random.Generator(_stream(seed, draw).advance(first)).random(span)
-    return numbers if span == len(position) else numbers[position - first]
+    numbers = np.empty(len(position))
+    run(_fill, stream(seed, draw), np.ascontiguousarray(position, np.int64), numbers)
+    return numbers
+
+
+@compiled
+def _fill(stream: int, position: Ints, numbers: Floats) -> int:
+    for i in range(len(numbers)):
+        numbers[i] = uniform(stream, position[i])
+    return 0
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,16 @@ import numpy as np
 
 from subfit.arrays import Floats
 from subfit.design.encoding.rows import Rows
-from subfit.families import Derivatives
+from subfit.design.encoding.tally import Tally
 from subfit.numerics.geometry import typical_size
+from subfit.numerics.kernel import MAX_RATE, Sampling
+from subfit.numerics.layout import Layout
 from subfit.numerics.matrix import Matrix
 from subfit.numerics.model import Model
+from subfit.numerics.panels import Linear
 from subfit.numerics.sampling import Reservoir, Sample, calibrate, draw_rows
-from subfit.numerics.totals import Sums, Totals
+from subfit.numerics.sweep import KEEP_ALL, Sweep
+from subfit_io.source import Batch
 
 SHARES = (0.2, 0.4, 0.4)
 """Of the rows that are not drawn evenly. Without any one term, some kind of data gets wrong errors."""
@@ -29,8 +33,6 @@ PROJECTIONS = 8
 """With 8 random directions, about one row in a thousand gets under a tenth of its leverage."""
 UNSEEN = 1e-10
 """The variance assumed in a direction in which no row was seen, so that any such row is kept."""
-MAX_RATE = 16.0
-"""Rows at this rate stay certain even if a full reservoir thins the rest sixteenfold."""
 
 
 @dataclass(frozen=True)
@@ -60,63 +62,41 @@ class Leverage:
         leverage: Floats = np.einsum("kn,kn->n", along, along)
         return leverage
 
+    def linear(self, layout: Layout) -> Linear:
+        return self.matrix.linear(self.projection, layout.places.scratch)
 
-@dataclass(frozen=True)
-class Importance:
-    """Turns a row and its derivatives into its sampling rate."""
 
-    model: Model
-    leverage: Leverage
-    balance: Floats
-    """The inverse of each predictor's mean curvature."""
-    floor: float = 0.0
-    multipliers: tuple[float, ...] = (1.0, 1.0, 1.0)
-
-    @classmethod
-    def aim(
-        cls, model: Model, leverage: Leverage, sample: Sample, theta: Floats, share: float, uniform: float
-    ) -> "Importance":
-        """Rates at theta that keep about `share` of data like the sample, a part `uniform` of it evenly."""
-        rows, expansion = sample.rows, 1 / sample.probability
-        terms = model.derivatives(theta, rows)
-        mean = terms.diagonal() @ sample.weight / sample.weight.sum()
-        raw = cls(model, leverage, 1 / np.maximum(mean, 1e-12))
-        size = share * float(expansion.sum())
-        reach = leverage(rows) * rows.weight
-        multipliers = tuple(
-            calibrate(reach * feature, expansion, part * (1 - uniform) * size)
-            for part, feature in zip(SHARES, (np.ones(len(rows)), *raw.features(terms)), strict=True)
-        )
-        floor = uniform * size / float(sample.weight.sum())
-        return cls(model, leverage, raw.balance, floor, multipliers)
-
-    def features(self, terms: Derivatives) -> tuple[Floats, Floats]:
-        return self.balance @ terms.diagonal(), self.model.family.surprise(terms, self.balance)
-
-    def __call__(self, rows: Rows, terms: Derivatives) -> Floats:
-        constant, per_curvature, per_surprise = self.multipliers
-        rate, surprise = self.features(terms)
-        rate *= per_curvature
-        rate += np.multiply(surprise, per_surprise, dtype=float)
-        rate += constant
-        rate *= self.leverage(rows)
-        rate += self.floor
-        rate *= rows.weight
-        return np.minimum(rate, MAX_RATE, out=rate)
+def aim(
+    model: Model, leverage: Leverage, sample: Sample, theta: Floats, share: float, uniform: float
+) -> Sampling:
+    """Rates at theta that keep about `share` of data like the sample, a part `uniform` of it evenly."""
+    rows, expansion, layout = sample.rows, 1 / sample.probability, model.layout(None)
+    at = layout.places
+    mean = np.abs(model.sweep(theta, layout).per_row(rows, range(at.diagonal, at.coupling))) @ sample.weight
+    balance = 1 / np.maximum(mean / sample.weight.sum(), 1e-12)
+    raw = KEEP_ALL._replace(projection=leverage.linear(layout), balance=balance, floor=MAX_RATE)
+    reach, *features = model.sweep(theta, layout, raw).per_row(rows, (at.leverage, at.curvature, at.surprise))
+    size, reach = share * float(expansion.sum()), reach * rows.weight
+    a, b, c = (
+        calibrate(reach * feature, expansion, part * (1 - uniform) * size)
+        for part, feature in zip(SHARES, (1, *features), strict=True)
+    )
+    return Sampling(raw.projection, balance, uniform * size / float(sample.weight.sum()), a, b, c, 0)
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """All that `corrected` makes of a batch: its exact totals at the anchor, and its sampled rows."""
+    """All that `corrected` makes of a batch: packed sums at the anchor, sampled rows and a tally."""
 
-    importance: Importance
-    anchor: Floats
-    sums: Sums
+    sweep: Sweep
+    share: float
     seed: int
     draw: int
     limit: int
 
-    def __call__(self, rows: Rows) -> tuple[Totals, Reservoir]:
-        totals, terms = self.importance.model.evaluate(self.anchor, rows, self.sums)
-        rate = np.maximum(self.importance(rows, terms), 1e-300)
-        return totals, draw_rows(rows, rate, self.seed, self.draw, self.limit)
+    def __call__(self, batch: Batch) -> tuple[Floats, Reservoir, Tally]:
+        layout = self.sweep.layout
+        kept = np.append(np.arange(layout.shape.weight + 1), layout.places.rate)
+        swept, tally = self.sweep.batch(batch, kept, self.share)
+        rows, rate = swept.rows(self.sweep.family.categorical), swept.kept[-1].copy()
+        return swept.sums, draw_rows(rows, rate, self.seed, self.draw, self.limit), tally

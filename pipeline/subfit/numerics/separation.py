@@ -95,11 +95,9 @@ def _rank(model: Model, groups: Groups, weights: list[Floats], free: Mask) -> tu
     """sum l a a' over the free parameters, and its `relations`."""
 
     def of(requirements: Floats, rows: Rows, weight: Floats) -> Floats:
-        def entry(j: int, k: int) -> Floats | None:
-            both = requirements[:, j] * requirements[:, k]
-            return both[both != 0] @ weight[both != 0] if both.any() else None
-
-        return model.square(entry, np.ones(len(rows)), rows)
+        pairs = np.argwhere(np.triu(np.abs(requirements.T) @ np.abs(requirements))).tolist()
+        both = {(j, k): requirements[:, j] * requirements[:, k] for j, k in pairs}
+        return model.square({pair: each[each != 0] @ weight[each != 0] for pair, each in both.items()}, rows)
 
     gram = reduce(add, (of(*group, weight) for group, weight in zip(groups, weights, strict=True)))
     gram *= np.outer(free, free)

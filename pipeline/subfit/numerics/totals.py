@@ -4,11 +4,21 @@ With w_i a row's weight, u_i its score and H_i minus its Hessian, the gradient i
 sum w_i H_i, and the meat sum m_i u_i u_i'. The kind of standard error chooses m_i.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from subfit.arrays import Floats
 from subfit.design.encoding.rows import Rows
+
+
+@dataclass(frozen=True)
+class MeatWeight:
+    """m_i, which is w_i or its square."""
+
+    power: Literal[1, 2]
+
+    def __call__(self, rows: Rows) -> Floats:
+        return rows.weight**self.power
 
 
 @dataclass(frozen=True)
@@ -16,8 +26,7 @@ class Sums:
     """The d x d sums to take, besides the value and the gradient."""
 
     information: bool = False
-    meat: Callable[[Rows], Floats] | None = None
-    """Gives m_i."""
+    meat: MeatWeight | None = None
 
 
 GRADIENT, INFORMATION = Sums(), Sums(information=True)

@@ -97,10 +97,10 @@ class Result:
 
     def to_json(self) -> str:
         """The text that `save` writes."""
-        return self.document.model_dump_json(indent=2) + "\n"
+        return self.document.model_dump_json(indent=2, context="file") + "\n"
 
     def to_dict(self) -> dict[str, Any]:
-        """The JSON as plain dicts and lists."""
+        """The JSON as plain dicts and lists. No matrix is packed."""
         fields: dict[str, Any] = from_json(self.document.model_dump_json())
         return fields
 

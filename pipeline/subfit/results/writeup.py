@@ -12,7 +12,17 @@ import subfit
 from subfit.analysis.contrasts import working_term_tests
 from subfit.analysis.naming import listed_order, name_coefficients
 from subfit.arrays import Floats, Mask
-from subfit.document import Coefficient, DesignRecord, Document, FilesRead, Notice, RowCounts, SampleSizes
+from subfit.document import (
+    Cells,
+    Coefficient,
+    DesignRecord,
+    Document,
+    FilesRead,
+    Notice,
+    RowCounts,
+    SampleSizes,
+    cells_of,
+)
 from subfit.estimators.fit import Fit
 from subfit.execution.stopwatch import Stopwatch
 from subfit.inference.wald import z_test
@@ -100,11 +110,8 @@ def _coefficient(
     return Coefficient(**fields, subsampling_error=math.sqrt(max(noise, 0)))
 
 
-def _listed(matrix: Floats, ok: Mask, order: list[int]) -> list[list[float | None]]:
-    cells = matrix.astype(object)
-    cells[~ok] = cells[:, ~ok] = None
-    listed: list[list[float | None]] = cells[np.ix_(order, order)].tolist()
-    return listed
+def _listed(matrix: Floats, ok: Mask, order: list[int]) -> Cells:
+    return cells_of(np.where(ok & ok[:, None], matrix, np.nan)[np.ix_(order, order)])
 
 
 def _written_out(job: Job, fit: Fit) -> Job:

@@ -20,7 +20,7 @@ Overrides: TypeAlias = Mapping[str, Label | NDArray[Any]]
 
 
 class Cells:
-    """Drops the rows with a missing value or a weight of zero. Methods speak of the remaining rows."""
+    """With `drop`, methods speak only of the rows with no missing value and a positive weight."""
 
     def __init__(
         self,
@@ -30,6 +30,7 @@ class Cells:
         labelled: Iterable[str] = (),
         weights: str | None = None,
         overrides: Overrides | None = None,
+        drop: bool = True,
     ) -> None:
         given = overrides or {}
         self._batch, self._overridden = batch, given.keys()
@@ -41,6 +42,9 @@ class Cells:
             name: _as_labels(given[name], batch.length) if name in given else batch.labels(name)
             for name in labelled
         }
+        self.length, self._index = batch.length, None
+        if not drop:
+            return
         self.doubtful = {name for name, values in self._numbers.items() if not _finite(values)}
         """The numeric columns that may have a NaN or an infinity on some row of the batch."""
         gaps = {name: np.isnan(values) for name, values in self._numbers.items() if name in self.doubtful}
@@ -94,12 +98,7 @@ class Cells:
     def level_numbers(self, name: str, numbers: Mapping[Label, int]) -> NDArray[np.intp]:
         """Each row's label, as its number; -1 for one that has none."""
         codes, values = self.labels(name)
-        found = np.array([numbers.get(value, -1) for value in values], dtype=np.intp)
-        if fractions := [n for n in np.flatnonzero(found < 0).tolist() if isinstance(values[n], float)]:
-            # 0.1 is the same level in single and in double precision.
-            near = {_single(label): number for label, number in numbers.items() if isinstance(label, float)}
-            found[fractions] = [near.get(_single(float(values[n])), -1) for n in fractions]
-        return found.take(codes)
+        return np.append(label_numbers(values, numbers), -1).take(codes)
 
     def _remaining(self, values: NDArray[Any]) -> NDArray[Any]:
         return values if self._index is None else values.take(self._index)
@@ -114,6 +113,16 @@ class Cells:
                 f"be from 0 to {MAX_WEIGHT:g}: mend or rescale them, or leave such rows out with data.filter."
             )
         return np.asarray(weight == 0)
+
+
+def label_numbers(labels: Sequence[Label], numbers: Mapping[Label, int]) -> NDArray[np.intp]:
+    """The number of each label; -1 for one that has none."""
+    found = np.array([numbers.get(label, -1) for label in labels], dtype=np.intp)
+    if fractions := [n for n in np.flatnonzero(found < 0).tolist() if isinstance(labels[n], float)]:
+        # 0.1 is the same level in single and in double precision.
+        near = {_single(label): number for label, number in numbers.items() if isinstance(label, float)}
+        found[fractions] = [near.get(_single(float(labels[n])), -1) for n in fractions]
+    return found
 
 
 def _single(value: float) -> float:

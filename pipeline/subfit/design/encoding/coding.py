@@ -52,6 +52,11 @@ class Run:
                 return part.columns[0]
         return None
 
+    @cached_property
+    def factor(self) -> str | None:
+        """The data column, when the run is just the indicators of one."""
+        return self.parts[0].columns[0] if len(self.parts) == 1 and self.parts[0].factor else None
+
     def names(self) -> Iterator[str]:
         for suffixes in product(*reversed(self.suffixes)):
             pairs = zip(self.parts, reversed(suffixes), strict=True)

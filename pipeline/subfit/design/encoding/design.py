@@ -4,16 +4,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
-from typing import Literal
+from typing import Any, Literal, NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 
 from subfit.arrays import Floats, Ints, Label
-from subfit.design.encoding.cells import Cells, Overrides
+from subfit.design.encoding.cells import Cells, Overrides, label_numbers
 from subfit.design.encoding.coding import Coding, Run, code_terms
 from subfit.design.encoding.levels import LevelCounts, order_classes, order_levels
+from subfit.design.encoding.refusals import require_finite, require_support
 from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tally import Tally
+from subfit.design.encoding.tiles import Columns, Shape, Swept
 from subfit.design.encoding.variables import Variables
 from subfit.design.formula.expressions import evaluate
 from subfit.design.formula.terms import Term
@@ -25,6 +28,8 @@ from subfit_io.names import listing
 from subfit_io.source import Batch
 
 __all__ = ["Column", "Design", "Variables", "build_design"]
+
+EVERY_ROW = np.ones(1)
 
 
 @dataclass(frozen=True)
@@ -84,36 +89,100 @@ class Design:
             )
         return self.classes.index(found)
 
-    def encode(self, batch: Batch) -> tuple[Rows, Tally]:
-        """The rows to fit: those with no missing value and a positive weight."""
-        variables, formula = self.variables, self.variables.formula
-        cells = variables.cells(batch, complete=True)
-        levels = {name: self._level_numbers(cells, name) for name in formula.factor_columns}
-        dense, codes = self._matrix(cells, levels)
-        for run, at in self._doubtful(cells):
-            _require_finite(dense[at], run.term, cells)
-        response: Ints | Floats
+    @cached_property
+    def shape(self) -> Shape:
+        return Shape(len(self.dense), len(self.coded), len(self.classes))
+
+    def encode(self, batch: Batch, rates: Floats = EVERY_ROW, stream: int = 0) -> tuple[Rows, Tally]:
+        """The rows to fit: those with no missing value and a positive weight.
+
+        With `rates`, one for each class or one for all, each is kept with that probability.
+        """
+        columns = self.columns_in(batch)
+        swept = columns.draw(rates, stream)
+        return swept.rows(self.variables.family.categorical), self.tally(batch, columns, swept)
+
+    def columns_in(self, batch: Batch) -> Columns:
+        """Where the kernels find the design. Only terms with arithmetic are computed here."""
+        variables, formula, shape = self.variables, self.variables.formula, self.shape
+        columns, labels = Columns(shape, batch.position), {name: batch.labels(name) for name in self._numbers}
+        numbers = {name: label_numbers(labels[name][1], known) for name, known in self._numbers.items()}
+
+        def add_labels(row: int, name: str, values: NDArray[Any]) -> None:
+            lookup = np.where(numbers[name] < 0, np.inf, values)
+            columns.add(row, labels[name][0], name, [np.nan, *lookup.tolist()])
+
+        computed = []
+        for run, row in self._tile_rows.items():
+            if run.source:
+                columns.add(row, batch.numbers(run.source), run.source)
+            elif run.factor:
+                place = numbers[run.factor] - run.reduced[0]
+                for k, values in enumerate(
+                    [place + 1] if run.coded else place == np.arange(run.width)[:, None]
+                ):
+                    add_labels(row + k, run.factor, values)
+            else:
+                computed.append(run)
+        if computed:
+            for run, values in zip(computed, self._computed(computed, batch), strict=True):
+                columns.add(self._tile_rows[run], values)
         if variables.family.categorical:
-            response = self._level_numbers(cells, formula.response_column)
-            class_counts = np.bincount(response, minlength=len(self.classes))
+            add_labels(shape.response, formula.response_column, numbers[formula.response_column])
         else:
-            response = np.array(evaluate(formula.outcome.expression, cells), dtype=np.float64)
-            _require_finite(response[None], Term((formula.outcome,)), cells)
-            _require_support(response, variables, cells)
-            class_counts = np.zeros(0, dtype=np.intp)
-        weight = np.ones(cells.length)
+            columns.add(shape.response, self._numeric_response(batch))
         if variables.weights is not None:
-            cells.copy(variables.weights, weight)
-        tally = Tally(
-            missing=cells.missing,
-            missing_by_column=cells.missing_by_column,
-            zero_weight=batch.length - cells.missing - cells.length,
-            used=batch.length - cells.missing,
-            class_counts=class_counts,
-            weight_sum=float(cells.length if variables.weights is None else weight.sum()),
-            weight_squares=float(cells.length if variables.weights is None else weight @ weight),
-        )
-        return Rows(dense, codes, response, weight, cells.position), tally
+            columns.add(shape.weight, batch.numbers(variables.weights), variables.weights)
+        for name in [name for name in variables.columns if name not in columns.names]:
+            if name in labels:
+                add_labels(shape.spare, name, numbers[name])
+            else:
+                columns.add(shape.spare, batch.numbers(name), name)
+        return columns
+
+    def tally(self, batch: Batch, columns: Columns, swept: Swept) -> Tally:
+        """What became of the batch's rows; or the error, if a kernel met a value that cannot be fitted."""
+        if swept.refused:
+            self._refuse(batch)
+        return swept.tallied(columns.names, batch.length)
+
+    def _computed(self, runs: Sequence[Run], batch: Batch) -> Iterator[Floats]:
+        """Each run on every row of the batch. It is NaN where a level is unknown."""
+        parts = [part for run in runs for part in run.parts]
+        factors = {part.columns[0] for part in parts if part.factor}
+        numeric = {name for part in parts if not part.factor for name in part.columns}
+        cells = Cells(batch, numeric=numeric, labelled=factors, drop=False)
+        levels = {name: self._level_numbers(cells, name, None) for name in factors}
+        for run in runs:
+            values = (
+                run.codes(levels)[None].astype(float) if run.coded else np.empty((run.width, cells.length))
+            )
+            if not run.coded:
+                run.fill(values, cells, levels)
+            for part in run.parts:
+                if part.factor:
+                    values[:, np.flatnonzero(levels[part.columns[0]] < 0)] = np.nan
+            yield values
+
+    def _numeric_response(self, batch: Batch) -> Floats:
+        """On every row of the batch. It is NaN where the family does not support it."""
+        outcome = self.variables.formula.outcome
+        values = evaluate(outcome.expression, Cells(batch, numeric=outcome.columns, drop=False))
+        with np.errstate(all="ignore"):
+            possible = self.variables.family.supports(values)
+        return values if possible is None else np.where(possible, values, np.nan)
+
+    def _refuse(self, batch: Batch) -> NoReturn:
+        variables, outcome = self.variables, self.variables.formula.outcome
+        cells = variables.cells(batch, complete=True)
+        dense, _ = self._matrix(cells, {name: self._level_numbers(cells, name) for name in self._numbers})
+        for run, at in self._dense_runs:
+            require_finite(dense[at], run.term, cells)
+        if not variables.family.categorical:
+            response = np.array(evaluate(outcome.expression, cells), float)
+            require_finite(response[None], Term((outcome,)), cells)
+            require_support(response, variables, cells)
+        raise DataError(f"The weight column {variables.weights!r} is too large to compute with. Rescale it.")
 
     def encode_new(
         self, batch: Batch, *, unseen: Literal["error", "null"], overrides: Overrides | None = None
@@ -181,8 +250,15 @@ class Design:
         return _place([run for run in self._runs if not run.coded])
 
     @cached_property
+    def _tile_rows(self) -> dict[Run, int]:
+        """Where each run starts in a tile."""
+        coded = enumerate((run for run in self._runs if run.coded), len(self.dense))
+        return {run: at.start for run, at in self._dense_runs} | {run: row for row, run in coded}
+
+    @cached_property
     def _numbers(self) -> dict[str, dict[Label, int]]:
-        labelled = {self.variables.formula.response_column: self.classes, **self.factor_levels}
+        response = {self.variables.formula.response_column: self.classes} if self.classes else {}
+        labelled = {**self.factor_levels, **response}
         return {name: {label: i for i, label in enumerate(labels)} for name, labels in labelled.items()}
 
     def _level_numbers(
@@ -249,35 +325,3 @@ def _place(runs: Sequence[Run]) -> list[tuple[Run, slice]]:
     """Lay runs end to end, after the ones column."""
     starts = accumulate((run.width for run in runs), initial=1)
     return [(run, slice(start, start + run.width)) for run, start in zip(runs, starts, strict=False)]
-
-
-def _require_support(response: Floats, variables: Variables, cells: Cells) -> None:
-    if (possible := variables.family.supports(response)) is not None and not possible.all():
-        row = int(possible.argmin())
-        raise DataError(
-            f"The response {variables.formula.response} is {response[row]:.15g} at {cells.where(row)}, and "
-            f"this family needs {variables.family.support}. Mend the data, or leave such rows out with "
-            "data.filter."
-        )
-
-
-def _require_finite(values: Floats, term: Term, cells: Cells) -> None:
-    """Finite, and small enough that sums of squares are too."""
-    largest = 1e150
-    if -largest < values.min(initial=0) and values.max(initial=0) < largest:
-        return
-    row = int((np.abs(values) < largest).all(axis=0).argmin())
-    columns = [name for part in term.parts if not part.factor for name in part.columns]
-    inputs = " and ".join(f"{name!r} is {cells.numbers(name)[row]:.15g}" for name in columns)
-    problem, advice = "is not a finite number", "Mend the data or the term"
-    if np.isfinite(values[:, row]).all():
-        problem, advice = "is too large to compute with", "Rescale it, store missing values as null"
-    for part in term.parts:
-        if part.spline:
-            lower, *_, upper = part.spline.breaks
-            if not lower <= evaluate(part.expression, cells)[row] <= upper:
-                problem, advice = "is outside its bounds", "Widen the bounds, use np.clip inside bs"
-    raise DataError(
-        f"{term.text} {problem} at {cells.where(row)}, where {inputs}. "
-        f"{advice}, or leave such rows out with data.filter."
-    )

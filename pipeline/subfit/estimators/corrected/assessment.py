@@ -15,6 +15,7 @@ from subfit.estimators.corrected.rounds import Round, refit
 from subfit.execution.driver import Steps
 from subfit.execution.passes import add
 from subfit.inference.covariance import Inference
+from subfit.numerics.totals import Sums
 
 STD_ERROR_NOISE = 0.01
 """The relative noise allowed in a standard error: a third of the 3% that it is promised to be within."""
@@ -96,14 +97,8 @@ def _assessment(state: Round) -> Assessment | None:
     problem, solution = state.problem, state.solution
     model, meat_weight, meat = problem.model, problem.errors.sums.meat, None
     if meat_weight:
-        meat = problem.over(
-            state.samples,
-            lambda tile: model.outer(
-                model.derivatives(solution.theta, tile.rows).score,
-                meat_weight(tile.rows) / tile.probability,
-                tile.rows,
-            ),
-        )
+        meat = problem.totals(state.samples, solution.theta, Sums(meat=meat_weight)).meat
+        assert meat is not None
         meat = sum((each.gap.meat for each in state.corrections if each.gap.meat is not None), meat)
     if (covariance := problem.errors.covariance(solution.curvature.inverse, meat)) is None:
         return None

@@ -15,10 +15,12 @@ from dataclasses import dataclass
 from subfit.arrays import Floats
 from subfit.design.encoding.tally import Tally
 from subfit.estimators.problem import Problem
-from subfit.execution.driver import Steps
+from subfit.estimators.reading import over_batches
+from subfit.execution.driver import Steps, read
+from subfit.numerics.kernel import MAX_RATE
 from subfit.numerics.objectives import with_quadratic
-from subfit.numerics.sampling import Sample, generator
-from subfit.numerics.scoring import MAX_RATE, Importance, Leverage, Scorer
+from subfit.numerics.sampling import Sample, generator, stream
+from subfit.numerics.scoring import Leverage, Scorer, aim
 from subfit.numerics.solver import Objective
 from subfit.numerics.totals import GRADIENT, Sums, Totals
 
@@ -73,11 +75,14 @@ def score_blocks(
     """Read these blocks once, keeping about `size` rows."""
     sizes, settings = problem.passes.sizes, problem.settings
     share = min(1.0, size / (problem.rows * sizes[blocks].sum() / sizes.sum()))
-    importance = Importance.aim(
-        problem.model, plan.leverage, plan.sample, anchor, share, settings.uniform_share
+    model, layout = problem.model, problem.model.layout(sums)
+    sampling = aim(model, plan.leverage, plan.sample, anchor, share, settings.uniform_share)
+    sampling = sampling._replace(projection=plan.leverage.linear(layout), stream=stream(settings.seed, draw))
+    scorer = Scorer(
+        model.sweep(anchor, layout, sampling), share, settings.seed, draw, int(OVERFLOW * size) + 1
     )
-    scorer = Scorer(importance, anchor, sums, settings.seed, draw, int(OVERFLOW * size) + 1)
-    (exact, reservoir), tally = yield from problem.read("scoring", scorer, blocks)
+    packed, reservoir, tally = yield from read(over_batches(model, "scoring", scorer, blocks))
+    exact = layout.totals(packed)
     samples, threshold = reservoir.samples()
     gap = exact.less(problem.totals(samples, anchor, sums))
     return BlockCorrection(blocks, anchor, tally, samples, exact.value, gap, threshold * MAX_RATE >= 1)

@@ -22,8 +22,9 @@ most and a weighted few of the rest.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -32,9 +33,11 @@ from subfit.design.encoding.rows import Rows
 from subfit.estimators.corrected.corrections import BlockCorrection
 from subfit.estimators.problem import Problem
 from subfit.inference.covariance import Inference
+from subfit.numerics.forms import form_sums
 from subfit.numerics.model import Model
 from subfit.numerics.sampling import Sample, calibrate, generator
 from subfit.numerics.scoring import Leverage
+from subfit.numerics.totals import INFORMATION
 
 TINY = np.finfo(float).tiny
 HARMLESS = 1e-3
@@ -47,7 +50,8 @@ VALUES, ROWS = 1_000_000, (1500, 6000)
 """The costly sums get as many rows as give this many values, within this range."""
 ROWS_PER_LEVEL, MOST_LEVELS = 60, 500
 """Or so many for each level, whose coefficients only its own rows speak for."""
-CHUNK_VALUES = 1 << 19
+FORM_ROWS = 2000
+"""In one thread's share of those rows."""
 
 
 @dataclass(frozen=True)
@@ -93,8 +97,12 @@ def correction_noise(
     model, matrix = problem.model, problem.model.matrix
     affordable = int(np.clip(VALUES // (model.size * model.family.predictors), *ROWS))
     rows = max(affordable, ROWS_PER_LEVEL * min(matrix.width - len(matrix.design.dense), MOST_LEVELS))
-    share = rows / problem.settings.sample_size
-    return problem.over(correction.samples, partial(_tile, leverage, correction, target, share))
+    choose = partial(_choose, leverage, correction, target, rows / problem.settings.sample_size)
+    pieces, log_likelihood = problem.over(correction.samples, choose)
+    chosen = Sample.join(pieces)
+    changes, std_error, leak = problem.over([chosen], partial(_by_coefficient, correction, target), FORM_ROWS)
+    gradient = model.outer(np.hstack(changes), chosen.weight**2, chosen.rows)
+    return Noise(gradient, std_error, leak, log_likelihood)
 
 
 def displacement(problem: Problem, samples: Sequence[Sample], target: Target, noise: Floats) -> Floats:
@@ -107,29 +115,30 @@ def displacement(problem: Problem, samples: Sequence[Sample], target: Target, no
     draws = generator(problem.settings.seed, model.size).standard_normal((model.size, PROBES))
     probes = spread[:, None] * (vectors * np.sqrt(np.abs(values)) @ draws)
 
-    def changed(tile: Sample) -> Floats:
+    def reweighted(tile: Sample) -> list[Sample]:
         terms = model.derivatives(target.theta, tile.rows)
-        bent, off = terms.diagonal(), np.square(model.eta_change(probes, tile.rows)).mean(axis=0)
+        bent, off = terms.diagonal, np.square(model.eta_change(probes, tile.rows)).mean(axis=0)
         error = np.sqrt((bent * off).sum(axis=0) / (bent.sum(axis=0) + TINY))
-        return model.square(terms.curvature, tile.weight * error, tile.rows)
+        return [replace(tile, rows=replace(tile.rows, weight=tile.rows.weight * error))]
 
-    change = np.einsum("kd,kd->k", inference.bread @ problem.over(samples, changed), inference.bread)
+    changed = problem.totals(problem.over(samples, reweighted), target.theta, INFORMATION).information
+    assert changed is not None
+    change = np.einsum("kd,kd->k", inference.bread @ changed, inference.bread)
     # A standard error changes by half its variance's share. A robust one has two breads, and its meat.
     return np.asarray(change / (inference.model_variance + TINY) * (1.5 if target.meat_weight else 0.5))
 
 
-def _tile(
+def _choose(
     leverage: Leverage, correction: BlockCorrection, target: Target, share: float, tile: Sample
-) -> Noise:
+) -> tuple[list[Sample], float]:
+    """Rows with the weight w sqrt(1 - p) / p, scaled to stand for all; and the log-likelihood's noise."""
     model, rows, spread = target.model, tile.rows, np.sqrt(1 - tile.probability) * tile.weight
-    eta, anchored = model.linear_predictor(np.column_stack([target.theta, correction.anchor]), rows)
-    now, then = (
-        model.family.derivatives(model.observed_eta(e, rows), rows.response) for e in (eta, anchored)
-    )
-    change, remainder = now.score - then.score, now.beyond_tangent(then, eta - anchored)
+    now, then = model.derivatives(target.theta, rows), model.derivatives(correction.anchor, rows)
+    change = now.score - then.score
+    remainder = now.beyond_tangent(then, model.eta_change(target.theta - correction.anchor, rows))
 
     reach = leverage(rows)
-    sizes = [np.square(change).sum(axis=0) * reach, (now.diagonal().sum(axis=0) * reach) ** 2]
+    sizes = [np.square(change).sum(axis=0) * reach, (now.diagonal.sum(axis=0) * reach) ** 2]
     if target.meat_weight:
         sizes.append((np.square(now.score).sum(axis=0) * reach * target.meat_weight(rows) / rows.weight) ** 2)
     size = sum(each * spread**2 / (each @ spread**2 + 1e-300) for each in sizes) + (spread > 0) / (
@@ -137,43 +146,39 @@ def _tile(
     )
     chance = np.minimum(1, size * calibrate(size, np.ones(len(rows)), share * len(rows) + 20))
     chosen = np.flatnonzero(generator(int(rows.position[:1].sum()), 0).random(len(rows)) < chance)
-    found = _by_coefficient(correction, target, rows[chosen], spread[chosen] / np.sqrt(chance[chosen]))
-    return Noise(*found, float(np.square(remainder * spread).sum()))
+    few = rows[chosen]
+    return [Sample(few, few.weight * np.sqrt(chance[chosen]) / spread[chosen])], float(
+        np.square(remainder * spread).sum()
+    )
 
 
 def _by_coefficient(
-    correction: BlockCorrection, target: Target, rows: Rows, spread: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """The first three fields of `Noise`. `spread` is w sqrt(1 - p) / p."""
-    model, theta, inference = target.model, target.theta, target.inference
-    now, then = model.derivatives(theta, rows), model.derivatives(correction.anchor, rows)
-    change, curvature = now.score - then.score, now.matrices()
-    second_order = correction.gap.information is not None
-    if second_order:
-        known = then.matrices()
-        change += np.einsum("njk,kn->jn", known, model.eta_change(theta - correction.anchor, rows))
-        curvature -= known
+    correction: BlockCorrection, target: Target, tile: Sample
+) -> tuple[list[Floats], Floats, Floats]:
+    """Each row's change in its score, and the sums for `Noise.std_error` and `Noise.leak`."""
+    model, inference, rows, spread = target.model, target.inference, tile.rows, tile.weight
+    now, then = model.derivatives(target.theta, rows), model.derivatives(correction.anchor, rows)
+    change, bent = now.score - then.score, now.curvature
+    if second_order := correction.gap.information is not None:
+        move = model.eta_change(target.theta - correction.anchor, rows)
+        change += np.einsum("njk,kn->jn", then.matrices(), move)
+        bent = {pair: entry - then.curvature[pair] for pair, entry in bent.items()}
+    if target.meat_weight is None:
+        squares = form_sums(model, rows, (inference.bread, {pair: w * spread for pair, w in bent.items()}))[1]
+        twice = 2 * inference.model_variance + TINY
+        return [change], squares / twice / twice, np.zeros(len(squares))
 
-    robust, count = target.meat_weight is not None, len(inference.estimate)
-    variance = (inference.covariance.diagonal() if robust else inference.model_variance) + TINY
-    std_error, leak = np.empty(count), np.zeros(count)
-    eta_covariance = model.eta_covariance(inference.working_covariance, rows) if robust else None
-    step = max(1, CHUNK_VALUES // (model.family.predictors * len(rows) + 1))
-    for some in (slice(start, start + step) for start in range(0, count, step)):
-        effect = model.eta_change(
-            inference.bread[some].T, rows
-        )  # Z b: of each row's score on each coefficient
-        by_row = np.ascontiguousarray(effect.transpose(2, 0, 1))
-        bent = by_row @ curvature  # W Z b, so that H_i b = Z' bent
-        if eta_covariance is None or target.meat_weight is None:
-            term = np.einsum("nkj,nkj->kn", bent, by_row)
-        else:
-            term = np.einsum("kjn,jn->kn", effect, now.score) ** 2
-            term -= second_order * np.einsum("kjn,jn->kn", effect, then.score) ** 2
-            term *= target.meat_weight(rows) / rows.weight
-            term -= 2 * np.einsum("nkj,kjn->kn", bent, model.eta_change(target.leaks[some].T, rows))
-            leak[some] = (
-                np.einsum("nkj,nkj->kn", bent @ eta_covariance, bent) @ spread**2 / variance[some] / 2
-            )
-        std_error[some] = np.square(term * spread / variance[some, None] / 2).sum(axis=1)
-    return model.outer(change, spread**2, rows), std_error, leak
+    pairs, twice = (
+        list(combinations_with_replacement(range(len(change)), 2)),
+        2 * inference.covariance.diagonal() + TINY,
+    )
+    scale, u, earlier = target.meat_weight(rows) / rows.weight * spread, now.score, then.score * second_order
+    meat = {(j, k): scale * (u[j] * u[k] - earlier[j] * earlier[k]) for j, k in pairs}
+    bread = {pair: -2 * spread * entry for pair, entry in bent.items()}
+    squares = form_sums(model, rows, (inference.bread, meat), (target.leaks, bread))[1]
+    matrices = now.matrices() - then.matrices() if second_order else now.matrices()
+    leaking = matrices @ model.eta_covariance(inference.working_covariance, rows) @ matrices
+    leak = form_sums(
+        model, rows, (inference.bread, {(j, k): leaking[:, j, k] * spread**2 for j, k in pairs})
+    )[0]
+    return [change], squares / twice / twice, leak / twice

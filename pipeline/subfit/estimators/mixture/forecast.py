@@ -10,9 +10,6 @@ pilot's fit is near enough to the maximum. If the probes have d parameters and n
 and variance d / 2. J stands in for the information, which is indefinite there.
 """
 
-from functools import partial
-from operator import attrgetter
-
 import numpy as np
 
 from subfit.arrays import Floats
@@ -20,8 +17,9 @@ from subfit.design.encoding.tally import Tally
 from subfit.estimators.mixture.maxima import LocalMaximum
 from subfit.estimators.mixture.space import SearchSpace
 from subfit.estimators.problem import Problem
+from subfit.estimators.reading import totals_of
 from subfit.execution.driver import Steps, together
-from subfit.numerics.totals import Sums, Totals
+from subfit.numerics.totals import MeatWeight, Sums, Totals
 
 WIDER = 1.3
 """A probe's sigma, in its component's. Above the root of 2, its scores would have no finite variance."""
@@ -62,7 +60,7 @@ def _probes(space: SearchSpace, point: Floats, larger: Floats) -> Floats:
 
 
 def _totals(problem: Problem, theta: Floats) -> Steps[tuple[Totals, Tally]]:
-    return problem.read("exact", partial(problem.model.totals, theta, Sums(meat=attrgetter("weight"))))
+    return totals_of(problem.model, "exact", theta, Sums(meat=MeatWeight(1)))
 
 
 def _reach(totals: Totals) -> float:

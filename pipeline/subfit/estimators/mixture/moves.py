@@ -15,10 +15,10 @@ Points are as in `em`.
 import numpy as np
 
 from subfit.arrays import Floats
+from subfit.compiled.elementary import SAFE_EXPONENT
 from subfit.estimators.mixture.em import TINY, WorkingSample, scales
 from subfit.estimators.mixture.groupings import STRETCH, Grouping, groupings, ungrouped
 from subfit.estimators.mixture.partitions import bands, crossing
-from subfit.families.base import SAFE_EXPONENT
 
 SPLIT_SHARES = 0.02, 0.15, 0.5, 0.85, 0.98
 """Where a component is cut: a tail, a shoulder or the middle."""

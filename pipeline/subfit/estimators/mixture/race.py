@@ -28,6 +28,7 @@ from subfit.estimators.mixture.maxima import SURE, LocalMaximum
 from subfit.estimators.mixture.regularity import Degeneracy
 from subfit.estimators.mixture.space import SearchSpace
 from subfit.estimators.problem import Problem
+from subfit.estimators.reading import totals_of
 from subfit.execution.driver import Run, Steps, advance, answered
 from subfit.numerics.solver import Curvature, Solution, climb
 from subfit.numerics.totals import GRADIENT, Totals
@@ -214,7 +215,7 @@ def _newton(
     def objective(theta: Floats, information: bool) -> Steps[Totals]:
         nonlocal best, tally
         sums = problem.errors.sums if information else GRADIENT
-        totals, tally = yield from problem.read("exact", partial(problem.model.totals, theta, sums))
+        totals, tally = yield from totals_of(problem.model, "exact", theta, sums)
         if totals.value > best:
             error, best = totals.value - best, totals.value
             if totals.information is not None:

@@ -12,8 +12,9 @@ from subfit.estimators.corrected.corrections import SamplingPlan
 from subfit.estimators.mixture.space import SEARCH_DRAW, SearchSpace
 from subfit.estimators.problem import Problem
 from subfit.execution.driver import Steps
+from subfit.numerics.kernel import MAX_RATE
 from subfit.numerics.sampling import Reservoir, calibrate, draw_rows
-from subfit.numerics.scoring import MAX_RATE, Leverage
+from subfit.numerics.scoring import Leverage
 
 THIN = 50
 """A direction of the design needs this many rows to place several components along it."""

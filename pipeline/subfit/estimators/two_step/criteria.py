@@ -135,7 +135,7 @@ def projected_scores(model: Model, matrix: Floats, score: Floats, rows: Rows) ->
 
 
 def _information(model: Model, theta: Floats, rows: Rows) -> Floats:
-    return model.square(model.derivatives(theta, rows).curvature, rows.weight, rows)
+    return model.information(theta, rows.weight, rows)
 
 
 def _uniform_arrivals(size: int, seed: int, rows: Rows) -> Reservoir:

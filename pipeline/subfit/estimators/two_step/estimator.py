@@ -184,7 +184,7 @@ def _score(
     rows: Rows,
 ) -> tuple[Any, Reservoir, Totals, LeftOut | None]:
     rows, left_out = screen(rows) if screen else (rows, None)
-    totals, terms = model.evaluate(anchor, rows)
+    totals, terms = model.totals(anchor, GRADIENT, rows), model.derivatives(anchor, rows)
     return (
         scheme.collect(rows, row_sizes(model, matrix, terms.score, rows)),
         far_out.collect(rows),
@@ -239,7 +239,7 @@ def _thin_terms(model: Model, drawn: Subsample, found: Estimate) -> list[tuple[s
     """
     sample, inference = drawn.sample, found.inference
     known = np.flatnonzero(inference.ok[: model.slopes])
-    root = np.sqrt(model.derivatives(found.solution.theta, sample.rows).diagonal() * sample.weight)
+    root = np.sqrt(model.derivatives(found.solution.theta, sample.rows).diagonal * sample.weight)
     shares = map(np.square, projected_scores(model, inference.bread[known], root, sample.rows))
     few = [
         LEAST_EFFECTIVE_ROWS * np.square(each) @ drawn.finite_population > each.sum(axis=1) ** 2

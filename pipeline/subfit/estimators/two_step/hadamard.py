@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from subfit.arrays import Floats
 from subfit.design.encoding.rows import Rows
-from subfit.families import Derivatives
+from subfit.numerics.derivatives import Derivatives
 from subfit.numerics.model import Model
 from subfit.numerics.sampling import generator
 
@@ -77,7 +77,7 @@ def _cholesky_columns(terms: Derivatives) -> Iterator[Floats]:
     for j in range(len(terms.score)):
         column = np.zeros_like(terms.score)
         for k in range(j, len(column)):
-            if (entry := terms.curvature(j, k)) is not None:
+            if (entry := terms.curvature.get((j, k))) is not None:
                 column[k] = entry
         least = PIVOT * np.abs(column[j]) + 1e-100
         for earlier in found:

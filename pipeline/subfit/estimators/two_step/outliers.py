@@ -126,7 +126,7 @@ def widened_for_pinned_slopes(
     """
     model, theta, information = problem.model, solution.theta, solution.totals.information
     assert information is not None
-    held = model.square(model.derivatives(theta, far).curvature, far.weight, far).diagonal()
+    held = model.information(theta, far.weight, far).diagonal()
     spread, widening = np.sqrt(np.abs(noise.diagonal())), np.ones(model.size)
     # A likelihood is close to quadratic while no row's linear predictor moves by more than 1.
     nonlinear = TILT * spread * problem.geometry.largest > 1

@@ -1,0 +1,42 @@
+"""Why a row's values cannot be fitted."""
+
+import numpy as np
+
+from subfit.arrays import Floats
+from subfit.design.encoding.cells import Cells
+from subfit.design.encoding.tiles import LARGEST
+from subfit.design.encoding.variables import Variables
+from subfit.design.formula.expressions import evaluate
+from subfit.design.formula.terms import Term
+from subfit_io.errors import DataError
+
+
+def require_support(response: Floats, variables: Variables, cells: Cells) -> None:
+    if (possible := variables.family.supports(response)) is not None and not possible.all():
+        row = int(possible.argmin())
+        raise DataError(
+            f"The response {variables.formula.response} is {response[row]:.15g} at {cells.where(row)}, and "
+            f"this family needs {variables.family.support}. Mend the data, or leave such rows out with "
+            "data.filter."
+        )
+
+
+def require_finite(values: Floats, term: Term, cells: Cells) -> None:
+    """Finite, and small enough that sums of squares are too."""
+    if values.min(initial=0) > -LARGEST and values.max(initial=0) < LARGEST:
+        return
+    row = int((np.abs(values) < LARGEST).all(axis=0).argmin())
+    columns = [name for part in term.parts if not part.factor for name in part.columns]
+    inputs = " and ".join(f"{name!r} is {cells.numbers(name)[row]:.15g}" for name in columns)
+    problem, advice = "is not a finite number", "Mend the data or the term"
+    if np.isfinite(values[:, row]).all():
+        problem, advice = "is too large to compute with", "Rescale it, store missing values as null"
+    for part in term.parts:
+        if part.spline:
+            lower, *_, upper = part.spline.breaks
+            if not lower <= evaluate(part.expression, cells)[row] <= upper:
+                problem, advice = "is outside its bounds", "Widen the bounds, use np.clip inside bs"
+    raise DataError(
+        f"{term.text} {problem} at {cells.where(row)}, where {inputs}. "
+        f"{advice}, or leave such rows out with data.filter."
+    )

@@ -1,0 +1,74 @@
+"""Quadratic forms of every row, for many directions at once.
+
+For k pairs of directions b and v, and each row's symmetric A_i and B_i, both q x q,
+
+    t_ik = (Z_i b_k)' A_i (Z_i b_k) + (Z_i b_k)' B_i (Z_i v_k).
+
+Only the entries that are not always zero cost anything, and t is summed as it is made.
+"""
+
+import numpy as np
+
+from subfit.arrays import Floats, Ints
+from subfit.compiled import TILE, summing
+from subfit.design.encoding.rows import Rows
+from subfit.design.encoding.tiles import Columns, Inputs, Kept, load
+from subfit.numerics.derivatives import Entries
+from subfit.numerics.layout import NO_ROWS
+from subfit.numerics.model import Model
+from subfit.numerics.panels import Linear, combine
+
+
+def form_sums(
+    model: Model, rows: Rows, first: tuple[Floats, Entries], second: tuple[Floats, Entries] | None = None
+) -> tuple[Floats, Floats]:
+    """The sums over the rows of t and of t^2. `first` is b, (k, d), with A; and `second` is v with B."""
+    layout, columns = model.layout(None), Columns.of(rows, weighted=False)
+    at, row = layout.places, layout.places.scratch
+    b, v = at.eta, at.score
+    products = []
+    for (j, k), entry in first[1].items():
+        columns.add(row, entry if j == k else 2 * entry)
+        products.append((row, b + j, b + k))
+        row += 1
+    for (j, k), entry in second[1].items() if second else ():
+        columns.add(row, entry)
+        products += [(row, b + m, v + n) for m, n in sorted({(j, k), (k, j)})]
+        row += 1
+    maps = layout.eta.at(first[0]), layout.eta_from(v).at(second[0] if second else first[0][:0])
+    count = len(first[0])
+    sums = columns.sweep(_sum, row, 2 * count, NO_ROWS, 0, *maps, np.array(products), at.rate).sums
+    return sums[:count], sums[count:]
+
+
+@summing
+def _sum(
+    inputs: Inputs,
+    tile: Floats,
+    tally: Floats,
+    sums: Floats,
+    kept: Kept,
+    first: Linear,
+    second: Linear,
+    products: Ints,
+    row: int,
+) -> int:
+    form, count = tile[row], len(first.coefficients)
+    for start in range(0, len(inputs.position), TILE):
+        load(inputs, start, tile, tally)
+        for k in range(count):
+            combine(first, first.coefficients[k], tile)
+            if len(second.coefficients):
+                combine(second, second.coefficients[k], tile)
+            for i in range(TILE):
+                form[i] = 0
+            for n in range(len(products)):
+                a, b, c = tile[products[n, 0]], tile[products[n, 1]], tile[products[n, 2]]
+                for i in range(TILE):
+                    form[i] += a[i] * b[i] * c[i]
+            total, squares = 0.0, 0.0
+            for i in range(TILE):
+                total, squares = total + form[i], squares + form[i] * form[i]
+            sums[k] += total
+            sums[count + k] += squares
+    return 0
