@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, sparse
 from scipy.optimize import linprog
-from scipy.special import expit, log_expit, softmax
+from scipy.special import expit, log_expit, log_softmax, softmax
 
 
 def predictors(x, shared, classes):
@@ -172,3 +172,26 @@ def even_start(family, classes, parameters):
     start = np.zeros(parameters)
     start[: classes - 1] = (np.arange(classes - 1) - classes / 2 + 1) * (family == "cumulative")
     return start
+
+
+def supremum(x, counts):
+    """Of the baseline log-likelihood, for each row of x's counts of the classes, separated or not.
+
+    Newton's step is a least-squares fit on the rows, which keeps the digits that the information loses.
+    """
+    classes, totals = counts.shape[1], counts.sum(axis=1, keepdims=True)
+    eta = np.zeros(counts.shape)
+
+    def value(eta):
+        return np.sum(counts * log_softmax(eta, axis=1))
+
+    for _ in range(300):
+        shares = softmax(eta, axis=1).clip(1e-30)
+        root = np.sqrt(totals * shares)
+        rows = np.einsum("nk,nkj,np->nkjp", root, np.eye(classes) - shares[:, None], x)[:, :, :-1]
+        rows = rows.reshape(eta.size, -1)
+        scale = np.linalg.norm(rows, axis=0)
+        step = np.linalg.lstsq(rows / scale, ((counts - totals * shares) / root).ravel(), 1e-13)[0] / scale
+        move = np.pad(x @ step.reshape(classes - 1, -1).T, ((0, 0), (0, 1)))
+        eta = max((eta + move / 2**k for k in range(30)), key=value)
+    return value(eta)

@@ -11,7 +11,7 @@ from scipy.special import expit
 import subfit
 from subfit.document import Document
 from tests import oracle
-from tests.support import assert_close, column, named
+from tests.support import ROOT, assert_close, column, named
 from tests.tables import LINKS, METHODS, clean, fit
 
 FORMULAS = ["g + h", "g + h + x", "g + flag + x", "g * flag", "g + g:x", "h + x + flag:x"]
@@ -275,6 +275,23 @@ def test_a_leak_among_many_predictors(method):
     )
     assert set(named(result, "status").values()) == {"separated"}
     assert (result.predict(data)["predicted"].to_numpy() == data.y).all()
+
+
+@pytest.mark.parametrize("knots", [[1], [1, 2]])
+def test_a_spline_that_nearly_decides_the_class_under_any_reference(knots):
+    data = pd.read_parquet(ROOT / "data" / "diamonds.parquet")[::18]
+    data["y"] = pd.qcut(data.price, 6, labels=False)
+    right = f"bs(carat, knots={knots}, lower_bound=0.2, upper_bound=5.01)"
+    counts = pd.crosstab(data.carat, data.y)
+    x = formulaic.model_matrix(right, counts.index.to_frame()).to_numpy(float)
+    truth, dimensions = oracle.supremum(x, counts.to_numpy()), set()
+    models = [{"family": "baseline", "reference": y} for y in range(6)]
+    for keys in (*models, {"family": "adjacent", "shared": "none"}):
+        result = fit(data, f"y ~ {right}", **keys)
+        own = result.predict(data).to_pandas().filter(like="p_").to_numpy()[np.arange(len(data)), data.y]
+        assert_close([result.document.log_likelihood, np.log(own).sum()], [truth, truth], 1e-4)
+        dimensions.add(len(result.document.limit.null_space))
+    assert len(dimensions) == 1
 
 
 def test_a_damaged_limit_is_refused():

@@ -35,3 +35,10 @@ def test_relations_are_found_in_order(width):
     assert (kept == ~dependent).all()
     assert (found[:, dependent] == np.eye(dependent.sum())).all()
     assert (np.abs(x @ found.T) <= 1e-9 * np.abs(x) @ np.abs(found.T)).all()
+
+
+@pytest.mark.parametrize("margin", [1e-4, 1e-7])
+def test_a_tiny_margin_beside_ties_is_strict(margin):
+    cone = find_cone(np.array([[1, 0, 0], [-1, 0, 0], [1, margin, 0], [0, 1, 1]]), np.zeros(3))
+    assert cone.span.shape == (3, 2)
+    assert cone.centre[0] == 0 and cone.centre[1] > 0

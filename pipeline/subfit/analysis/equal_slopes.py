@@ -63,8 +63,7 @@ def equal_slopes(fit: Fit) -> Steps[EqualSlopes]:
         covariance = yield from summed_by_row(replace(problem, model=full), theta, curvature.inverse)
     found = infer(full, geometry, aliased, stepped, curvature, covariance)
     jacobian = full.natural(stepped)[1]
-    unmeasured = np.square(jacobian @ curvature.flat).sum(axis=1) > found.model_variance
-    unknown = unmeasured | fit.inference.separated[parent] | bool(totals.impossible)
+    unknown = found.unmeasured | fit.inference.separated[parent] | bool(totals.impossible)
 
     def test(pairs: Pairs) -> dict[str, Any]:
         a, b = np.array([] if totals.impossible else pairs, dtype=int).reshape(-1, 2).T

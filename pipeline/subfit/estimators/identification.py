@@ -20,7 +20,7 @@ from subfit.estimators.reading import Encoded, over_encoded
 from subfit.execution.driver import Steps, answered, at_once, read
 from subfit.execution.passes import Passes
 from subfit.numerics.conditioning import ill_conditioned
-from subfit.numerics.cone import Cone, find_cone, undecided
+from subfit.numerics.cone import Cone, UndecidedError, find_cone
 from subfit.numerics.kernel import MAX_RATE
 from subfit.numerics.limit import LimitingModel
 from subfit.numerics.linear import normalized, null_space, product
@@ -40,8 +40,10 @@ PRECISION_ROWS = 2000
 RANK_DRAW = 109
 UNUSUAL = 1e5
 """A row is certain to be kept at this many times the typical leverage."""
-ROUGH_STEPS = 30
-"""Newton's steps before separation is considered. It takes about twenty to run out of gain."""
+ROUGH_STEPS = 100
+"""Newton's steps before separation is considered. It mostly takes twenty to run out of gain."""
+SHORTFALL = 1e-3
+"""Of the log-likelihood, in rows. A limit that falls further short of a finite point is no limit."""
 EDGE_SCANS, EDGE_PASSES = 30, 3
 """After so many scans in memory or passes, edges that still break some row are drawn in to the centre."""
 MOST_SCANS = 100
@@ -108,18 +110,29 @@ def maximize_in_limit(
     """The maximum of the model or of its limit, between the two answers of `settle_separation`."""
 
     def climbed(problem: Problem, start: Floats, **options: Unpack[Options]) -> Steps[Solution]:
-        climbing = climb(start, problem.geometry, **options | {"feasible": problem.feasible_start})
+        defaults: Options = {"feasible": problem.feasible_start, "probing": problem.model.family.concave}
+        climbing = climb(start, problem.geometry, **defaults | options)
         return answered(climbing, partial(objective, problem))
 
     if not problem.model.family.requirements():
         return problem, (yield from climbed(problem, start, hint=hint)), True
-    solution = yield from climbed(problem, start, hint=hint, steps=ROUGH_STEPS, patient=False)
+    solution = yield from climbed(problem, start, hint=hint, steps=ROUGH_STEPS, patient=False, probing=False)
     if solution.firm(problem.geometry):
         return problem, solution, True
-    settled, typical = yield from settle_separation(problem, samples, solution.theta, select)
-    if settled.model is not problem.model or not solution.converged:
-        solution = yield from climbed(settled, _finite_part(settled, solution.theta))
-    return settled, solution, typical
+    for last in (False, True):  # where rounding hides the cone, a point further on may show it
+        settled, typical = yield from settle_separation(problem, samples, solution.theta, select)
+        if separated := settled.model is not problem.model:
+            limit = yield from climbed(settled, _finite_part(settled, solution.theta))
+            shortfall = (solution.totals.value - limit.totals.value) / problem.geometry.mean_weight
+            if shortfall < SHORTFALL and (limit.converged or last):
+                return settled, limit, typical
+        else:
+            problem = settled
+        if not solution.converged:
+            solution = yield from climbed(problem, solution.theta)
+        if typical and not separated:
+            break
+    return problem, solution, typical
 
 
 def _finite_part(problem: Problem, theta: Floats) -> Floats:
@@ -131,7 +144,19 @@ def _finite_part(problem: Problem, theta: Floats) -> Floats:
 def settle_separation(
     problem: Problem, samples: Sequence[Sample], theta: Floats, select: Select | None = None
 ) -> Steps[tuple[Problem, bool]]:
-    """The problem of the limiting model, if there is one; and whether the samples are no more separated."""
+    """The problem of the limiting model, if there is one; and whether the samples are no more separated.
+
+    If rounding hides the cone, the problem is left as it is, and the samples are not trusted.
+    """
+    try:
+        return (yield from _settled(problem, samples, theta, select))
+    except UndecidedError:
+        return problem, False
+
+
+def _settled(
+    problem: Problem, samples: Sequence[Sample], theta: Floats, select: Select | None
+) -> Steps[tuple[Problem, bool]]:
     sample, model = Sample.join(samples), problem.model.unlimited
     basis, guess = candidate_space(problem.model, sample, theta, ~problem.aliased, problem.geometry)
     if not basis.size:
@@ -167,13 +192,21 @@ def _narrow(
         if not cone.span.size:
             return cone, rows
         found = yield from test(cone)
-        rows, shares = np.vstack([rows, found.rows]), found.shares
-        if found.holds and (shares == 1).all() and cone.complete:
-            return cone, rows
-        if found.holds and shares.all() and (scans >= patience or not cone.complete):
+        shares, failed, known = found.shares, found.failed, {row.tobytes() for row in rows}
+        rows = np.vstack([rows, found.rows])
+        if not len(failed) and ((shares == 1).all() or scans >= patience or not cone.complete):
             drawn_in = cone.edges * shares + cone.centre[:, None] * (1 - shares)
             return replace(cone, edges=np.column_stack([cone.centre, drawn_in])), rows
-    raise undecided()
+        # The cone can fail the very rows that it was found from, where their margins are lost in rounding.
+        # A better centre may show them. If not, they are ties.
+        if len(failed) and all(row.tobytes() in known for row in failed):
+            if guess.any():
+                guess = np.zeros_like(guess)
+            elif all(row.tobytes() in known for row in 0 - failed):
+                break
+            else:
+                rows = np.vstack([rows, 0 - failed])
+    raise UndecidedError
 
 
 def _in_limit(problem: Problem, span: Floats, directions: Floats) -> Problem:

@@ -33,6 +33,8 @@ class Inference:
     """J H^-1, which turns a change in the gradient into the change in the estimate."""
     aliased: Mask
     separated: Mask
+    unmeasured: Mask
+    """Most of the variance is in directions with too little information to resolve."""
     inverse: Floats
     """H^-1. This and the next stay on the working scale, where they keep all their digits."""
     working_covariance: Floats
@@ -61,13 +63,15 @@ def infer(
     covariance = jacobian @ working @ jacobian.T
     _require_digits(model, geometry, curvature, unmeasured.diagonal())
     aliased = np.append(aliased[: model.slopes], np.zeros(len(estimate) - model.slopes, bool))
+    model_variance = np.einsum("kd,kd->k", bread, jacobian)
     return Inference(
         estimate,
         (covariance + covariance.T) / 2,
-        np.einsum("kd,kd->k", bread, jacobian),
+        model_variance,
         bread,
         aliased,
         product(jacobian, model.flat).any(axis=1) & ~aliased,
+        np.square(jacobian @ curvature.flat).sum(axis=1) > model_variance,
         curvature.inverse,
         working,
     )

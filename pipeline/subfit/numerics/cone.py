@@ -1,21 +1,22 @@
 """The cone of the directions x with A x >= 0, for a matrix A, (m, f), that fits in memory.
 
-One linear programme finds the rows of A that some direction makes positive (Konis, 2007):
+Either some x makes every row positive, or some weights l >= 0, not all zero, have l'A = 0 (Gordan's lemma).
+Non-negative least squares finds whichever exists. Rows with weight are zero throughout the cone, so the
+search is repeated in their null space, which ends as the cone's span. This answers the linear programme of
+Konis (2007), whose solvers keep only half the digits: too few for a spline's values beside a knot.
 
-    maximize the sum of t    subject to    0 <= t <= 1,  t <= A x.
-
-The other rows are zero throughout the cone, and their null space is its span. Its edges are then listed by
-Motzkin's double description.
+The edges are then listed by Motzkin's double description.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from subfit.arrays import Floats, Mask
+from subfit.arrays import Floats
 from subfit.numerics.linear import normalized, null_space, product, pruned
-from subfit_io.errors import FitError
 
+HEAVY = 1e-3
+"""Of the largest weight. Lighter ones may be rounding, and wait for the next null space."""
 SPARE_EDGES = 256
 """Edges multiply with the dimension, so listing them stops at this many more than it."""
 SOME_EDGES = 16
@@ -36,12 +37,7 @@ class Cone:
 def find_cone(rows: Floats, guess: Floats) -> Cone:
     """`guess` is the centre if it serves. The columns of `rows` must be of one scale."""
     rows = np.unique(normalized(rows[rows.any(axis=1)], axis=1), axis=0)
-    centre = guess
-    if not (strict := product(rows, guess) > 0).all():
-        strict, centre = _strict(rows)
-    span, loose = null_space(rows[~strict])
-    rows = normalized(product(rows[strict], span), axis=1)
-    centre = (guess if (product(rows, guess[loose]) > 0).all() else centre)[loose]
+    span, rows, centre = _interior(rows, guess)
     lines, unbounded = null_space(rows)  # along these, either way, no row changes
     corner, complete = _edges(rows[:, ~unbounded])
     edges = np.zeros((len(unbounded), corner.shape[1]))
@@ -52,28 +48,41 @@ def find_cone(rows: Floats, guess: Floats) -> Cone:
     return Cone(span, normalized(product(span, centre)), normalized(product(span, edges)), complete)
 
 
-def _strict(rows: Floats) -> tuple[Mask, Floats]:
-    """The linear programme: the rows with t = 1, and its x."""
-    from scipy import sparse
-    from scipy.optimize import linprog
+def _interior(rows: Floats, guess: Floats) -> tuple[Floats, Floats, Floats]:
+    """The cone's span; and in its coordinates the rows that are not ties, and an x inside it."""
+    ties = np.zeros(len(rows), bool)
+    while True:
+        span, loose = null_space(rows[ties])
+        left = normalized(product(rows, span), axis=1)
+        live = np.flatnonzero(left.any(axis=1) & ~ties)
+        left = left[live]
+        if (product(left, guess[loose]) > 0).all():
+            return span, left, guess[loose]
+        weights, centre = _nearest(left)
+        if (product(left, centre) > 0).all():
+            return span, left, centre
+        ties[live[weights >= HEAVY * weights.max()]] = True
 
-    count, width = rows.shape
-    found = linprog(
-        np.append(np.zeros(width), -np.ones(count)),
-        sparse.hstack([sparse.csr_array(-rows), sparse.eye_array(count)]),  # type: ignore[call-overload]
-        np.zeros(count),
-        bounds=[(None, None)] * width + [(0, 1)] * count,
-    )
-    if not found.success:
-        raise undecided()
-    return found.x[width:] > 0.5, found.x[:width]
+
+def _nearest(rows: Floats) -> tuple[Floats, Floats]:
+    """The weights of the point in the rows' convex hull that is nearest to zero; and its direction."""
+    from scipy.optimize import nnls
+
+    scale = np.abs(rows).max(axis=0)
+    scale[scale == 0] = 1
+    rows = normalized(rows / scale, axis=1)
+    target = np.append(np.zeros(rows.shape[1]), 1)
+    try:
+        weights = nnls(np.vstack([rows.T, np.ones(len(rows))]), target, maxiter=30 * len(rows))[0]
+    except RuntimeError:
+        raise UndecidedError from None
+    # Solving for the direction keeps the digits that would cancel in the weighted sum.
+    face = rows[weights > 0]
+    return weights, np.linalg.lstsq(face, np.ones(len(face)))[0] / scale
 
 
-def undecided() -> FitError:
-    return FitError(
-        "The predictors come so close to separating the classes that double precision cannot tell whether "
-        "they do. Remove any predictor that is derived from the response, or use fewer terms."
-    )
+class UndecidedError(Exception):
+    """The margins are too near ties for double precision to tell."""
 
 
 def _edges(rows: Floats) -> tuple[Floats, bool]:

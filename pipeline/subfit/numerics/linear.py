@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from subfit.arrays import Floats, Mask
+from subfit.arrays import Floats, Ints, Mask
 
 DEPENDENT = 1e-10
 """The rounding in sums of squares of many rows can reach a tenth of this share of them."""
@@ -69,6 +69,20 @@ def null_space(matrix: Floats) -> tuple[Floats, Mask]:
             factor[:rank, :rank], factor[:rank, rank:]
         )
     return pruned(basis[:, loose]), loose
+
+
+def echelon(basis: Floats) -> tuple[Floats, Ints]:
+    """The basis of the same span that is the identity on the entries that hold it best; and those entries.
+
+    A small direction is then a vector of its own, and not what is left when large ones cancel.
+    """
+    if not basis.size:
+        return basis, np.empty(0, int)
+    from scipy.linalg import qr
+
+    basis = normalized(basis)
+    pivots = qr(basis.T, mode="r", pivoting=True)[1][: basis.shape[1]]
+    return pruned(np.asarray(np.linalg.solve(basis[pivots].T, basis.T).T, float)), pivots
 
 
 def tied(sums: Floats, sizes: Floats | float, share: float = TIE) -> Floats:

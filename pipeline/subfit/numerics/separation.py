@@ -11,8 +11,9 @@ requirements are ties, and confines d to their null space, which is usually noth
 built: the cone of a few requirements is found, and a scan returns those that break it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import count
 from operator import add
 
@@ -25,9 +26,9 @@ from subfit.numerics.geometry import Geometry
 from subfit.numerics.limit import generic, margins, moved_tiles, term_sizes
 from subfit.numerics.linear import (
     DEPENDENT,
-    normalized,
+    TIE,
+    echelon,
     product,
-    pruned,
     relations,
     solve_on,
     tied,
@@ -68,11 +69,11 @@ def candidate_space(
             weights.append(broken * some.weight * likely)
     for rounds in count():
         gram, kept, found = _rank(model, groups, weights, free)
-        pulls = (model.gradient(each.T @ w, rows) for (each, rows), w in zip(groups, weights, strict=True))
-        moves = _moves(model, groups, weights, solve_on(gram, kept, reduce(add, pulls))[:, None])
+        moves = _moves(model, groups, weights, solve_on(gram, kept, _total(model, groups, weights))[:, None])
         if max(move.max() for move in moves) < PUSHED:
-            scaled = normalized(found[free[~kept]].T * geometry.scale[:, None])
-            basis, loose = pruned(scaled) / geometry.scale[:, None], free & ~kept
+            basis = _refined(model, groups, weights, partial(solve_on, gram, kept), found[free[~kept]])
+            scaled, loose = echelon(basis.T * geometry.scale[:, None])
+            basis = scaled / geometry.scale[:, None]
             # The proof says nothing of directions in which the margins are only too small for their squares.
             moves = [np.abs(move) for move in _moves(model, groups, weights, generic(basis))]
             if not (largest := max(move.max() for move in moves)):
@@ -82,7 +83,28 @@ def candidate_space(
             np.where((move < PUSHED) & (rounds < PROOF_ROUNDS), w * np.exp(-np.clip(move, -1, 1)), 0)
             for w, move in zip(weights, moves, strict=True)
         ]
-    return basis, (theta * geometry.scale)[loose] / scaled[loose].diagonal()
+    return basis, (theta * geometry.scale)[loose]
+
+
+def _total(model: Model, groups: Groups, weights: list[Floats]) -> Floats:
+    """sum l a."""
+    pairs = zip(groups, weights, strict=True)
+    return reduce(add, (model.gradient(each.T @ weight, rows) for (each, rows), weight in pairs))
+
+
+def _refined(
+    model: Model, groups: Groups, weights: list[Floats], solve: Callable[[Floats], Floats], found: Floats
+) -> Floats:
+    """Null vectors, (f, d), with the digits that sums of squares lost restored from the rows."""
+    mixed, found = np.flatnonzero(np.count_nonzero(found, axis=1) > 1), found.copy()
+
+    def residual(vector: Floats) -> Floats:
+        moves = (each @ model.eta_change(vector, rows) for each, rows in groups)
+        return _total(model, groups, [move * weight for move, weight in zip(moves, weights, strict=True)])
+
+    if mixed.size:
+        found[mixed] -= solve(np.array([residual(vector) for vector in found[mixed]]))
+    return found
 
 
 def _moves(model: Model, groups: Groups, weights: list[Floats], direction: Floats) -> list[Floats]:
@@ -126,8 +148,9 @@ class Witnesses:
         return Witnesses(rows[chosen], reach[chosen], slack[chosen])
 
     @property
-    def holds(self) -> bool:
-        return bool((self.slack > 0).all())
+    def failed(self) -> Floats:
+        """The rows that drawing the edges in to the centre cannot satisfy."""
+        return np.asarray(self.rows[(self.slack <= 0) | (self.reach == 0).any(axis=1)])
 
     @property
     def shares(self) -> Floats:
@@ -152,6 +175,8 @@ def scan(model: Model, basis: Floats, cone: Cone, rows: Rows) -> Witnesses:
             inside = np.maximum(centre, 0)[:, None]
             reach = np.divide(inside, inside - edge, out=np.ones_like(edge), where=edge < 0)
             slack = centre / np.abs(margin[:, moved]).max(axis=0)
+            if cone.complete:  # in the centre, one edge's terms can swamp a margin that another shows
+                slack[(centre == 0) & (edge >= 0).all(axis=1) & edge.any(axis=1)] = TIE
             chosen = _hardest(reach, slack, basis.shape[1])
             which, row = np.divmod(moved[chosen], len(some))
             vectors = _projected(model, basis, lists[y][which].T, some[row])

@@ -9,7 +9,7 @@ separation the information runs out. Such *drift* shows as a change in H from on
 """
 
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import TypedDict, TypeVar, Unpack, cast
 
@@ -31,6 +31,10 @@ FLAT_ROUNDING = 1e-12
 """The share of the information's diagonal below which a direction is flat, however many rows that is."""
 PULL = 100.0
 """A flat direction is at rest while a unit move along it gains under this many times the flat level."""
+PROBE, PROBED_LEAST = 0.01, 1e-6
+"""The step along a flat direction, and the share of the flat level that such a step can still resolve."""
+STALL, STALL_STEPS = 1e-6, 20
+"""Along probed directions the gain keeps few digits, so a climb also ends when these steps add so little."""
 SLOW, SLOWEST = 0.025, 0.4
 """Reused information is replaced when a step's gain is this share of the last one's, times its cost."""
 FIRST_RADIUS = 4.0
@@ -67,6 +71,8 @@ class Curvature:
     """(d, f) directions with next to no information, orthonormal in diag(level)."""
     level: Floats
     indefinite: bool = False
+    probed: bool = False
+    """Whether `flat` has since been made orthonormal in the information itself."""
 
     @classmethod
     def of(cls, information: Floats, geometry: Geometry) -> "Curvature":
@@ -140,6 +146,7 @@ class Options(TypedDict, total=False):
     hint: Curvature | None
     final: bool
     patient: bool
+    probing: bool
     feasible: Floats | None
 
 
@@ -163,27 +170,35 @@ def climb(
     hint: Curvature | None = None,
     final: bool = True,
     patient: bool = True,
+    probing: bool = False,
     feasible: Floats | None = None,
 ) -> Climb[Solution]:
     """Climb from `start` until a step is under `tolerance` standard errors.
 
     `hint` stands in for the information at the start. With `final`, the solution's information is computed
     where it stops. Unless `patient`, the climb stops at a drift. A start that makes some row impossible is
-    drawn towards `feasible`.
+    drawn towards `feasible`. With `probing`, flat directions that the gradient pulls along are measured.
     """
     hint = hint if hint and hint.regular else None
     theta, point = yield from _possible_start(start, feasible, hint is None)
-    radius, last_gain, steady = FIRST_RADIUS, np.inf, False
+    radius, last_gain, steady, pulled = FIRST_RADIUS, np.inf, False, False
     slow = min(SLOW * geometry.information_cost, SLOWEST)
     harmless = float(np.clip(tolerance / 2, *DRIFT))
     curvature = hint or _curvature(point, geometry)
     left = 0.0 if point.impossible else steps
+    recent: list[float] = []
     while left > 0:
         fresh = point.information is not None
+        pulled = pulled or (probing and bool(curvature.pull(point.gradient, geometry).any()))
+        if pulled and curvature.flat.size and not curvature.probed:
+            curvature = yield from _probed(theta, point, curvature)
         step = curvature.inverse @ point.gradient + curvature.pull(point.gradient, geometry)
         gain = float(step @ point.gradient)
         rounding = 1e-12 * abs(point.value) + 1e-12 * geometry.mean_weight
         enough = max(tolerance**2 * min(geometry.lightest, 1), 1e-8 * rounding)
+        recent = [*recent[-STALL_STEPS:], point.value] if pulled else []
+        if len(recent) > STALL_STEPS and fresh and point.value - recent[0] < STALL * geometry.lightest:
+            return Solution(theta, point, curvature, Stop.CONVERGED)
         drifting = gain <= enough and not steady and np.abs(step * geometry.largest).max(initial=0) > harmless
         if drifting and not patient:
             return Solution(theta, point, curvature, Stop.DRIFTING)
@@ -197,6 +212,9 @@ def climb(
         share = radius / size if size > radius else 1.0
         rate = gain / last_gain
         nearly_done = final and gain * (rate or SLOW**2) <= enough
+        # Large coefficients that cancel leave rounding in each row's eta, and so in the value.
+        blur = np.spacing(np.abs(theta) @ geometry.largest) * (geometry.weight / geometry.mean_weight) ** 0.5
+        rounding += blur * geometry.mean_weight
         trial = yield theta + share * step, drifting or rate > slow or nearly_done or not curvature.regular
         if trial.impossible or not trial.value >= point.value + 1e-4 * share * gain - rounding:
             radius = share * size / 4
@@ -213,6 +231,22 @@ def climb(
         theta, point = theta + share * step, trial
         radius, last_gain = max(radius, 2 * share * size), max(gain, enough)
     return Solution(theta, point, curvature, Stop.IMPOSSIBLE if point.impossible else Stop.EXHAUSTED)
+
+
+def _probed(theta: Floats, point: Totals, curvature: Curvature) -> Climb[Curvature]:
+    """The information in the flat directions, from differences of the gradient.
+
+    It may be real, and only lost in the rounding of far larger sums: a class can hang on rows where a column
+    is a millionth of what it is elsewhere. The gradient loses half as many digits.
+    """
+    flat, falls = curvature.flat, []
+    for direction in flat.T:
+        moved = yield theta + PROBE * direction, False
+        if moved.impossible:
+            return replace(curvature, probed=True)
+        falls.append((point.gradient - moved.gradient) @ flat / PROBE)
+    values, vectors = np.linalg.eigh((np.array(falls) + np.transpose(falls)) / 2)
+    return replace(curvature, flat=flat @ vectors / np.sqrt(values.clip(PROBED_LEAST, 1)), probed=True)
 
 
 def _possible_start(

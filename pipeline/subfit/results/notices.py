@@ -13,6 +13,7 @@ def notices(fit: Fit, coefficients: list[Coefficient]) -> list[Notice]:
     found = [
         _aliased(coefficients),
         _separated(fit, coefficients),
+        _nearly_separated(fit),
         _crossing(fit),
         _missing(fit),
         _shares(fit),
@@ -40,6 +41,19 @@ def _separated(fit: Fit, coefficients: list[Coefficient]) -> Notice | None:
         "model, in which those outcomes have probability 0."
     )
     return Notice(code="separated", message=message, terms=terms)
+
+
+def _nearly_separated(fit: Fit) -> Notice | None:
+    model, inference = fit.model, fit.inference
+    columns = model.columns[: model.slopes][(inference.unmeasured & inference.ok)[: model.slopes]]
+    if not (columns.size and model.family.requirements()):
+        return None
+    terms = list(dict.fromkeys(model.matrix.design.columns[column].name for column in columns))
+    message = (
+        "The predictors all but separate the classes, so these terms have coefficients about which the data "
+        f"say next to nothing: {first_few(terms)}. Their standard errors are lower bounds."
+    )
+    return Notice(code="nearly_separated", message=message, terms=terms)
 
 
 def _crossing(fit: Fit) -> Notice | None:
