@@ -161,6 +161,9 @@ class Limit:
             directions.append(self.direction + 1e4 * self.null_space @ found.x)
         far = np.array([probabilities(self.family, z @ (self.fit.theta + 300 * d)) for d in directions])
         valid = (far > -1e-9).all(axis=2, keepdims=True)
+        if self.family == "cumulative":  # a cut that some direction moves is left finite by almost none
+            moves = np.abs([z @ d for d in directions]) > 1e-6
+            valid &= (moves == moves.any(axis=0)).all(axis=2, keepdims=True)
         low, high = np.where(valid, far, 2).min(axis=0), np.where(valid, far, -2).max(axis=0)
         found = np.where(np.abs(high - low) < 1e-5, low, np.nan)
         found[~valid.any(axis=(0, 2)) & (np.ptp(far, axis=0) > 1e-5).any(axis=1)] = np.inf

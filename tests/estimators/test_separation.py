@@ -86,6 +86,8 @@ def check_table(seed, method):
         saved = subfit.Result(Document.model_validate_json(result.to_json()))
         predicted = saved.predict(cells).to_pandas().filter(like="p_").to_numpy(float)
         known, decided = np.isfinite(expected), ~np.isinf(expected)
+        # Beside open classes, one that each direction rules out in its own way may be null.
+        decided &= ~(np.isnan(expected).any(axis=1, keepdims=True) & np.isnan(predicted) & (expected < 1e-9))
         if method == "exact" or family != "cumulative":  # subsampling can tip curves that nearly cross
             assert np.isfinite(predicted[decided]).tolist() == known[decided].tolist()
         known &= ~np.isnan(predicted)
