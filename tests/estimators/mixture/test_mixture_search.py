@@ -147,6 +147,16 @@ def test_a_narrow_component_with_too_few_rows_in_the_first_sample_is_found(seed)
     assert fit(table, formula, 3, seed=seed).log_likelihood > plain_em(table, formula, component) - 0.01
 
 
+@pytest.mark.parametrize("seed", [0, 2])
+def test_a_size_keeps_the_narrow_component_of_the_size_below(seed):
+    random = np.random.default_rng(0)
+    x, narrow = random.standard_normal((40_000, 5)), random.random(40_000) < 0.012
+    table = pd.DataFrame(x).add_prefix("x")
+    table["y"] = x.sum(axis=1) + np.where(narrow, -1, 0) + random.normal(0, np.where(narrow, 0.001, 1))
+    result = fit(table, "y ~ .", [2, 3], seed=seed, pilot_size=8000, sample_size=12_000)
+    assert [row.status for row in result.mixture.selection] == ["ok", "ok"]
+
+
 def test_a_component_that_the_data_do_not_call_for_is_reported_as_unsure():
     assert "search_unsure" in codes(fit(two_lines(300), "y ~ x", 3))
     assert "search_unsure" not in codes(fit(two_lines(300), "y ~ x", [2, 3]))

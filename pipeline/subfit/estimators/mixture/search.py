@@ -130,7 +130,9 @@ def _rounds(ascent: Ascent, smaller: Search | None) -> Ends:
     parents = np.array([space.point(each.problem, each.solution.theta) for each in inherited])
     floor, ends = _floor(problem, smaller), list[LocalMaximum | None]()
     while not ends or (ascent.moving and not _enough(ascent, ends, floor)):
-        sample = space.sample(_first_rows(problem), random)
+        # A parent's small component may be lost on few rows, and every start then ends below the parent.
+        lost = bool(ends and ascent.maxima and _inferior(ascent.maxima[0], floor))
+        sample = ascent.sample if lost else space.sample(_first_rows(problem), random)
         points = draw_starts(sample, size, ascent.starts, parents, random, first=not ends)
         reached = ascent.follow(sample, Iterates.of(points))
         ends.append(ascent.improve(reached, sample) if reached else None)
@@ -149,7 +151,7 @@ def _floor(problem: Problem, smaller: Search | None) -> LocalMaximum | None:
 def _concluded(ascent: Ascent, earlier_starts: int, ends: Ends, smaller: Search | None) -> Search:
     """The search, in which a maximum below the smaller size's counts as a failure."""
     space, problem, floor = ascent.space, ascent.problem, _floor(ascent.problem, smaller)
-    inferior = [each for each in ascent.maxima if floor and each.value < floor.value]
+    inferior = [each for each in ascent.maxima if _inferior(each, floor)]
     failures = [
         Failure(Degeneracy.INFERIOR, space.point(problem, each.solution.theta), each.starts)
         for each in inferior
@@ -165,6 +167,10 @@ def _concluded(ascent: Ascent, earlier_starts: int, ends: Ends, smaller: Search 
         supported=bool(maxima) and _supported(maxima[0], floor),
         exhausted=bool(maxima) and len(ends) == MOST_ROUNDS and not _confirmed(maxima[0], ends),
     )
+
+
+def _inferior(maximum: LocalMaximum, floor: LocalMaximum | None) -> bool:
+    return floor is not None and maximum.value < floor.value
 
 
 def _supported(best: LocalMaximum, floor: LocalMaximum | None) -> bool:
@@ -183,7 +189,8 @@ def _enough(ascent: Ascent, ends: Ends, floor: LocalMaximum | None) -> bool:
     best, problem = ascent.maxima[0], ascent.problem
     supported = _supported(best, floor)
     if not (supported or problem.resident):
-        return True  # the pilot shows no such component, so further maxima on it would be noise
+        # The pilot shows no such component, so once there is a fit, further maxima on it would be noise.
+        return not _inferior(best, floor) or len(ends) >= BARREN_ROUNDS
     # Overlapping components leave room for rivals. A sample of the data is then enlarged instead.
     if len(ends) == 1 and supported and not (best.weak and problem.resident):
         # On many rows EM is cut short, so its points seldom meet, and only the leads can show agreement.
