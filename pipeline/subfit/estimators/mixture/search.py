@@ -111,8 +111,8 @@ def deepen(space: SearchSpace, earlier: Search) -> Search:
     points = np.array([space.point(problem, each.solution.theta) for each in rivals])
     leads = Iterates(points, np.array([each.starts for each in rivals]))
     best = ascent.polish(leads, len(earlier.problem.pilot), wanted=FINALISTS)
-    if best and earlier.maxima[0].weak:
-        # What the first pilot lacked was a place on a ridge, which more starts would not give.
+    if best and best.weak and earlier.maxima[0].weak:
+        # What both pilots lack is a place on a ridge, which more starts would not give.
         ascent.improve(best)
         return _concluded(ascent, earlier.starts, [], earlier.smaller)
     return _concluded(ascent, earlier.starts, _rounds(ascent, earlier.smaller), earlier.smaller)
