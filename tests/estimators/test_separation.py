@@ -267,6 +267,13 @@ def test_a_finite_estimate_with_next_to_no_information_is_ok():
     assert_close(column(result, "std_error"), spread, 0.01 * spread)
 
 
+def test_information_too_small_to_measure_earns_a_warning():
+    data = pd.DataFrame(clean(3000, "baseline")).assign(y=lambda d: d.y > 0)
+    data.loc[:1, ["g", "a", "b", "y"]] = [["z", -500.0, 0.0, True], ["z", 500.0, 0.0, False]]
+    (warning,) = fit(data, family="baseline").document.warnings
+    assert (warning.code, warning.terms) == ("nearly_separated", ["g[T.z]"])
+
+
 @pytest.mark.parametrize("method", ["exact", "corrected"])
 def test_a_leak_among_many_predictors(method):
     random = np.random.default_rng(0)
