@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import cache
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 from uuid import UUID
 
 import numpy as np
@@ -26,7 +26,10 @@ Values: TypeAlias = "pa.Array | Array"
 UNREADABLE = pa.struct([])
 """Stands for the type of a column that has none in Arrow."""
 
-_SMALL_SPAN = 256  # whole numbers this close together are coded by subtraction, with no sorting
+BUFFER_TYPES = tuple(map(np.dtype, ("f8", "f4", "i8", "i4", "i2", "i1", "u1")))
+_IN_PLACE = {pa.from_numpy_dtype(dtype).id: dtype for dtype in BUFFER_TYPES}
+_OWN_CODES = 128  # whole numbers under this are their own codes
+_SMALL_SPAN = 2048  # whole numbers this close together are coded by subtraction, with no sorting
 _EXACT_DIGITS = 15  # decimal digits that a float64 always holds
 
 
@@ -134,8 +137,8 @@ def unpack(values: Values) -> tuple[Array, Mask | None]:
 
 def _indices(array: pa.DictionaryArray) -> Array:
     data, present = unpack(array.indices)
-    codes = data.astype(np.intp)
-    return codes if present is None else np.where(present, codes, -1)
+    codes = data if data.dtype.kind == "i" else data.astype(np.intp)
+    return codes if present is None else codes | (present.view(np.int8) - 1)
 
 
 def numbers(values: Values) -> Array:
@@ -143,6 +146,27 @@ def numbers(values: Values) -> Array:
     if data.dtype == np.bool_:
         data = data.view(np.uint8)
     return data if present is None else np.where(present, data, np.nan)
+
+
+class Buffer(NamedTuple):
+    """Numbers where they lie in memory. It is valid for as long as it is held."""
+
+    address: int
+    dtype: np.dtype[Any]
+    validity: int
+    """The address of the first value's bit in Arrow's bitmap, times 8; or 0 if no value is null."""
+    owner: Values
+
+
+def buffer(values: Values) -> Buffer:
+    """The commonest types stay in place. The others are converted to float64."""
+    if not isinstance(values, np.ndarray) and (dtype := _IN_PLACE.get(values.type.id)):
+        (bitmap, data), offset = values.buffers(), values.offset
+        validity = 8 * bitmap.address + offset if values.null_count else 0
+        return Buffer(data.address + offset * dtype.itemsize if data else 0, dtype, validity, values)
+    array = numbers(values)
+    array = np.ascontiguousarray(array, array.dtype if array.dtype in BUFFER_TYPES else float)
+    return Buffer(array.ctypes.data, array.dtype, 0, array)
 
 
 def labels(values: Values) -> tuple[Array, list[Label]]:
@@ -155,8 +179,7 @@ def labels(values: Values) -> tuple[Array, list[Label]]:
             codes, digits = _text_labels(values.cast(type_).cast(pa.string()))
             return codes, [int(n) if n == int(n) else float(n) for n in map(Decimal, map(str, digits))]
     data, present = unpack(values)
-    present = not_missing(data, present)
-    if present.all():
+    if (present is None and data.dtype.kind != "f") or (present := not_missing(data, present)).all():
         return _code(data)
     codes = np.full(len(data), -1, np.intp)
     codes[present], found = _code(data[present])
@@ -197,9 +220,11 @@ def not_missing(data: Array, present: Mask | None) -> Mask:
 
 def _code(data: Array) -> tuple[Array, list[Label]]:
     if data.dtype == np.bool_:
-        return data.astype(np.intp), [False, True]
+        return data.view(np.int8), [False, True]
     if len(data):
         low, high = data.min().item(), data.max().item()
+        if data.dtype.kind == "i" and 0 <= low <= high < _OWN_CODES:
+            return data, list(range(high + 1))
         if high - low < _SMALL_SPAN and abs(low) < 2**52:
             codes = data.astype(np.intp)
             if data.dtype.kind != "f" or (codes == data).all():

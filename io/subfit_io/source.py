@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from subfit_io import columns as convert
-from subfit_io.columns import Array, Kind, Values
+from subfit_io.columns import Array, Buffer, Kind, Values
 from subfit_io.declared import Categorical
 from subfit_io.errors import DataError
 from subfit_io.filter.tree import Filter
@@ -70,6 +70,10 @@ class Batch:
     def numbers(self, name: str) -> Array:
         """In any real dtype, with NaN for null. Booleans come as 0 and 1."""
         return self._filtered(convert.numbers(self.values[name]))
+
+    def buffer(self, name: str) -> Buffer:
+        """The same numbers, for compiled code."""
+        return convert.buffer(self.values[name] if self.kept is None else self.numbers(name))
 
     def labels(self, name: str) -> tuple[Array, list[Label]]:
         """Codes, with -1 for null and NaN, into a list of labels that may hold unused ones."""

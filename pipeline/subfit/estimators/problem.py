@@ -62,6 +62,8 @@ class Settings:
     uniform_share: float
     starts: int
     sketch_rows: int
+    second_order: bool
+    """Whether the first pass of `corrected` sums the information too."""
     errors: Errors
     two_step: TwoStepOptions | None
 
@@ -89,6 +91,10 @@ class Problem:
     @property
     def errors(self) -> Errors:
         return self.settings.errors
+
+    @property
+    def first_sums(self) -> Sums:
+        return self.errors.sums if self.settings.second_order else GRADIENT
 
     def read(
         self, name: str, summarize: Callable[[Rows], S], blocks: Sequence[int] | None = None

@@ -24,6 +24,9 @@ READ_COST = 10
 ROWS_PER_COLUMN = 8000
 """One pass shrinks the error by about sqrt(columns / sample size), and waves need about this much."""
 SAMPLE_RANGE = 100_000, 500_000
+CHEAP_INFORMATION, SECOND_ORDER_ROWS = 4.0, 200_000
+"""Factors have many columns and cheap information. At up to this cost in gradients, summing it in the first
+pass saves a second, and a subsample of this size will do."""
 SAMPLE_VALUES = 16_000_000
 """Numbers in the subsample: 128 MB."""
 PILOT_ROWS = 30_000
@@ -82,10 +85,17 @@ def build_model(job: Job, design: Design) -> Model:
 def choose_settings(job: Job, model: Model, rows: int) -> Settings:
     given, size = job.estimator, model.size
     method, sample_size = given.method, given.sample_size
+    # Without concavity a row informs only some predictors, so each of them needs rows of its own.
+    needed = ROWS_PER_COLUMN * (model.matrix.width if model.family.concave else size)
+    cheap = (
+        model.family.concave
+        and bool(model.matrix.design.coded)
+        and model.information_cost <= CHEAP_INFORMATION
+    )
     if sample_size is None:
-        # Without concavity a row informs only some predictors, so each of them needs rows of its own.
-        columns = model.matrix.width if model.family.concave else size
-        wanted = int(np.clip(ROWS_PER_COLUMN * columns, *SAMPLE_RANGE))
+        wanted = int(np.clip(needed, *SAMPLE_RANGE))
+        if cheap and method != "two_step":
+            wanted = min(wanted, SECOND_ORDER_ROWS)
         sample_size = max(min(wanted, SAMPLE_VALUES // model.matrix.stored_width), 10 * size)
         if rows * max(size, READ_COST) ** 2 < EXACT_BELOW or rows <= sample_size:
             method = "exact"
@@ -103,6 +113,7 @@ def choose_settings(job: Job, model: Model, rows: int) -> Settings:
         uniform_share=UNIFORM_SHARE if given.uniform_share is None else given.uniform_share,
         starts=given.starts or STARTS,
         sketch_rows=given.sketch_rows or max(SKETCH_ROWS, SKETCH_ROWS_PER_PARAMETER * size),
+        second_order=cheap and sample_size < needed,
         errors=Survey() if job.model.sampling_weights else ERRORS[job.inference.errors],
         two_step=TwoStepOptions(**options) if method == "two_step" else None,
     )

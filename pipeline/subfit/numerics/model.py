@@ -26,6 +26,8 @@ from subfit.numerics.totals import GRADIENT, INFORMATION, MeatWeight, Sums, Tota
 
 TILE_VALUES = 1 << 19
 """Numbers that stay in cache between two products."""
+SCATTER_COST = 8
+"""Adding a number to its level's cell takes as long as this many products in a vector."""
 
 
 @dataclass(frozen=True)
@@ -246,7 +248,11 @@ class Model:
         """Roughly how many gradients the information costs."""
         width, predictors = len(self.matrix.design.dense), self.family.predictors
         products = sum(panel.index.size**2 / 2 for panel in self._panels if not panel.coded)
-        return 2 + products / (8 * predictors * width + 1500)
+        coded = sum(len(panel.slots) for panel in self._panels if panel.coded)
+        scattered = coded * sum(
+            len(panel.slots) if panel.coded else panel.index.size for panel in self._panels
+        )
+        return 2 + (products + SCATTER_COST * scattered) / (8 * predictors * width + 1500)
 
     def natural(self, theta: Floats) -> tuple[Floats, Floats]:
         """The reported coefficients, then the family's reported constants; and their Jacobian."""

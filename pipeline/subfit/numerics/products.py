@@ -154,20 +154,28 @@ def accumulate(strips: Strips, tile: Floats, sums: Floats) -> None:
                 for j in range(count):
                     out[cell + np.uint64(j)] += left[j, i]
             continue
-        fours = columns - columns % 4
+        fours, twos = columns - columns % 4, count - count % 2
         for k in range(0, fours, 4):
             a, b, c, d = tile[row + k], tile[row + k + 1], tile[row + k + 2], tile[row + k + 3]
-            for j in range(count):
+            for j in range(0, twos, 2):  # eight products for six loads keep the arithmetic busy
                 e, s, t, u, v = left[j], 0.0, 0.0, 0.0, 0.0
+                f, w, x, y, z = left[j + 1], 0.0, 0.0, 0.0, 0.0
                 for i in range(TILE):
                     s, t, u, v = s + e[i] * a[i], t + e[i] * b[i], u + e[i] * c[i], v + e[i] * d[i]
-                out[k * step + j] += s
-                out[(k + 1) * step + j] += t
-                out[(k + 2) * step + j] += u
-                out[(k + 3) * step + j] += v
-        for k in range(fours, columns):
-            for j in range(count):
+                    w, x, y, z = w + f[i] * a[i], x + f[i] * b[i], y + f[i] * c[i], z + f[i] * d[i]
+                _add_four(out, k * step + j, step, s, t, u, v)
+                _add_four(out, k * step + j + 1, step, w, x, y, z)
+        for k in range(columns):
+            for j in range(twos if k < fours else 0, count):
                 e, a, s = left[j], tile[row + k], 0.0
                 for i in range(TILE):
                     s += e[i] * a[i]
                 out[k * step + j] += s
+
+
+@summing
+def _add_four(out: Floats, first: int, step: int, s: float, t: float, u: float, v: float) -> None:
+    out[first] += s
+    out[first + step] += t
+    out[first + 2 * step] += u
+    out[first + 3 * step] += v

@@ -22,6 +22,7 @@ from subfit.design.formula.expressions import evaluate
 from subfit.design.formula.terms import Term
 from subfit.design.labels import match_label
 from subfit.limits import MAX_PARAMETERS
+from subfit_io.columns import buffer
 from subfit_io.declared import Categorical
 from subfit_io.errors import DataError, JobError, about
 from subfit_io.names import listing
@@ -110,12 +111,12 @@ class Design:
 
         def add_labels(row: int, name: str, values: NDArray[Any]) -> None:
             lookup = np.where(numbers[name] < 0, np.inf, values)
-            columns.add(row, labels[name][0], name, [np.nan, *lookup.tolist()])
+            columns.read(row, buffer(labels[name][0]), name, [np.nan, *lookup.tolist(), np.inf])
 
         computed = []
         for run, row in self._tile_rows.items():
             if run.source:
-                columns.add(row, batch.numbers(run.source), run.source)
+                columns.read(row, batch.buffer(run.source), run.source)
             elif run.factor:
                 place = numbers[run.factor] - run.reduced[0]
                 for k, values in enumerate(
@@ -132,12 +133,12 @@ class Design:
         else:
             columns.add(shape.response, self._numeric_response(batch))
         if variables.weights is not None:
-            columns.add(shape.weight, batch.numbers(variables.weights), variables.weights)
+            columns.read(shape.weight, batch.buffer(variables.weights), variables.weights)
         for name in [name for name in variables.columns if name not in columns.names]:
             if name in labels:
                 add_labels(shape.spare, name, numbers[name])
             else:
-                columns.add(shape.spare, batch.numbers(name), name)
+                columns.read(shape.spare, batch.buffer(name), name)
         return columns
 
     def tally(self, batch: Batch, columns: Columns, swept: Swept) -> Tally:

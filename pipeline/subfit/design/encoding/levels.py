@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from subfit.arrays import Label
+from subfit.arrays import Ints, Label
+from subfit.compiled import compiled, run
 from subfit.design.encoding.cells import Cells
 from subfit.design.labels import match_label
 from subfit.limits import MAX_CLASSES, MAX_FACTOR_LEVELS
@@ -110,7 +111,9 @@ def order_levels(
 
 def _count(cells: Cells, name: str) -> dict[Label, int]:
     codes, values = cells.labels(name)
-    totals = np.bincount(codes)
+    partial = np.zeros((4, len(values) + 1), np.int64)
+    run(_count_codes, np.ascontiguousarray(codes, np.int8 if codes.dtype == np.int8 else np.int32), partial)
+    totals = partial.sum(axis=0)
     counts: dict[Label, int] = {}
     for code in np.flatnonzero(totals).tolist():
         label = values[code]
@@ -121,6 +124,15 @@ def _count(cells: Cells, name: str) -> dict[Label, int]:
             )
         counts[label] = counts.get(label, 0) + int(totals[code])
     return counts
+
+
+@compiled
+def _count_codes(codes: Ints, totals: Ints) -> int:
+    """Into four tables in turn, so that a run of one code does not wait on its own count."""
+    last = np.uint32(totals.shape[1] - 1)  # a damaged file's code must not reach past the table
+    for i in range(len(codes)):
+        totals[i & 3, min(np.uint32(codes[i]), last)] += 1
+    return 0
 
 
 @about("model", "levels")

@@ -5,7 +5,7 @@ of scratch. Whoever loads it may use the rows after those. A row of the data tha
 end, has the weight 0 and finite values, so sums need no other care for it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,11 +17,11 @@ from subfit.compiled import TILE, compiled, run, summing
 from subfit.compiled.elementary import memory, uniform
 from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tally import Tally
+from subfit_io.columns import BUFFER_TYPES, Buffer, buffer
 
 LARGEST = 1e150
 """Values must be smaller, so that sums of their squares are finite."""
-TYPES = {np.dtype(name): number for number, name in enumerate(("f8", "f4", "i8", "i4", "i2", "i1", "u1"))}
-"""Those that are read in place."""
+TYPES = {dtype: number for number, dtype in enumerate(BUFFER_TYPES)}
 REFUSED, MISSING, ZERO_WEIGHT, WEIGHT, WEIGHT_SQUARES, CLASSES = range(6)
 """Places in a tally. The classes' counts are followed by each data column's count of missing values."""
 
@@ -51,7 +51,8 @@ class Shape(NamedTuple):
 
 class Inputs(NamedTuple):
     columns: Ints
-    """For each: its address, type and row of the tile; and its places in `lookups` and the tally, or -1."""
+    """For each: its address, type and row of the tile; its place in `lookups`; its place in the tally,
+    or -1; `Buffer.validity`; and the length of its lookup."""
     lookups: Floats
     position: Ints
     weight_row: int
@@ -72,11 +73,11 @@ class Columns:
 
     shape: Shape
     position: Ints
-    names: list[str] = field(default_factory=list)
-    """The data columns, in which NaN is a missing value."""
+    names: dict[str, int] = field(default_factory=dict)
+    """The data columns, in which NaN is a missing value, with their places in the tally."""
     _table: list[int] = field(default_factory=list)
     _lookups: list[float] = field(default_factory=list)
-    _held: list[NDArray[Any]] = field(default_factory=list)
+    _held: list[object] = field(default_factory=list)
 
     @classmethod
     def of(cls, rows: Rows, *, weighted: bool = True) -> "Columns":
@@ -89,29 +90,33 @@ class Columns:
             columns.add(shape.weight, rows.weight)
         return columns
 
-    def add(
-        self, row: int, values: NDArray[Any], name: str | None = None, lookup: Sequence[float] = ()
-    ) -> None:
-        """Load one or more rows of the tile. With `lookup`, each value is an index into it, from -1."""
-        if values.dtype not in TYPES or values.strides[-1] != values.itemsize:
-            values = np.ascontiguousarray(values, values.dtype if values.dtype in TYPES else float)
+    def add(self, row: int, values: NDArray[Any]) -> None:
+        """Load one or more rows of the tile, from `row` on."""
         assert values.shape[-1] == len(self.position)
+        if values.ndim == 1 or values.strides[1] != 8 or values.dtype not in BUFFER_TYPES:
+            for number, each in enumerate(np.atleast_2d(values), row):
+                self.read(number, buffer(each))
+            return
+        address, kind = values.ctypes.data, TYPES[values.dtype]
+        for k in range(len(values)):
+            self._table += address + k * values.strides[0], kind, row + k, 0, -1, 0, 0
         self._held.append(values)
-        tallied = -1
+
+    def read(self, row: int, values: Buffer, name: str | None = None, lookup: Sequence[float] = ()) -> None:
+        """Load one row. With `lookup`, each value is an index into it, from -1."""
+        tallied, start = -1, len(self._lookups)
         if name is not None and name not in self.names:
-            tallied = CLASSES + self.shape.classes + len(self.names)
-            self.names.append(name)
-        address, kind, start = values.ctypes.data, TYPES[values.dtype], len(self._lookups) if lookup else -1
+            tallied = self.names[name] = CLASSES + self.shape.classes + len(self.names)
+        self._table += values.address, TYPES[values.dtype], row, start, tallied, values.validity, len(lookup)
         self._lookups += lookup
-        for k in range(1 if values.ndim == 1 else len(values)):
-            self._table += address + k * values.strides[0], kind, row + k, start, tallied
+        self._held.append(values)
 
     def sweep(
         self, kernel: Callable[..., int], height: int, sums: int, kept: Ints, share: float, *arguments: object
     ) -> "Swept":
         """Run kernel(inputs, tile, tally, sums, kept, ...), which keeps about `share` of the rows."""
         position = np.ascontiguousarray(self.position, np.int64)
-        table = np.array(self._table, np.int64).reshape(-1, 5)
+        table = np.array(self._table, np.int64).reshape(-1, 7)
         inputs = Inputs(
             table, np.array(self._lookups, float), position, self.shape.weight, self.shape.classes
         )
@@ -142,7 +147,7 @@ class Swept:
     def refused(self) -> bool:
         return bool(self.tally[REFUSED])
 
-    def tallied(self, names: Sequence[str], rows: int) -> Tally:
+    def tallied(self, names: Iterable[str], rows: int) -> Tally:
         missing, zero_weight = int(self.tally[MISSING]), int(self.tally[ZERO_WEIGHT])
         counts, classes = self.tally[CLASSES:].astype(np.intp), self.shape.classes
         gaps = {name: count for name, count in zip(names, counts[classes:].tolist(), strict=True) if count}
@@ -180,9 +185,12 @@ def load(inputs: Inputs, start: int, tile: Floats, tally: Floats) -> None:
         column = inputs.columns[number]
         row = tile[column[2]]
         _read(column[0], column[1], start, size, row)
-        if column[3] >= 0:
+        if column[5]:
+            _mark_nulls(column[5] + start, size, row)
+        if column[6]:
+            lookup = inputs.lookups[column[3] : column[3] + column[6]]
             for i in range(size):
-                row[i] = inputs.lookups[np.uint64(column[3] + 1 + np.int32(row[i]))]
+                row[i] = lookup[np.uint32(min(max(row[i] + 1, 0.0), len(lookup) - 1.0))]
         if not _ordinary(row):
             regular = False
             if column[4] >= 0:
@@ -244,6 +252,17 @@ def _read(address: int, kind: int, start: int, size: int, row: Floats) -> None:
         _widen(memory(address + start, (size,), np.uint8), row)
     for i in range(size, TILE):
         row[i] = 0
+
+
+@compiled
+def _mark_nulls(first: int, size: int, row: Floats) -> None:
+    """`first` is the address of the first row's bit, times 8."""
+    skipped = first % 8
+    bitmap = memory(first // 8, ((skipped + size + 7) // 8,), np.uint8)
+    for byte in range(len(bitmap)):
+        if bitmap[byte] != 255:
+            for bit in range(max(8 * byte, skipped), min(8 * byte + 8, skipped + size)):
+                row[bit - skipped] += 0.0 if bitmap[byte] >> (bit & 7) & 1 else np.nan
 
 
 @compiled

@@ -48,14 +48,14 @@ def corrected_from(state: Round) -> Steps[Fit]:
         # Both errors are measured by today's standard errors, which a bad fit could have inflated.
         elif earlier and not assessment.error <= max(assessment.distance(earlier[1]) / 2, tolerance):
             return (yield from _fall_back(earlier[0], "stalled"))
-        elif assessment.error <= tolerance and state.second_order:
+        elif assessment.error <= tolerance and state.second_order and earlier:
             return (yield from _fall_back(state, "std_errors"))
         elif may_revisit_part and not assessment.noisy:
             worst, may_revisit_part = _worst(state, assessment, MARGIN * tolerance), False
-            state = yield from next_round(state, worst)
+            state = yield from next_round(state, worst, state.problem.first_sums)
         else:
             earlier = state, assessment.variances(assessment.noise)
-            second_order = assessment.noisy and assessment.error < NEAR
+            second_order = state.second_order or (assessment.noisy and assessment.error < NEAR)
             state = yield from next_round(state, sums=sums if second_order else GRADIENT)
 
 

@@ -68,10 +68,10 @@ def first_round(problem: Problem, start: Solution) -> Steps[Round]:
     # A larger wave has a better anchor, so it needs a smaller share of its rows.
     per_root = problem.settings.sample_size / np.sqrt(np.diff(seen[np.array(ends) - 1], prepend=0)).sum()
     corrections: list[BlockCorrection] = []
-    solution, done = start, 0
+    solution, done, sums = start, 0, problem.first_sums
     for end in ends[:-1]:
         size = per_root * np.sqrt(sizes[order[done:end]].sum() / sizes.sum())
-        wave = score_blocks(problem, plan, solution.theta, order[done:end], size, len(corrections) + 1)
+        wave = score_blocks(problem, plan, solution.theta, order[done:end], size, len(corrections) + 1, sums)
         corrections.append((yield from wave))
         solution, done = _between_waves(problem, corrections, solution, start, seen[end - 1]), end
         if solution is start:
@@ -80,7 +80,7 @@ def first_round(problem: Problem, start: Solution) -> Steps[Round]:
     draw, kept = len(corrections) + 1, corrections[len(again) :]
     blocks = order[done:] + [block for each in again for block in each.blocks]
     size = max(problem.settings.sample_size - sum(each.size for each in kept), per_root / 2)
-    last = yield from score_blocks(problem, plan, solution.theta, blocks, size, draw)
+    last = yield from score_blocks(problem, plan, solution.theta, blocks, size, draw, sums)
     return (yield from refit(problem, plan, (*kept, last), replace(start, theta=solution.theta), draw))
 
 
