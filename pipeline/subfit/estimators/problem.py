@@ -12,7 +12,7 @@ from subfit.arrays import Floats, Mask
 from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tally import Tally
 from subfit.estimators import Criterion
-from subfit.estimators.reading import batch_rows, over_rows, totals_of
+from subfit.estimators.reading import over_rows, totals_of
 from subfit.execution.driver import Steps, read
 from subfit.execution.passes import Passes, add
 from subfit.inference.covariance import Inference, infer
@@ -29,7 +29,7 @@ from subfit_io.errors import DataError
 
 S = TypeVar("S")
 
-TILE_ROWS = 12_000
+TILE_ROWS = 16_000
 """Rows in memory come in smaller tiles, so that even a pilot is shared among threads."""
 FAR_OUT = 1e3
 """A value at this many times its column's typical size can tie that column to others."""
@@ -117,9 +117,8 @@ class Problem:
     def parameters(self) -> int:
         return int(np.count_nonzero(~self.aliased))
 
-    def over(self, samples: Sequence[Sample], summarize: Callable[[Sample], S], rows: int = 0) -> S:
+    def over(self, samples: Sequence[Sample], summarize: Callable[[Sample], S], rows: int = TILE_ROWS) -> S:
         """Add up `summarize` over rows in memory, in tiles, on the local threads."""
-        rows = min(rows or TILE_ROWS, batch_rows(self.model))
         tiles = [tile for sample in samples for tile in _tiles(sample, rows)]
         return reduce(
             add,

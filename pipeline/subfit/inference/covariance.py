@@ -5,8 +5,10 @@ reported ones have J V J', with J their Jacobian.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from subfit.arrays import Floats, Mask
 from subfit.numerics.conditioning import imprecision
@@ -58,9 +60,10 @@ def infer(
     A finite one with too little information to measure gets the least variance that it could have.
     """
     estimate, jacobian = model.natural(theta)
-    bread, unmeasured = jacobian @ curvature.inverse, curvature.flat @ curvature.flat.T
+    sparse: Any = csr_array(jacobian)  # it is nearly the identity
+    bread, unmeasured = sparse @ curvature.inverse, curvature.flat @ curvature.flat.T
     working = covariance + unmeasured
-    covariance = jacobian @ working @ jacobian.T
+    covariance = sparse @ (sparse @ working).T
     _require_digits(model, geometry, curvature, unmeasured.diagonal())
     aliased = np.append(aliased[: model.slopes], np.zeros(len(estimate) - model.slopes, bool))
     model_variance = np.einsum("kd,kd->k", bread, jacobian)

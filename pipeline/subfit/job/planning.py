@@ -23,7 +23,7 @@ READ_COST = 10
 """Reading a row costs about as much as the information of this many parameters."""
 ROWS_PER_COLUMN = 8000
 """One pass shrinks the error by about sqrt(columns / sample size), and waves need about this much."""
-SAMPLE_RANGE = 100_000, 500_000
+FEWEST_SAMPLED, MOST_SAMPLED = 100_000, 500_000
 CHEAP_INFORMATION, SECOND_ORDER_ROWS = 4.0, 200_000
 """Factors have many columns and cheap information. At up to this cost in gradients, summing it in the first
 pass saves a second, and a subsample of this size will do."""
@@ -93,11 +93,12 @@ def choose_settings(job: Job, model: Model, rows: int) -> Settings:
         and model.information_cost <= CHEAP_INFORMATION
     )
     if sample_size is None:
-        wanted = int(np.clip(needed, *SAMPLE_RANGE))
-        if cheap and method != "two_step":
-            wanted = min(wanted, SECOND_ORDER_ROWS)
+        wanted = int(np.clip(needed, FEWEST_SAMPLED, SECOND_ORDER_ROWS if cheap else MOST_SAMPLED))
         sample_size = max(min(wanted, SAMPLE_VALUES // model.matrix.stored_width), 10 * size)
-        if rows * max(size, READ_COST) ** 2 < EXACT_BELOW or rows <= sample_size:
+        # A noise estimate takes each coefficient through the rows of each level, and that many rows
+        # could instead be given exact passes.
+        few = rows <= max(sample_size, cheap * size**2 * (1 + model.family.predictors / 2))
+        if few or rows * max(size, READ_COST) ** 2 < EXACT_BELOW:
             method = "exact"
     elif method == "corrected":
         sample_size = max(sample_size, LEAST_ROWS + 2 * size)

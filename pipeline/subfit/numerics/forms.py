@@ -7,6 +7,8 @@ For k pairs of directions b and v, and each row's symmetric A_i and B_i, both q 
 Only the entries that are not always zero cost anything, and t is summed as it is made.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from subfit.arrays import Floats, Ints
@@ -14,31 +16,39 @@ from subfit.compiled import TILE, summing
 from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tiles import Columns, Inputs, Kept, load
 from subfit.numerics.derivatives import Entries
-from subfit.numerics.layout import NO_ROWS
+from subfit.numerics.layout import NO_ROWS, Layout
 from subfit.numerics.model import Model
 from subfit.numerics.panels import Linear, combine
 
 
-def form_sums(
-    model: Model, rows: Rows, first: tuple[Floats, Entries], second: tuple[Floats, Entries] | None = None
-) -> tuple[Floats, Floats]:
-    """The sums over the rows of t and of t^2. `first` is b, (k, d), with A; and `second` is v with B."""
-    layout, columns = model.layout(None), Columns.of(rows, weighted=False)
-    at, row = layout.places, layout.places.scratch
-    b, v = at.eta, at.score
-    products = []
-    for (j, k), entry in first[1].items():
-        columns.add(row, entry if j == k else 2 * entry)
-        products.append((row, b + j, b + k))
-        row += 1
-    for (j, k), entry in second[1].items() if second else ():
-        columns.add(row, entry)
-        products += [(row, b + m, v + n) for m, n in sorted({(j, k), (k, j)})]
-        row += 1
-    maps = layout.eta.at(first[0]), layout.eta_from(v).at(second[0] if second else first[0][:0])
-    count = len(first[0])
-    sums = columns.sweep(_sum, row, 2 * count, NO_ROWS, 0, *maps, np.array(products), at.rate).sums
-    return sums[:count], sums[count:]
+@dataclass(frozen=True)
+class Forms:
+    layout: Layout
+    first: Linear
+    second: Linear
+
+    @classmethod
+    def of(cls, model: Model, b: Floats, v: Floats) -> "Forms":
+        """Both are (k, d); or v has no rows, if no B will be given."""
+        layout = model.layout(None)
+        return cls(layout, layout.eta.at(b), layout.eta_from(layout.places.score).at(v))
+
+    def sums(self, rows: Rows, own: Entries, mixed: Entries | None = None) -> tuple[Floats, Floats]:
+        """Of t and of t^2, over the rows. `own` is A, and `mixed` is B."""
+        at, columns, products = self.layout.places, Columns.of(rows, weighted=False), []
+        b, v, row = at.eta, at.score, at.scratch
+        for (j, k), entry in own.items():
+            columns.add(row, entry if j == k else 2 * entry)
+            products.append((row, b + j, b + k))
+            row += 1
+        for (j, k), entry in (mixed or {}).items():
+            columns.add(row, entry)
+            products += [(row, b + m, v + n) for m, n in sorted({(j, k), (k, j)})]
+            row += 1
+        count = len(self.first.coefficients)
+        given = self.first, self.second, np.array(products), at.rate
+        sums = columns.sweep(_sum, row, 2 * count, NO_ROWS, 0, *given).sums
+        return sums[:count], sums[count:]
 
 
 @summing

@@ -51,11 +51,11 @@ class Leverage:
         gram = matrix.gram(rows, weight / weight.sum())
         norm = np.maximum(np.sqrt(gram.diagonal()), np.maximum(matrix.noise, 1e-30))
         values, vectors = np.linalg.eigh(gram / norm / norm[:, None])
-        root = vectors / np.sqrt(np.maximum(values, UNSEEN)) @ vectors.T / norm
+        root = vectors / np.sqrt(np.maximum(values, UNSEEN))
         if matrix.width > PROJECTIONS:
             directions = np.linalg.qr(random.standard_normal((matrix.width, PROJECTIONS)))[0]
             root = directions.T @ root
-        return cls(matrix, root)
+        return cls(matrix, root @ vectors.T / norm)
 
     def __call__(self, rows: Rows) -> Floats:
         along = self.matrix.times(self.projection, rows)

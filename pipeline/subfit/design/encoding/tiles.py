@@ -285,8 +285,11 @@ def keep(inputs: Inputs, start: int, stream: int, rate: Floats, tile: Floats, ke
     if count + found <= room:
         for number in range(len(kept.rows)):
             row, out = tile[kept.rows[number]], kept.values[number, count:]
-            for i in range(found):
-                out[i] = row[np.uint64(chosen[i])]
+            if found == TILE:
+                _widen(row, out)
+            else:
+                for i in range(found):
+                    out[i] = row[np.uint64(chosen[i])]
         for i in range(found):
             chosen[i] += start
     return count + found

@@ -19,6 +19,8 @@ from subfit.numerics.totals import Sums
 
 STD_ERROR_NOISE = 0.01
 """The relative noise allowed in a standard error: a third of the 3% that it is promised to be within."""
+ASSESSMENT_COST = 8.0
+"""In gradients of the subsample. Cheaper information is not worth a rough look to avoid."""
 HOPELESS = 3.0
 """At this many tolerances by old information, a round cannot be the last, so fresh would be wasted."""
 
@@ -77,7 +79,9 @@ def assess_round(state: Round) -> Steps[tuple[Round, Assessment | None]]:
     if not state.sound:
         return state, None
     if solution.totals.information is None:
-        rough = None if _near(state) else _assessment(state)
+        rough = (
+            None if problem.model.information_cost < ASSESSMENT_COST or _near(state) else _assessment(state)
+        )
         if rough and rough.error > HOPELESS * problem.settings.tolerance:
             return state, rough
         state = yield from refit(problem, state.plan, state.corrections, solution, state.draws, final=True)

@@ -32,8 +32,9 @@ from subfit.arrays import Floats
 from subfit.design.encoding.rows import Rows
 from subfit.estimators.corrected.corrections import BlockCorrection
 from subfit.estimators.problem import Problem
+from subfit.estimators.reading import batch_rows
 from subfit.inference.covariance import Inference
-from subfit.numerics.forms import form_sums
+from subfit.numerics.forms import Forms
 from subfit.numerics.model import Model
 from subfit.numerics.sampling import Sample, calibrate, generator
 from subfit.numerics.scoring import Leverage
@@ -85,9 +86,17 @@ class Target:
     """Gives m, if the errors are robust."""
 
     @cached_property
-    def leaks(self) -> Floats:
-        """v for each coefficient, (k, d)."""
-        return self.model.natural(self.theta)[1] @ self.inference.working_covariance
+    def forms(self) -> Forms:
+        """Along each coefficient's b, and its v if the errors are robust.
+
+        They are scaled so that a form is a share of the standard error, which is half that of the variance.
+        """
+        inference = self.inference
+        variance = inference.covariance.diagonal() if self.meat_weight else inference.model_variance
+        scale, leaks = np.sqrt(2 * np.abs(variance[:, None]) + TINY), inference.bread[:0]
+        if self.meat_weight:
+            leaks = self.model.natural(self.theta)[1] @ inference.working_covariance / scale
+        return Forms.of(self.model, inference.bread / scale, leaks)
 
 
 def correction_noise(
@@ -100,7 +109,9 @@ def correction_noise(
     choose = partial(_choose, leverage, correction, target, rows / problem.settings.sample_size)
     pieces, log_likelihood = problem.over(correction.samples, choose)
     chosen = Sample.join(pieces)
-    changes, std_error, leak = problem.over([chosen], partial(_by_coefficient, correction, target), FORM_ROWS)
+    changes, std_error, leak = problem.over(
+        [chosen], partial(_by_coefficient, correction, target), min(FORM_ROWS, batch_rows(model))
+    )
     gradient = model.outer(np.hstack(changes), chosen.weight**2, chosen.rows)
     return Noise(gradient, std_error, leak, log_likelihood)
 
@@ -161,24 +172,19 @@ def _by_coefficient(
     change, bent = now.score - then.score, now.curvature
     if second_order := correction.gap.information is not None:
         move = model.eta_change(target.theta - correction.anchor, rows)
-        change += np.einsum("njk,kn->jn", then.matrices(), move)
+        for (j, k), entry in then.curvature.items():
+            change[j] += entry * move[k]
+            change[k] += entry * move[j] * (j != k)
         bent = {pair: entry - then.curvature[pair] for pair, entry in bent.items()}
     if target.meat_weight is None:
-        squares = form_sums(model, rows, (inference.bread, {pair: w * spread for pair, w in bent.items()}))[1]
-        twice = 2 * inference.model_variance + TINY
-        return [change], squares / twice / twice, np.zeros(len(squares))
+        squares = target.forms.sums(rows, {pair: spread * entry for pair, entry in bent.items()})[1]
+        return [change], squares, np.zeros(len(squares))
 
-    pairs, twice = (
-        list(combinations_with_replacement(range(len(change)), 2)),
-        2 * inference.covariance.diagonal() + TINY,
-    )
+    pairs = list(combinations_with_replacement(range(len(change)), 2))
     scale, u, earlier = target.meat_weight(rows) / rows.weight * spread, now.score, then.score * second_order
     meat = {(j, k): scale * (u[j] * u[k] - earlier[j] * earlier[k]) for j, k in pairs}
-    bread = {pair: -2 * spread * entry for pair, entry in bent.items()}
-    squares = form_sums(model, rows, (inference.bread, meat), (target.leaks, bread))[1]
+    squares = target.forms.sums(rows, meat, {pair: -2 * spread * entry for pair, entry in bent.items()})[1]
     matrices = now.matrices() - then.matrices() if second_order else now.matrices()
     leaking = matrices @ model.eta_covariance(inference.working_covariance, rows) @ matrices
-    leak = form_sums(
-        model, rows, (inference.bread, {(j, k): leaking[:, j, k] * spread**2 for j, k in pairs})
-    )[0]
-    return [change], squares / twice / twice, leak / twice
+    leak = target.forms.sums(rows, {(j, k): leaking[:, j, k] * spread**2 for j, k in pairs})[0]
+    return [change], squares, leak
