@@ -126,6 +126,7 @@ class Block:
                     batch = replace(batch, kept=np.flatnonzero(keep))
                 yield batch
                 start += length
+                del batch, values
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,10 +11,11 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import binding as llvm
+from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import lower_builtin, register_jitable, type_callable
 
-from subfit.compiled.elementary import memory
+from subfit.compiled.elementary import memory, prefetch
 from subfit.compiled.functions import FAST_MATH, Function, Kind
 
 OPTIONS: Any = {"error_model": "numpy", "_nrt": False}
@@ -25,6 +26,7 @@ def build(call: Kind, functions: Sequence[Function], processor: Any, name: str) 
     """The call as a C function of its packed arguments; and the same as object code that exports `name`."""
     for function in functions:
         _register(function)
+    call = (numba.njit(call[0], inline="always"), *call[1:])  # or LLVM would optimize all of it once more
     scope: dict[str, Any] = {"np": np, "memory": memory}
     exec(f"def entry(words): return {_unpacking(call, count(), scope)}", scope)
     built = numba.cfunc("int64(CPointer(int64))", **OPTIONS)(scope["entry"])
@@ -79,3 +81,17 @@ def _memory(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     data = builder.inttoptr(arguments[0], array.data.type)
     context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None)
     return array._getvalue()
+
+
+@type_callable(prefetch)
+def _prefetch_type(context: Any) -> Any:
+    return lambda address: numba.types.none
+
+
+@lower_builtin(prefetch, numba.types.Integer)
+def _prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    options = [cgutils.int32_t(each) for each in (0, 2, 1)]  # to be read, in the second cache, as data
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *(each.type for each in options)])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [builder.inttoptr(arguments[0], cgutils.voidptr_t), *options])
+    return context.get_dummy_value()

@@ -60,3 +60,7 @@ def memory(address: int, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
     return np.ctypeslib.as_array(
         ctypes.cast(int(address), ctypes.POINTER(np.ctypeslib.as_ctypes_type(dtype))), shape
     )
+
+
+def prefetch(address: int) -> None:
+    """Start to bring this address into the cache. It need not be valid."""

@@ -33,11 +33,11 @@ def exact_from(state: Round) -> Steps[Fit]:
 
 
 def finish(state: Round) -> Steps[Fit]:
-    """From a corrected fit, whose sampled information stands in until the last step."""
+    """From a corrected fit. If the information is costly, its sampled one stands in until the last step."""
     problem, start = state.problem, state.solution
     if not all(each.complete for each in state.corrections):
         problem = yield from with_true_rank(problem)
-    hint = start.curvature if state.sound else None
+    hint = start.curvature if state.sound and not problem.model.cheap_information else None
     problem, solution, _ = yield from maximize_in_limit(
         problem, streamed, state.samples, start.theta, hint=hint
     )
@@ -46,7 +46,8 @@ def finish(state: Round) -> Steps[Fit]:
 
 def streamed(problem: Problem, theta: Floats, information: bool) -> Steps[Totals]:
     """The objective, as a pass. Any step may be the last, so the meat is summed with the information."""
-    return problem.streamed(theta, problem.errors.sums if information else GRADIENT)
+    wanted = information or problem.model.cheap_information
+    return problem.streamed(theta, problem.errors.sums if wanted else GRADIENT)
 
 
 def _in_memory(problem: Problem, theta: Floats, information: bool) -> Steps[Totals]:

@@ -21,7 +21,7 @@ S = TypeVar("S")
 
 BATCH_VALUES = 3_500_000
 """Numbers worked on in one batch: few enough for the last cache, enough to hide the cost of a call."""
-SWEEP_VALUES, SWEEP_ROWS = 1_500_000, 1 << 17
+SWEEP_VALUES, SWEEP_ROWS = 3_000_000, 1 << 18
 """The same for the kernel, which holds only the columns as they are stored."""
 
 

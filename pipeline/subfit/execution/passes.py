@@ -61,6 +61,7 @@ class _Work(Generic[S]):
         for batch in block.batches(self.columns, min(self.batch_rows, wanted)):
             stop_if_abandoned()
             total, scanned = add(total, self.summarize(batch)), scanned + batch.scanned
+            del batch  # so that the next one reuses its memory, which is still in the cache
             if self.head < 1 and scanned >= wanted:
                 break
         return total, scanned

@@ -24,9 +24,8 @@ READ_COST = 10
 ROWS_PER_COLUMN = 8000
 """One pass shrinks the error by about sqrt(columns / sample size), and waves need about this much."""
 FEWEST_SAMPLED, MOST_SAMPLED = 100_000, 500_000
-CHEAP_INFORMATION, SECOND_ORDER_ROWS = 4.0, 200_000
-"""Factors have many columns and cheap information. At up to this cost in gradients, summing it in the first
-pass saves a second, and a subsample of this size will do."""
+SECOND_ORDER_ROWS = 200_000
+"""Factors have many columns and cheap information. With that summed in the first pass, this will do."""
 SAMPLE_VALUES = 16_000_000
 """Numbers in the subsample: 128 MB."""
 PILOT_ROWS = 30_000
@@ -87,11 +86,7 @@ def choose_settings(job: Job, model: Model, rows: int) -> Settings:
     method, sample_size = given.method, given.sample_size
     # Without concavity a row informs only some predictors, so each of them needs rows of its own.
     needed = ROWS_PER_COLUMN * (model.matrix.width if model.family.concave else size)
-    cheap = (
-        model.family.concave
-        and bool(model.matrix.design.coded)
-        and model.information_cost <= CHEAP_INFORMATION
-    )
+    cheap = model.family.concave and bool(model.matrix.design.coded) and model.cheap_information
     if sample_size is None:
         wanted = int(np.clip(needed, FEWEST_SAMPLED, SECOND_ORDER_ROWS if cheap else MOST_SAMPLED))
         sample_size = max(min(wanted, SAMPLE_VALUES // model.matrix.stored_width), 10 * size)

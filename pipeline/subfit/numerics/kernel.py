@@ -11,13 +11,17 @@ from typing import NamedTuple
 
 from subfit.arrays import Floats, Ints
 from subfit.compiled import TILE, compiled
+from subfit.compiled.elementary import uniform
 from subfit.design.encoding.tiles import Inputs, Kept, keep, load
 from subfit.families import Terms
+from subfit.numerics.leverage import Projection, bound, leverage_of, leverages
 from subfit.numerics.panels import Linear, combine
 from subfit.numerics.products import Strips, accumulate
 
 MAX_RATE = 16.0
 """Rows at this rate stay certain even if a full reservoir thins the rest sixteenfold."""
+MANY_CANDIDATES = TILE // 4
+"""Past this many rows that may be drawn, the whole tile's leverages cost less than theirs one by one."""
 
 
 class Places(NamedTuple):
@@ -56,12 +60,14 @@ class Program(NamedTuple):
     shared: Linear
     strips: Strips
     meat_power: int
+    given: bool = False
+    """Whether the terms and their weights are loaded with the columns, and only their sums are wanted."""
 
 
 class Sampling(NamedTuple):
-    """The terms of the rate in `scoring`. With no `balance`, every usable row is kept, or none."""
+    """The terms of the rate in `scoring`. With no `balance`, every usable row is kept."""
 
-    projection: Linear
+    projection: Projection
     balance: Floats
     floor: float
     per_leverage: float
@@ -83,7 +89,7 @@ def sweep(
     surprise: Callable[[Terms, Floats, Floats], None],
     settings: Floats,
 ) -> int:
-    at, own_weight, count = program.places, tile[inputs.weight_row], 0
+    at, count = program.places, 0
     size = at.coupling - at.diagonal
     terms = Terms(
         tile[at.eta : at.eta + size],
@@ -96,7 +102,6 @@ def sweep(
         tile[at.crossed],
         tile[at.scratch :],
     )
-    weight, meat_weight, used, rate = tile[at.weight], tile[at.meat_weight], tile[at.used], tile[at.rate]
     for start in range(0, len(inputs.position), TILE):
         load(inputs, start, tile, tally)
         combine(program.recipes, program.recipes.coefficients[0], tile)
@@ -105,62 +110,55 @@ def sweep(
             for i in range(TILE):
                 old[i] = new[i]
         combine(program.predictors, program.predictors.coefficients[0], tile)
-        derivatives(terms, settings)
+        if not program.given:
+            derivatives(terms, settings)
+            _weigh(program, tile[inputs.weight_row], tile)
         combine(program.shared, program.shared.coefficients[0], tile)
-        for i in range(TILE):
-            w = own_weight[i]
-            expanded = w + w * tile[at.expansion, i]
-            weight[i], meat_weight[i], used[i] = (
-                expanded,
-                expanded * (w if program.meat_power > 1 else 1.0),
-                w > 0,
-            )
         accumulate(program.strips, tile, sums)
         if len(sampling.balance):
             surprise(terms, sampling.balance, tile[at.surprise])
-            combine(sampling.projection, sampling.projection.coefficients[0], tile)
-            _rate(sampling, at, own_weight, tile)
+            _draw(sampling, at, inputs.position[start : start + TILE], tile[inputs.weight_row], tile)
         if len(kept.rows):
-            count = keep(
-                inputs, start, sampling.stream, rate if len(sampling.balance) else used, tile, kept, count
-            )
+            count = keep(tile[at.used], start, tile, kept, count)
     return count
 
 
 @compiled
-def _rate(sampling: Sampling, at: Places, weight: Floats, tile: Floats) -> None:
-    leverage, curvature, surprise, rate = (
-        tile[at.leverage],
-        tile[at.curvature],
-        tile[at.surprise],
-        tile[at.rate],
-    )
+def _weigh(program: Program, own: Floats, tile: Floats) -> None:
+    at = program.places
     for i in range(TILE):
-        leverage[i], curvature[i] = 0, 0
-    for k in range(len(sampling.projection.outputs)):
-        along = tile[at.scratch + k]
-        for i in range(TILE):
-            leverage[i] += along[i] * along[i]
+        w = own[i]
+        expanded = w + w * tile[at.expansion, i]
+        tile[at.weight, i], tile[at.used, i] = expanded, w > 0
+        tile[at.meat_weight, i] = expanded * (w if program.meat_power > 1 else 1.0)
+
+
+@compiled
+def _draw(sampling: Sampling, at: Places, position: Ints, weight: Floats, tile: Floats) -> None:
+    """Leaves `used` set for the rows that are drawn. Only those are sure to have their leverage and rate."""
+    leverage, curvature, rate, drawn = tile[at.leverage], tile[at.curvature], tile[at.rate], tile[at.used]
+    reach, chance = tile[at.scratch], tile[at.scratch + 1]
+    bound(sampling.projection, tile, leverage)
+    for i in range(TILE):
+        curvature[i] = 0
     for j in range(len(sampling.balance)):
         scale, entry = sampling.balance[j], tile[at.diagonal + j]
         for i in range(TILE):
             curvature[i] += scale * abs(entry[i])
+    for i in range(len(position)):
+        chance[i] = uniform(sampling.stream, position[i])
+    candidates = 0
     for i in range(TILE):
-        reach = (
-            sampling.per_leverage
-            + sampling.per_curvature * curvature[i]
-            + sampling.per_surprise * surprise[i]
-        )
-        rate[i] = min(weight[i] * (sampling.floor + leverage[i] * reach), MAX_RATE)
-
-
-@compiled
-def sum_given(
-    inputs: Inputs, tile: Floats, tally: Floats, sums: Floats, kept: Kept, shared: Linear, strips: Strips
-) -> int:
-    """The same sums, of terms that were computed elsewhere and are loaded with the columns."""
-    for start in range(0, len(inputs.position), TILE):
-        load(inputs, start, tile, tally)
-        combine(shared, shared.coefficients[0], tile)
-        accumulate(strips, tile, sums)
-    return 0
+        surprise = sampling.per_surprise * tile[at.surprise, i]
+        reach[i] = sampling.per_leverage + sampling.per_curvature * curvature[i] + surprise
+        possible = (weight[i] > 0) & (chance[i] < weight[i] * (sampling.floor + leverage[i] * reach[i]))
+        drawn[i], candidates = possible, candidates + possible
+    if candidates > MANY_CANDIDATES:
+        leverages(sampling.projection, tile, tile[at.scratch + 2 :], leverage)
+    else:
+        for i in range(TILE):
+            if drawn[i]:
+                leverage[i] = leverage_of(sampling.projection, tile, i, tile[at.scratch + 2])
+    for i in range(TILE):
+        rate[i] = min(weight[i] * (sampling.floor + leverage[i] * reach[i]), MAX_RATE)
+        drawn[i] *= chance[i] < rate[i]

@@ -13,11 +13,13 @@ from typing import cast
 import numpy as np
 
 from subfit.arrays import Floats, Ints
+from subfit.compiled import TILE
 from subfit.design.encoding.rows import Rows
-from subfit.design.encoding.tiles import Columns, Shape
-from subfit.families.base import SCRATCH
+from subfit.design.encoding.tiles import Columns, Shape, Swept
+from subfit.families.base import SCRATCH, Family
 from subfit.numerics.derivatives import Entries
-from subfit.numerics.kernel import Places, sum_given
+from subfit.numerics.kernel import Places, Program, Sampling, sweep
+from subfit.numerics.leverage import DIRECTIONS, NO_PROJECTION
 from subfit.numerics.panels import Linear, Panel, addition
 from subfit.numerics.products import STRIP, Block, Products, square, vector
 from subfit.numerics.totals import Sums, Totals
@@ -25,11 +27,15 @@ from subfit.numerics.totals import Sums, Totals
 CROSSED = 2
 """The place of that count among the packed sums."""
 NO_ROWS: Ints = np.empty(0, np.int64)
+NOTHING = Linear.of([])
+KEEP_ALL = Sampling(NO_PROJECTION, np.empty(0), 0.0, 0.0, 0.0, 0.0, 0)
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
     shape: Shape
+    family: type[Family]
+    settings: Floats
     panels: Sequence[Panel]
     predictors: int
     regressions: int
@@ -48,9 +54,21 @@ class Layout:
             *accumulate((heights.get(name, 1) for name in Places._fields[:-1]), initial=self.shape.rows)
         )
 
-    def height(self, outputs: int = 0) -> int:
-        """Of the tile, if some linear map has this many outputs."""
-        return self.places.scratch + max(STRIP, self.predictors + SCRATCH, outputs)
+    @cached_property
+    def program(self) -> Program:
+        """With no linear predictors yet, and for columns that are in the working basis."""
+        power = self.sums.meat.power if self.sums and self.sums.meat else 1
+        return Program(self.places, NOTHING, NO_ROWS, NOTHING, self.shared, self.products.strips, power)
+
+    def run(
+        self, columns: Columns, program: Program, sampling: Sampling, kept: Ints = NO_ROWS, share: float = 0.0
+    ) -> Swept:
+        scratch = max(
+            STRIP, 3 + DIRECTIONS + self.shape.dense // TILE, self.predictors + SCRATCH, len(program.replaced)
+        )
+        own = self.family.derivatives, self.family.surprise, self.settings
+        height = self.places.scratch + scratch
+        return columns.sweep(sweep, height, self.products.size, kept, share, program, sampling, *own)
 
     @cached_property
     def _shares(self) -> bool:
@@ -124,7 +142,4 @@ class Layout:
         columns = Columns.of(rows, weighted=False)
         for row, each in values.items():
             columns.add(row, each)
-        strips, size = self.products.strips, self.products.size
-        return self.totals(
-            columns.sweep(sum_given, self.height(), size, NO_ROWS, 0, self.shared, strips).sums
-        )
+        return self.totals(self.run(columns, self.program._replace(given=True), KEEP_ALL).sums)

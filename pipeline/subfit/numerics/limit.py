@@ -22,10 +22,10 @@ import numpy as np
 from subfit.arrays import Floats, Ints, Mask
 from subfit.design.encoding.rows import Rows
 from subfit.numerics.kernel import Sampling
-from subfit.numerics.layout import Layout
+from subfit.numerics.layout import KEEP_ALL, Layout
 from subfit.numerics.linear import TIE, tied
 from subfit.numerics.model import Model
-from subfit.numerics.sweep import KEEP_ALL, GivenSweep, Sweep
+from subfit.numerics.sweep import GivenSweep, Sweep
 
 SATURATED = 100.0
 """A logit that is as good as infinite, and small enough to leave the others their digits."""

@@ -111,4 +111,14 @@ class Matrix:
     @cached_property
     def _single(self) -> Layout:
         panels = panels_of(self.design, np.arange(self.width)[None])
-        return Layout(self.design.shape, panels, 1, 1, (), INFORMATION, self.width)
+        return Layout(
+            self.design.shape,
+            self.design.variables.family,
+            np.empty(0),
+            panels,
+            1,
+            1,
+            (),
+            INFORMATION,
+            self.width,
+        )

@@ -18,14 +18,16 @@ from subfit.design.encoding.rows import Rows
 from subfit.families import Family
 from subfit.numerics.derivatives import Derivatives, Entries
 from subfit.numerics.kernel import Sampling
-from subfit.numerics.layout import Layout
+from subfit.numerics.layout import KEEP_ALL, Layout
 from subfit.numerics.matrix import Matrix
 from subfit.numerics.panels import EMPTY, Panel, panels_of
-from subfit.numerics.sweep import KEEP_ALL, Sweep
+from subfit.numerics.sweep import Sweep
 from subfit.numerics.totals import GRADIENT, INFORMATION, MeatWeight, Sums, Totals
 
 TILE_VALUES = 1 << 19
 """Numbers that stay in cache between two products."""
+CHEAP_INFORMATION = 4.0
+"""At up to this cost in gradients, summing the information in a pass is cheaper than the passes it saves."""
 SCATTER_COST = 8
 """Adding a number to its level's cell takes as long as this many products in a vector."""
 
@@ -114,7 +116,15 @@ class Model:
             family, shape = self.family, self.matrix.design.shape
             pairs = key[1] or (family.couplings if sums and sums.information else ())
             self._layouts[key] = Layout(
-                shape, self._panels, family.predictors, family.regressions, pairs, sums, self.size
+                shape,
+                type(family),
+                np.array(family.settings, float),
+                self._panels,
+                family.predictors,
+                family.regressions,
+                pairs,
+                sums,
+                self.size,
             )
         return self._layouts[key]
 
@@ -137,7 +147,7 @@ class Model:
 
     def sweep(self, theta: Floats, layout: Layout, sampling: Sampling = KEEP_ALL) -> Sweep:
         """The kernel, ready to run at theta on any rows."""
-        return Sweep.of(self.matrix, self.family, layout, theta, sampling)
+        return Sweep(self.matrix, layout, layout.program._replace(predictors=layout.eta.at(theta)), sampling)
 
     def totals(self, theta: Floats, sums: Sums, rows: Rows) -> Totals:
         layout = self.layout(sums)
@@ -253,6 +263,10 @@ class Model:
             len(panel.slots) if panel.coded else panel.index.size for panel in self._panels
         )
         return 2 + (products + SCATTER_COST * scattered) / (8 * predictors * width + 1500)
+
+    @property
+    def cheap_information(self) -> bool:
+        return self.information_cost <= CHEAP_INFORMATION
 
     def natural(self, theta: Floats) -> tuple[Floats, Floats]:
         """The reported coefficients, then the family's reported constants; and their Jacobian."""

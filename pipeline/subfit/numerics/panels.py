@@ -14,6 +14,7 @@ import numpy as np
 
 from subfit.arrays import Floats, Ints
 from subfit.compiled import TILE, compiled
+from subfit.compiled.elementary import memory
 from subfit.design.encoding.design import Design
 
 EMPTY, ONE = -1, -2
@@ -102,22 +103,28 @@ def combine(linear: Linear, coefficients: Floats, tile: Floats) -> None:
     for number in range(len(linear.panels)):
         panel = linear.panels[number]
         first, slots, row, width, coded = panel[0], panel[1], panel[2], panel[3], panel[4]
-        # Four columns at a time stay in the nearest cache while every slot takes its share of them.
-        fours = 0 if coded else width - width % 4
-        for k in range(0, fours, 4):
-            a, b, c, d = tile[row + k], tile[row + k + 1], tile[row + k + 2], tile[row + k + 3]
-            for j in range(slots):
-                out, own = tile[first + j], coefficients[panel[5] + j * width + k :]
-                s, t, u, v = own[0], own[1], own[2], own[3]
-                for i in range(TILE):
-                    out[i] = out[i] + s * a[i] + t * b[i] + u * c[i] + v * d[i]
+        own = coefficients[panel[5] :]
+        if not coded:
+            add_products(memory(own.ctypes.data, (slots, width), np.float64), tile[row:], tile[first:])
+        for j in range(slots if coded else 0):
+            out, table = tile[first + j], own[j * width :]
+            for i in range(TILE):
+                out[i] += table[np.uint32(tile[row, i])]
+
+
+@compiled
+def add_products(matrix: Floats, columns: Floats, outputs: Floats) -> None:
+    """outputs += matrix @ columns, in their first rows."""
+    slots, width = matrix.shape
+    fours = width - width % 4
+    for k in range(0, fours, 4):  # they stay in the nearest cache while every slot takes its share of them
+        a, b, c, d = columns[k], columns[k + 1], columns[k + 2], columns[k + 3]
         for j in range(slots):
-            out, own = tile[first + j], coefficients[panel[5] + j * width :]
-            if coded:
-                for i in range(TILE):
-                    out[i] += own[np.uint32(tile[row, i])]
-            else:
-                for k in range(fours, width):
-                    a, s = tile[row + k], own[k]
-                    for i in range(TILE):
-                        out[i] += s * a[i]
+            out, s, t, u, v = outputs[j], matrix[j, k], matrix[j, k + 1], matrix[j, k + 2], matrix[j, k + 3]
+            for i in range(TILE):
+                out[i] = out[i] + s * a[i] + t * b[i] + u * c[i] + v * d[i]
+    for k in range(fours, width):
+        for j in range(slots):
+            out, a, s = outputs[j], columns[k], matrix[j, k]
+            for i in range(TILE):
+                out[i] += s * a[i]

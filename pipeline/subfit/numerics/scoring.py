@@ -7,7 +7,7 @@ Row i, with weight w_i, columns x_i and G the mean of x x', is kept with probabi
 The constant finds a far-out row that shows no curvature at the anchor and may still move the fit. The
 curvature finds the rows that decide the standard errors, and the surprise those that decide robust ones.
 Each c gives its term a fixed share of the sample. Treating the information as a product of a column part
-and a predictor part makes this cost one thin matrix product per batch, whatever the number of classes.
+and a predictor part makes this cost a few operations a column, whatever the number of classes.
 """
 
 from dataclasses import dataclass
@@ -19,28 +19,27 @@ from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tally import Tally
 from subfit.numerics.geometry import typical_size
 from subfit.numerics.kernel import MAX_RATE, Sampling
-from subfit.numerics.layout import Layout
+from subfit.numerics.layout import KEEP_ALL
+from subfit.numerics.leverage import DIRECTIONS, Projection
 from subfit.numerics.matrix import Matrix
 from subfit.numerics.model import Model
-from subfit.numerics.panels import Linear
 from subfit.numerics.sampling import Reservoir, Sample, calibrate, draw_rows
-from subfit.numerics.sweep import KEEP_ALL, Sweep
+from subfit.numerics.sweep import Sweep
 from subfit_io.source import Batch
 
 SHARES = (0.2, 0.4, 0.4)
 """Of the rows that are not drawn evenly. Without any one term, some kind of data gets wrong errors."""
-PROJECTIONS = 8
-"""With 8 random directions, about one row in a thousand gets under a tenth of its leverage."""
 UNSEEN = 1e-10
 """The variance assumed in a direction in which no row was seen, so that any such row is kept."""
 
 
 @dataclass(frozen=True)
 class Leverage:
-    """x' G^-1 x by random projection, where G is the design's mean square without its wild rows."""
+    """P of `numerics.leverage`, learnt from a sample."""
 
     matrix: Matrix
     projection: Floats
+    for_kernel: Projection
 
     @classmethod
     def learn(cls, matrix: Matrix, sample: Sample, random: np.random.Generator) -> "Leverage":
@@ -52,18 +51,17 @@ class Leverage:
         norm = np.maximum(np.sqrt(gram.diagonal()), np.maximum(matrix.noise, 1e-30))
         values, vectors = np.linalg.eigh(gram / norm / norm[:, None])
         root = vectors / np.sqrt(np.maximum(values, UNSEEN))
-        if matrix.width > PROJECTIONS:
-            directions = np.linalg.qr(random.standard_normal((matrix.width, PROJECTIONS)))[0]
+        if matrix.width > DIRECTIONS:
+            directions = np.linalg.qr(random.standard_normal((matrix.width, DIRECTIONS)))[0]
             root = directions.T @ root
-        return cls(matrix, root @ vectors.T / norm)
+        projection, mean = root @ vectors.T / norm, gram[0]
+        spread = np.sqrt(np.abs(gram.diagonal() - mean**2))
+        return cls(matrix, projection, Projection.of(matrix.design, projection, mean, spread))
 
     def __call__(self, rows: Rows) -> Floats:
         along = self.matrix.times(self.projection, rows)
         leverage: Floats = np.einsum("kn,kn->n", along, along)
         return leverage
-
-    def linear(self, layout: Layout) -> Linear:
-        return self.matrix.linear(self.projection, layout.places.scratch)
 
 
 def aim(
@@ -74,7 +72,7 @@ def aim(
     at = layout.places
     mean = np.abs(model.sweep(theta, layout).per_row(rows, range(at.diagonal, at.coupling))) @ sample.weight
     balance = 1 / np.maximum(mean / sample.weight.sum(), 1e-12)
-    raw = KEEP_ALL._replace(projection=leverage.linear(layout), balance=balance, floor=MAX_RATE)
+    raw = KEEP_ALL._replace(projection=leverage.for_kernel, balance=balance, floor=MAX_RATE)
     reach, *features = model.sweep(theta, layout, raw).per_row(rows, (at.leverage, at.curvature, at.surprise))
     size, reach = share * float(expansion.sum()), reach * rows.weight
     a, b, c = (
@@ -98,5 +96,5 @@ class Scorer:
         layout = self.sweep.layout
         kept = np.append(np.arange(layout.shape.weight + 1), layout.places.rate)
         swept, tally = self.sweep.batch(batch, kept, self.share)
-        rows, rate = swept.rows(self.sweep.family.categorical), swept.kept[-1].copy()
+        rows, rate = swept.rows(layout.family.categorical), swept.kept[-1].copy()
         return swept.sums, draw_rows(rows, rate, self.seed, self.draw, self.limit), tally

@@ -57,6 +57,7 @@ class RowGroups(Piece):
                     values.update((name, column[:length]) for name, column in constants.items())
                     remaining -= length
                     yield length, values
+                    del batch, values  # before the next is decoded
             self._require_unchanged(stamp_of(self.location))
             if remaining:
                 raise OSError("its pages and its footer disagree on the number of rows")

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from subfit.arrays import Floats, Ints
 from subfit.compiled import TILE, compiled, run, summing
-from subfit.compiled.elementary import memory, uniform
+from subfit.compiled.elementary import memory, prefetch, uniform
 from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tally import Tally
 from subfit_io.columns import BUFFER_TYPES, Buffer, buffer
@@ -22,6 +22,8 @@ from subfit_io.columns import BUFFER_TYPES, Buffer, buffer
 LARGEST = 1e150
 """Values must be smaller, so that sums of their squares are finite."""
 TYPES = {dtype: number for number, dtype in enumerate(BUFFER_TYPES)}
+ADDRESS, TYPE, BYTES, VALIDITY, ROW, LOOKUP, LOOKUP_END, TALLIED = FIELDS = range(8)
+"""What the kernels know of a column: its `Buffer`, its row of the tile, its lookup and its count of gaps."""
 REFUSED, MISSING, ZERO_WEIGHT, WEIGHT, WEIGHT_SQUARES, CLASSES = range(6)
 """Places in a tally. The classes' counts are followed by each data column's count of missing values."""
 
@@ -51,8 +53,7 @@ class Shape(NamedTuple):
 
 class Inputs(NamedTuple):
     columns: Ints
-    """For each: its address, type and row of the tile; its place in `lookups`; its place in the tally,
-    or -1; `Buffer.validity`; and the length of its lookup."""
+    """A row of FIELDS for each."""
     lookups: Floats
     position: Ints
     weight_row: int
@@ -99,16 +100,17 @@ class Columns:
             return
         address, kind = values.ctypes.data, TYPES[values.dtype]
         for k in range(len(values)):
-            self._table += address + k * values.strides[0], kind, row + k, 0, -1, 0, 0
+            self._table += address + k * values.strides[0], kind, 8, 0, row + k, 0, 0, 0
         self._held.append(values)
 
     def read(self, row: int, values: Buffer, name: str | None = None, lookup: Sequence[float] = ()) -> None:
         """Load one row. With `lookup`, each value is an index into it, from -1."""
-        tallied, start = -1, len(self._lookups)
+        tallied, start = 0, len(self._lookups)
         if name is not None and name not in self.names:
             tallied = self.names[name] = CLASSES + self.shape.classes + len(self.names)
-        self._table += values.address, TYPES[values.dtype], row, start, tallied, values.validity, len(lookup)
         self._lookups += lookup
+        self._table += values.address, TYPES[values.dtype], values.dtype.itemsize, values.validity
+        self._table += row, start, len(self._lookups), tallied
         self._held.append(values)
 
     def sweep(
@@ -116,7 +118,7 @@ class Columns:
     ) -> "Swept":
         """Run kernel(inputs, tile, tally, sums, kept, ...), which keeps about `share` of the rows."""
         position = np.ascontiguousarray(self.position, np.int64)
-        table = np.array(self._table, np.int64).reshape(-1, 7)
+        table = np.array(self._table, np.int64).reshape(-1, len(FIELDS))
         inputs = Inputs(
             table, np.array(self._lookups, float), position, self.shape.weight, self.shape.classes
         )
@@ -183,22 +185,22 @@ def load(inputs: Inputs, start: int, tile: Floats, tally: Floats) -> None:
     regular = True
     for number in range(len(inputs.columns)):
         column = inputs.columns[number]
-        row = tile[column[2]]
-        _read(column[0], column[1], start, size, row)
-        if column[5]:
-            _mark_nulls(column[5] + start, size, row)
-        if column[6]:
-            lookup = inputs.lookups[column[3] : column[3] + column[6]]
+        row = tile[column[ROW]]
+        _read(column[ADDRESS] + column[BYTES] * start, column[TYPE], column[BYTES], size, row)
+        if column[VALIDITY]:
+            _mark_nulls(column[VALIDITY] + start, size, row)
+        if column[LOOKUP] < column[LOOKUP_END]:
+            lookup = inputs.lookups[column[LOOKUP] : column[LOOKUP_END]]
             for i in range(size):
                 row[i] = lookup[np.uint32(min(max(row[i] + 1, 0.0), len(lookup) - 1.0))]
         if not _ordinary(row):
             regular = False
-            if column[4] >= 0:
+            if column[TALLIED]:
                 gaps = 0
                 for i in range(TILE):
                     gaps += row[i] != row[i]
                     gap[i] += row[i] != row[i]
-                tally[column[4]] += gaps
+                tally[column[TALLIED]] += gaps
 
     negative, missing, positive, total, squares = 0, 0, 0, 0.0, 0.0
     for i in range(TILE):
@@ -235,21 +237,23 @@ def _ordinary(row: Floats) -> bool:
 
 
 @compiled
-def _read(address: int, kind: int, start: int, size: int, row: Floats) -> None:
+def _read(address: int, kind: int, width: int, size: int, row: Floats) -> None:
+    for ahead in range(0, width * TILE, 64):  # the processor cannot follow so many columns by itself
+        prefetch(address + width * TILE + ahead)
     if kind == 0:
-        _widen(memory(address + 8 * start, (size,), np.float64), row)
+        _widen(memory(address, (size,), np.float64), row)
     elif kind == 1:
-        _widen(memory(address + 4 * start, (size,), np.float32), row)
+        _widen(memory(address, (size,), np.float32), row)
     elif kind == 2:
-        _widen(memory(address + 8 * start, (size,), np.int64), row)
+        _widen(memory(address, (size,), np.int64), row)
     elif kind == 3:
-        _widen(memory(address + 4 * start, (size,), np.int32), row)
+        _widen(memory(address, (size,), np.int32), row)
     elif kind == 4:
-        _widen(memory(address + 2 * start, (size,), np.int16), row)
+        _widen(memory(address, (size,), np.int16), row)
     elif kind == 5:
-        _widen(memory(address + start, (size,), np.int8), row)
+        _widen(memory(address, (size,), np.int8), row)
     else:
-        _widen(memory(address + start, (size,), np.uint8), row)
+        _widen(memory(address, (size,), np.uint8), row)
     for i in range(size, TILE):
         row[i] = 0
 
@@ -272,16 +276,13 @@ def _widen(values: NDArray[Any], row: Floats) -> None:
 
 
 @compiled
-def keep(inputs: Inputs, start: int, stream: int, rate: Floats, tile: Floats, kept: Kept, count: int) -> int:
-    """Copy out the usable rows whose uniform numbers are under their rates. With no room, count them."""
-    position, room = inputs.position[start : start + TILE], kept.values.shape[1]
-    weight, margin = tile[inputs.weight_row], tile[inputs.weight_row + 1]
-    for i in range(len(position)):
-        margin[i] = rate[i] - uniform(stream, position[i]) if weight[i] > 0 else 0.0
+def keep(flags: Floats, start: int, tile: Floats, kept: Kept, count: int) -> int:
+    """Copy out the flagged rows. With no room, only count them."""
+    room = kept.values.shape[1]
     chosen, found = kept.place[min(count, room) :], 0
-    for i in range(len(position)):
+    for i in range(TILE):
         chosen[np.uint64(found)] = i
-        found += margin[i] > 0
+        found += flags[i] > 0
     if count + found <= room:
         for number in range(len(kept.rows)):
             row, out = tile[kept.rows[number]], kept.values[number, count:]
@@ -299,10 +300,18 @@ def keep(inputs: Inputs, start: int, stream: int, rate: Floats, tile: Floats, ke
 def _draw(
     inputs: Inputs, tile: Floats, tally: Floats, sums: Floats, kept: Kept, rates: Floats, stream: int
 ) -> int:
-    response, rate, count = tile[inputs.weight_row - 1], tile[inputs.weight_row + 2], 0
+    response, weight, drawn = (
+        tile[inputs.weight_row - 1],
+        tile[inputs.weight_row],
+        tile[inputs.weight_row + 1],
+    )
+    count = 0
     for start in range(0, len(inputs.position), TILE):
         load(inputs, start, tile, tally)
+        position = inputs.position[start : start + TILE]
         for i in range(TILE):
-            rate[i] = rates[np.uint32(response[i]) if len(rates) > 1 else np.uint32(0)]
-        count = keep(inputs, start, stream, rate, tile, kept, count)
+            drawn[i] = (weight[i] > 0) * (rates[np.uint32(response[i])] if len(rates) > 1 else rates[0])
+        for i in range(len(position)):
+            drawn[i] -= uniform(stream, position[i])
+        count = keep(drawn, start, tile, kept, count)
     return count

@@ -78,7 +78,9 @@ def counts(problem: Problem) -> Floats:
 
 
 def log_densities(problem: Problem, theta: Floats) -> Floats:
-    return problem.model.derivatives(theta, problem.pilot.rows).log_density
+    sweep = problem.model.sweep(theta, problem.model.layout(None))
+    wanted = [sweep.layout.places.log_density]
+    return np.hstack(problem.over([problem.pilot], lambda tile: [sweep.per_row(tile.rows, wanted)[0]]))
 
 
 def same(problem: Problem, ours: Floats, theirs: Floats) -> bool:

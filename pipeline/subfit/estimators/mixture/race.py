@@ -210,11 +210,11 @@ def _newton(
     space: SearchSpace, problem: Problem, start: Standing, hint: Curvature | None, report: Report
 ) -> Steps[None]:
     """Exact Newton steps, with a report of each one that gains."""
-    best, tally = -np.inf, start.tally
+    best, tally, cheap = -np.inf, start.tally, problem.model.cheap_information
 
     def objective(theta: Floats, information: bool) -> Steps[Totals]:
         nonlocal best, tally
-        sums = problem.errors.sums if information else GRADIENT
+        sums = problem.errors.sums if information or cheap else GRADIENT
         totals, tally = yield from totals_of(problem.model, "exact", theta, sums)
         if totals.value > best:
             error, best = totals.value - best, totals.value
@@ -226,7 +226,7 @@ def _newton(
         return totals
 
     solution = yield from answered(
-        climb(start.theta, problem.geometry, steps=NEWTON_STEPS, hint=hint), objective
+        climb(start.theta, problem.geometry, steps=NEWTON_STEPS, hint=None if cheap else hint), objective
     )
     assert tally
     finish = partial(_concluded, problem, solution, tally)
