@@ -26,7 +26,6 @@ from benchmarks.peers import CORES, bare_read
 from subfit.families import FAMILIES
 from subfit.simulate import BLOCK_ROWS, Simulation, write
 
-ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "33554432", "MALLOC_TOP_PAD_": "67108864"}
 METHODS = {"corrected": {}, "exact": {}, "two_step": {"sample_size": 50_000}}
 
 
@@ -74,10 +73,8 @@ def time_inputs(folder: Path, rows: int) -> None:
     show(
         "Dask DataFrame, from Parquet", frame, lambda: frame.map_partitions(lambda part: part.shape).compute()
     )
-    for label, settings in ("", {}), (", allocator tuned", ALLOCATOR):
-        os.environ.update(settings)
-        with Client(n_workers=CORES, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
-            show(f"Parquet, on a local cluster{label}", parquet, read_parquet)
+    with Client(n_workers=CORES, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
+        show("Parquet, on a local cluster", parquet, read_parquet)
 
 
 def time_methods(folder: Path, rows: int) -> None:

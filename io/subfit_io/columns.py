@@ -153,6 +153,8 @@ class Buffer(NamedTuple):
 
     address: int
     dtype: np.dtype[Any]
+    step: int
+    """Bytes from one number to the next. Only floats may lie apart, as in a matrix's column."""
     validity: int
     """The address of the first value's bit in Arrow's bitmap, times 8; or 0 if no value is null."""
     owner: Values
@@ -163,10 +165,13 @@ def buffer(values: Values) -> Buffer:
     if not isinstance(values, np.ndarray) and (dtype := _IN_PLACE.get(values.type.id)):
         (bitmap, data), offset = values.buffers(), values.offset
         validity = 8 * bitmap.address + offset if values.null_count else 0
-        return Buffer(data.address + offset * dtype.itemsize if data else 0, dtype, validity, values)
+        return Buffer(
+            data.address + offset * dtype.itemsize if data else 0, dtype, dtype.itemsize, validity, values
+        )
     array = numbers(values)
-    array = np.ascontiguousarray(array, array.dtype if array.dtype in BUFFER_TYPES else float)
-    return Buffer(array.ctypes.data, array.dtype, 0, array)
+    if not (array.dtype in BUFFER_TYPES[:2] and array.flags.aligned and array.strides[0] > 0):
+        array = np.require(array, array.dtype if array.dtype in BUFFER_TYPES else float, ("C", "A"))
+    return Buffer(array.ctypes.data, array.dtype, array.strides[0], 0, array)
 
 
 def labels(values: Values) -> tuple[Array, list[Label]]:
@@ -179,6 +184,7 @@ def labels(values: Values) -> tuple[Array, list[Label]]:
             codes, digits = _text_labels(values.cast(type_).cast(pa.string()))
             return codes, [int(n) if n == int(n) else float(n) for n in map(Decimal, map(str, digits))]
     data, present = unpack(values)
+    data = np.ascontiguousarray(data)
     if (present is None and data.dtype.kind != "f") or (present := not_missing(data, present)).all():
         return _code(data)
     codes = np.full(len(data), -1, np.intp)

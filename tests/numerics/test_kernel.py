@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from subfit.design.encoding.design import Variables, build_design
+from subfit.design.encoding.tiles import Columns, Shape
 from subfit.design.formula.parse import parse_formula
 from subfit.families.mixture import Mixture
 from subfit.inference.errors import Robust, Survey
@@ -125,6 +126,15 @@ def test_sampled_rows_and_their_rates(seed):
     assert drawn.rows.position.tolist() == used.index[kept].tolist()
     assert_close(drawn.probability, np.minimum(rate[kept], 1), 1e-6)
     assert_close(model.matrix.expanded(drawn.rows), x[:, kept], 1e-11 * np.abs(x).max())
+
+
+@pytest.mark.parametrize("kind", TYPES)
+@pytest.mark.parametrize("step", [1, 3, -1])
+def test_a_matrixs_columns_are_read_wherever_they_lie(kind, step):
+    values = np.random.default_rng(0).integers(100, size=(2000, 3)).astype(kind)[::step, 1]
+    columns = Columns(Shape(2, 0, 0), np.arange(len(values)))
+    columns.add(1, values)
+    assert columns.draw(np.ones(1), 0).kept[1].tolist() == values.tolist()
 
 
 def test_more_rows_than_were_planned_for_are_all_kept():

@@ -19,9 +19,9 @@ from subfit_io.source import Batch
 
 S = TypeVar("S")
 
-BATCH_VALUES = 3_500_000
+BATCH_VALUES = 1_750_000
 """Numbers worked on in one batch: few enough for the last cache, enough to hide the cost of a call."""
-SWEEP_VALUES, SWEEP_ROWS = 3_000_000, 1 << 18
+SWEEP_VALUES, SWEEP_ROWS = 2_000_000, 1 << 18
 """The same for the kernel, which holds only the columns as they are stored."""
 
 

@@ -1,15 +1,17 @@
 """Where a graph runs, and the threads that share out work on rows in memory."""
 
+import ctypes
+import platform
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from itertools import count
 from typing import Any, TypeVar
 
 import dask.threaded
-import numpy as np
 from dask.array.core import Array
 from dask.task_spec import DataNode
 
@@ -19,7 +21,8 @@ from subfit_io.source import Block
 
 T = TypeVar("T")
 
-REUSED_BYTES = 31 << 20
+MALLOC_TRIM, MALLOC_MMAP = -1, -3
+"""glibc's thresholds: of free memory that is handed back, and of a buffer that is mapped anew."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,7 @@ def graph_of(array: Array) -> dict[Any, Any]:
 
 def run_task(work: Callable[..., T], *args: object) -> T:
     """Do one block's work, on a local thread or on a cluster's worker."""
-    # Once glibc has freed a buffer this large it keeps smaller ones, and batches stop faulting in pages.
-    np.empty(REUSED_BYTES, np.uint8)
+    _keep_freed_memory()
     if _thread.abandoned:
         return work(*args)
     try:
@@ -68,6 +70,17 @@ def run_task(work: Callable[..., T], *args: object) -> T:
         # Dask replaces an error whose cause it cannot pickle, and a store's own error may quote credentials.
         error.__cause__ = error.__context__ = None
         raise
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Or each batch faults in fresh pages, above all under the thresholds that Dask gives its workers.
+
+    glibc itself raises them so once a process has freed a large buffer.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(MALLOC_MMAP, 32 << 20)
+        ctypes.CDLL(None).mallopt(MALLOC_TRIM, 16 << 20)
 
 
 def stop_if_abandoned() -> None:

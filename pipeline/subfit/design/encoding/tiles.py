@@ -22,7 +22,7 @@ from subfit_io.columns import BUFFER_TYPES, Buffer, buffer
 LARGEST = 1e150
 """Values must be smaller, so that sums of their squares are finite."""
 TYPES = {dtype: number for number, dtype in enumerate(BUFFER_TYPES)}
-ADDRESS, TYPE, BYTES, VALIDITY, ROW, LOOKUP, LOOKUP_END, TALLIED = FIELDS = range(8)
+ADDRESS, TYPE, STEP, VALIDITY, ROW, LOOKUP, LOOKUP_END, TALLIED = FIELDS = range(8)
 """What the kernels know of a column: its `Buffer`, its row of the tile, its lookup and its count of gaps."""
 REFUSED, MISSING, ZERO_WEIGHT, WEIGHT, WEIGHT_SQUARES, CLASSES = range(6)
 """Places in a tally. The classes' counts are followed by each data column's count of missing values."""
@@ -109,7 +109,7 @@ class Columns:
         if name is not None and name not in self.names:
             tallied = self.names[name] = CLASSES + self.shape.classes + len(self.names)
         self._lookups += lookup
-        self._table += values.address, TYPES[values.dtype], values.dtype.itemsize, values.validity
+        self._table += values.address, TYPES[values.dtype], values.step, values.validity
         self._table += row, start, len(self._lookups), tallied
         self._held.append(values)
 
@@ -186,7 +186,7 @@ def load(inputs: Inputs, start: int, tile: Floats, tally: Floats) -> None:
     for number in range(len(inputs.columns)):
         column = inputs.columns[number]
         row = tile[column[ROW]]
-        _read(column[ADDRESS] + column[BYTES] * start, column[TYPE], column[BYTES], size, row)
+        _read(column[ADDRESS] + column[STEP] * start, column[TYPE], column[STEP], size, row)
         if column[VALIDITY]:
             _mark_nulls(column[VALIDITY] + start, size, row)
         if column[LOOKUP] < column[LOOKUP_END]:
@@ -237,13 +237,18 @@ def _ordinary(row: Floats) -> bool:
 
 
 @compiled
-def _read(address: int, kind: int, width: int, size: int, row: Floats) -> None:
-    for ahead in range(0, width * TILE, 64):  # the processor cannot follow so many columns by itself
-        prefetch(address + width * TILE + ahead)
-    if kind == 0:
+def _read(address: int, kind: int, step: int, size: int, row: Floats) -> None:
+    # The processor cannot follow so many columns by itself.
+    for ahead in range(0, step * TILE if step <= 8 else 0, 64):
+        prefetch(address + step * TILE + ahead)
+    if kind == 0 and step == 8:
         _widen(memory(address, (size,), np.float64), row)
-    elif kind == 1:
+    elif kind == 1 and step == 4:
         _widen(memory(address, (size,), np.float32), row)
+    elif kind <= 1:
+        for i in range(size):
+            at = address + step * i
+            row[i] = memory(at, (1,), np.float32)[0] if kind else memory(at, (1,), np.float64)[0]
     elif kind == 2:
         _widen(memory(address, (size,), np.int64), row)
     elif kind == 3:

@@ -92,16 +92,15 @@ def two_step(problem: Problem, start: Solution) -> Steps[Fit]:
     )
     matrix = yield from criterion_matrix(options.criterion, information, options.projection_dim)
 
-    kind = Poisson if options.sampling == "poisson" else Replacement
-    scheme = kind(settings.sample_size, problem.rows, settings.uniform_share, settings.seed)
-    work = partial(_score, model, anchor, matrix, screen, scheme, FarOut.of(problem))
-    (collected, far_out, at_anchor, left_out), tally = yield from problem.read("scoring", work)
     pilot = problem.pilot
     if screen:
         pilot = pilot[np.isin(pilot.rows.position, screen.kept(pilot.rows).position)]
-    drawn = scheme.close(
-        collected, pilot, row_sizes(model, matrix, model.derivatives(anchor, pilot.rows).score, pilot.rows)
-    )
+    sizes = row_sizes(model, matrix, model.derivatives(anchor, pilot.rows).score, pilot.rows)
+    plan = settings.sample_size, problem.rows, settings.uniform_share, settings.seed
+    scheme = Poisson(*plan).bounded(pilot, sizes) if options.sampling == "poisson" else Replacement(*plan)
+    work = partial(_score, model, anchor, matrix, screen, scheme, FarOut.of(problem))
+    (collected, far_out, at_anchor, left_out), tally = yield from problem.read("scoring", work)
+    drawn = scheme.close(collected, pilot, sizes)
     if not len(drawn.sample):
         raise FitError("estimator.max_influence leaves out every row. Raise it.")
 

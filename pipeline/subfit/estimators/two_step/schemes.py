@@ -10,7 +10,7 @@ sizes, (rows,), in O(n) candidates; summaries add; and `close` turns their sum i
 pilot's included.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -77,6 +77,15 @@ class Poisson:
     rows: int
     uniform_share: float
     seed: int
+    ceiling: float = np.inf
+    """On c. Without one, every block would have to keep n rows."""
+
+    def bounded(self, pilot: Sample, score: Floats) -> "Poisson":
+        """Surely a quarter of the rows have over the pilot's median h, and their p_i sum to at most n."""
+        quarter = float((1 / pilot.probability).sum()) / 4
+        if self.size >= quarter * (1 - self.floor):
+            return self
+        return replace(self, ceiling=self.size / quarter / float(np.median(score)))
 
     @property
     def floor(self) -> float:
@@ -86,7 +95,9 @@ class Poisson:
         # A row is kept if its key is below c, so the smallest keys hold the sample whatever c proves to be.
         key = (uniforms(self.seed, SCORED_DRAW, rows.position) - self.floor) / score
         limit = int(self.size + SPARE_DEVIATIONS * self.size**0.5) + SPARE_ROWS
-        return Reservoir.of(Candidates(rows, key, score), limit, np.inf), LargestSizes.of(score, self.size)
+        return Reservoir.of(Candidates(rows, key, score), limit, self.ceiling), LargestSizes.of(
+            score, self.size
+        )
 
     def close(self, summary: tuple[Reservoir, LargestSizes], pilot: Sample, pilot_score: Floats) -> Subsample:
         """Each distinct row gets its probability of being in either sample."""
