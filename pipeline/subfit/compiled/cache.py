@@ -31,20 +31,20 @@ def machine_code(call: Kind, functions: Sequence[Function]) -> tuple[int, object
     functions = reachable(functions)
     name = f"{functions[0].__name__}-{_fingerprint(call, functions)}.o"
     for folder in folders():
-        # A file that is absent or damaged, or that needs numba's own library, is compiled again.
-        with suppress(OSError, RuntimeError):
+        with suppress(OSError, RuntimeError):  # it is absent, or cannot be linked
             stored = (folder / name).read_bytes()
-            checksum, code = stored[:CHECKSUM_BYTES], stored[CHECKSUM_BYTES:]
-            if hashlib.sha256(code).digest() == checksum:
-                builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-                library = builder.export_symbol(ENTRY).link(_linker(), uuid4().hex)
-                return library[ENTRY], library
+            if hashlib.sha256(stored[CHECKSUM_BYTES:]).digest() == stored[:CHECKSUM_BYTES]:
+                return _link(stored[CHECKSUM_BYTES:])
     _announce()
     from subfit.compiled.build import build
 
     built, code = build(call, functions, _processor(), ENTRY)
+    try:
+        linked = _link(code)  # numba's own copy could round otherwise than the one that other processes load
+    except RuntimeError:  # it needs numba's library, as code that can raise an error does
+        return built.address, built
     _store(name, hashlib.sha256(code).digest() + code)
-    return built.address, built
+    return linked
 
 
 def folders() -> list[Path]:
@@ -52,6 +52,12 @@ def folders() -> list[Path]:
     if chosen := os.environ.get("SUBFIT_CACHE_DIR"):
         return [Path(chosen)]
     return [HERE / "__pycache__", platformdirs.user_cache_path("subfit")]
+
+
+def _link(code: bytes) -> tuple[int, object]:
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(ENTRY)
+    library = builder.link(_linker(), uuid4().hex)
+    return library[ENTRY], library
 
 
 def _store(name: str, content: bytes) -> None:

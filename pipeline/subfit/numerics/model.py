@@ -117,7 +117,7 @@ class Model:
             pairs = key[1] or (family.couplings if sums and sums.information else ())
             self._layouts[key] = Layout(
                 shape,
-                type(family),
+                self.matrix.design.variables.family,
                 np.array(family.settings, float),
                 self._panels,
                 family.predictors,
