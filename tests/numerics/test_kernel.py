@@ -106,6 +106,18 @@ def test_sums_and_tallies(seed):
         assert each.class_counts.tolist() == ([] if name == "mixture" else np.bincount(y).tolist())
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_rows_with_no_weight_add_nothing_however_large_their_values(seed):
+    _, model, theta, _, frame = problem(seed)
+    frame, layout = frame.dropna(), model.layout(Robust().sums)
+    numeric = [x for x in frame.select_dtypes("number") if x != "w" and (x != "y" or seed == 4)]
+    wild = frame.astype(dict.fromkeys(numeric, float))
+    wild.loc[wild.w == 0, numeric] = 9e74  # a product of two is still allowed
+    batches = [next(open_source(f).blocks[0].batches(list(frame), len(frame))) for f in (frame, wild)]
+    expected, found = (model.sweep(theta, layout).batch(batch)[0].sums for batch in batches)
+    assert found.tolist() == expected.tolist()
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_sampled_rows_and_their_rates(seed):
     name, model, theta, batch, frame = problem(seed)

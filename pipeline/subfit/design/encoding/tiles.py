@@ -213,7 +213,8 @@ def load(inputs: Inputs, start: int, tile: Floats, tally: Floats) -> None:
     tally[ZERO_WEIGHT] += size - missing - positive
     tally[WEIGHT] += total
     tally[WEIGHT_SQUARES] += squares
-    for number in range(1, 1 if regular else inputs.weight_row + 1):
+    # A row with no weight is cleared even if it is finite, since its terms could overflow.
+    for number in range(1, 1 if regular and positive == size else inputs.weight_row + 1):
         row = tile[number]
         for i in range(TILE):
             row[i] = row[i] if weight[i] > 0 else 0.0
