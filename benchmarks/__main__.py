@@ -6,6 +6,7 @@ Prints a Markdown table. Data are written once to the data folder; the figures g
 import json
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from benchmarks.contenders import Run, installed_commit, run_peer, run_subfit
 from benchmarks.display import HEADER, plot, table_row
 from benchmarks.workloads import WORKLOADS
 
+PEERS = {"none": 0, "fastest": 1, "all": None}
 EXACT = {"method": "exact"}
 TWO_STEP = {
     f"subfit two_step {criterion}": {"method": "two_step", "criterion": criterion, "sample_size": 100_000}
@@ -26,11 +28,11 @@ TWO_STEP = {
 @click.argument("names", nargs=-1, type=click.Choice(list(WORKLOADS)))
 @click.option("--data", type=Path, default=Path(__file__).with_name("data"), help="Folder for the data.")
 @click.option("--limit", default=180.0, help="Seconds after which a peer is stopped.")
-@click.option("--peers/--no-peers", default=True)
+@click.option("--peers", type=click.Choice(list(PEERS)), default="fastest")
 @click.option("--baseline", metavar="COMMIT", help="Also time subfit as it was at this commit.")
 @click.option("--plot", "image", type=Path, help="Also draw accuracy against time, to this file.")
 def main(
-    names: tuple[str, ...], data: Path, limit: float, peers: bool, baseline: str | None, image: Path | None
+    names: tuple[str, ...], data: Path, limit: float, peers: str, baseline: str | None, image: Path | None
 ) -> None:
     """Run these workloads, or all of them. All of them need 70 GB of disk and 22 GB of memory."""
     data.mkdir(parents=True, exist_ok=True)
@@ -45,11 +47,9 @@ def main(
         plot(records, image)
 
 
-def _run(
-    name: str, folder: Path, limit: float, with_peers: bool, baseline: str | None
-) -> Iterator[dict[str, Any]]:
+def _run(name: str, folder: Path, limit: float, which: str, baseline: str | None) -> Iterator[dict[str, Any]]:
     workload = WORKLOADS[name]
-    peers = workload.peers if with_peers else {}
+    peers = dict(islice(workload.peers.items(), PEERS[which]))
     for rows in sorted({workload.rows, *peers.values()}, reverse=True):
         path, full = workload.data(folder, name, rows), rows == workload.rows
         run_peer("bare", path, workload.model, 3600)  # warms the page cache

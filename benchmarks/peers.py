@@ -68,7 +68,7 @@ def glum(path: str) -> Estimates:
     from glum import GeneralizedLinearRegressor
 
     text = [field.name for field in pq.ParquetDataset(path).schema if field.type == "string"]
-    frame = pq.read_table(path, read_dictionary=text).to_pandas().dropna()
+    frame = pq.read_table(path, read_dictionary=text).drop_null().to_pandas(self_destruct=True)
     for name in text:
         frame[name] = frame[name].cat.reorder_categories(sorted(frame[name].cat.categories))
     y = frame.pop("y").to_numpy(float)

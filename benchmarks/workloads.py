@@ -28,7 +28,7 @@ class Workload:
     rows: int
     model: Mapping[str, Any]
     peers: Mapping[str, int] = field(default_factory=dict)
-    """Each peer, with the rows that it is given: all, or what it can hold and finish."""
+    """Each peer, the fastest first, with the rows that it is given: all, or what it can hold and finish."""
 
     def data(self, folder: Path, name: str, rows: int) -> Path:
         path = folder / f"{name}-{rows}.parquet"

@@ -27,12 +27,15 @@ from subfit.design.encoding.rows import Rows
 from subfit.estimators import Criterion
 from subfit.estimators.pilot import RIDGE
 from subfit.estimators.problem import Problem
+from subfit.estimators.reading import over_batches, totals_of
 from subfit.estimators.two_step.hadamard import sketch
 from subfit.estimators.two_step.schemes import draws, first_arrivals
-from subfit.execution.driver import Steps
+from subfit.execution.driver import Steps, read
+from subfit.numerics.matrix import Matrix
 from subfit.numerics.model import Model
-from subfit.numerics.sampling import Reservoir, Sample, generator
+from subfit.numerics.sampling import Reservoir, Sample, generator, stream
 from subfit.numerics.totals import INFORMATION
+from subfit_io.source import Batch
 
 ROWS_DRAW, PROJECTION_DRAW = 106, 108
 """Streams of random numbers."""
@@ -55,14 +58,16 @@ class InverseInformation:
     def streamed(self) -> Steps[Floats]:
         """From all rows, which are read only once."""
         if self._streamed is None:
-            work = partial(_information, self.problem.model, self.anchor)
-            self._streamed = self._inverse((yield from self.problem.read("information", work))[0], 1)
+            totals, _ = yield from totals_of(self.problem.model, "information", self.anchor, INFORMATION)
+            assert totals.information is not None
+            self._streamed = self._inverse(totals.information, 1)
         return self._streamed
 
     def sampled(self) -> Steps[Floats]:
         """From r2 rows drawn uniformly with replacement."""
         problem, size, seed = self.problem, self.problem.settings.sketch_rows, self.problem.settings.seed
-        arrivals, _ = yield from problem.read("information", partial(_uniform_arrivals, size, seed))
+        work = partial(_uniform_arrivals, problem.model.matrix, size, problem.rows, seed)
+        arrivals = yield from read(over_batches(problem.model, "information", work))
         rows = draws(arrivals, generator(seed, ROWS_DRAW + 1), by_score=False).rows
         information = problem.totals(
             [Sample(rows, np.full(size, size / problem.rows))], self.anchor, INFORMATION
@@ -134,9 +139,7 @@ def projected_scores(model: Model, matrix: Floats, score: Floats, rows: Rows) ->
         yield model.projected(matrix[start : start + step].T, score, rows)
 
 
-def _information(model: Model, theta: Floats, rows: Rows) -> Floats:
-    return model.information(theta, rows.weight, rows)
-
-
-def _uniform_arrivals(size: int, seed: int, rows: Rows) -> Reservoir:
+def _uniform_arrivals(matrix: Matrix, size: int, total: int, seed: int, batch: Batch) -> Reservoir:
+    """The first to arrive have the smallest uniform numbers, so only rows with small ones are encoded."""
+    rows = matrix.encode(batch, np.array([(4 * size + 100) / total]), stream(seed, ROWS_DRAW))[0]
     return first_arrivals(rows, rows.weight, 1.0, size, seed, ROWS_DRAW)

@@ -183,13 +183,10 @@ def _score(
     rows: Rows,
 ) -> tuple[Any, Reservoir, Totals, LeftOut | None]:
     rows, left_out = screen(rows) if screen else (rows, None)
-    totals, terms = model.totals(anchor, GRADIENT, rows), model.derivatives(anchor, rows)
-    return (
-        scheme.collect(rows, row_sizes(model, matrix, terms.score, rows)),
-        far_out.collect(rows),
-        totals,
-        left_out,
-    )
+    layout = model.layout(GRADIENT)
+    swept = model.sweep(anchor, layout).rows(rows, layout.places.score + np.arange(layout.predictors), 1)
+    collected = scheme.collect(rows, row_sizes(model, matrix, swept.kept, rows))
+    return collected, far_out.collect(rows), layout.totals(swept.sums), left_out
 
 
 def _with_far_rows(
