@@ -68,14 +68,22 @@ def glum(path: str) -> Estimates:
     from glum import GeneralizedLinearRegressor
 
     text = [field.name for field in pq.ParquetDataset(path).schema if field.type == "string"]
-    frame = pq.read_table(path, read_dictionary=text).drop_null().to_pandas(self_destruct=True)
-    for name in text:
-        frame[name] = frame[name].cat.reorder_categories(sorted(frame[name].cat.categories))
-    y = frame.pop("y").to_numpy(float)
-    frame = frame.astype({name: float for name in frame if name not in text})
-    keys = {"drop_first": True, "categorical_format": "{name}[T.{category}]"}
-    fit = GeneralizedLinearRegressor(family="binomial", alpha=0, **keys).fit(frame, y)
-    values = zip(["Intercept", *fit.feature_names_], [fit.intercept_, *fit.coef_], strict=True)
+    table = pq.read_table(path, read_dictionary=text).drop_null()
+    y, table = table["y"].to_numpy().astype(float), table.drop_columns("y")
+    if text:
+        x = table.to_pandas().astype({name: float for name in table.column_names if name not in text})
+        for name in text:
+            x[name] = x[name].cat.reorder_categories(sorted(x[name].cat.categories))
+    else:
+        x = np.empty((len(y), table.num_columns), order="F")
+        for column, out in zip(table.columns, x.T, strict=True):
+            np.concatenate([chunk.to_numpy() for chunk in column.chunks], out=out)
+    names = table.column_names
+    del table
+    keys = {"drop_first": True, "categorical_format": "{name}[T.{category}]", "copy_X": False}
+    fit = GeneralizedLinearRegressor(family="binomial", alpha=0, **keys).fit(x, y)
+    names = fit.feature_names_ if text else names
+    values = zip(["Intercept", *names], [fit.intercept_, *fit.coef_], strict=True)
     return [(name, 1, float(value)) for name, value in values]
 
 

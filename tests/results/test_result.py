@@ -1,3 +1,4 @@
+import base64
 import json
 
 import jsonschema
@@ -6,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 import subfit
+import subfit.document
 from subfit.document import Coefficient, json_schema
 from subfit.simulate import Simulation
 from tests.support import ROOT, column
@@ -81,3 +83,20 @@ def test_loading_something_else(tmp_path, content, message):
     (tmp_path / "r.json").write_bytes(content)
     with pytest.raises(subfit.DataError, match=message):
         subfit.load(tmp_path / "r.json")
+
+
+def test_a_large_matrix_is_packed_in_text_and_comes_back_whole(monkeypatch, tmp_path):
+    random = np.random.default_rng(0)
+    data = pa.table({"y": random.integers(3, size=500), "x": (x := random.normal(size=500)), "copy": 2 * x})
+    result = subfit.fit(data, "y ~ .", family="baseline", method="two_step", sample_size=300)
+    monkeypatch.setattr(subfit.document, "PACKED_ABOVE", 2)
+    result.save(path := tmp_path / "fit.json")
+    written, whole = json.loads(path.read_text()), result.to_dict()
+    jsonschema.validate(written, subfit.document.json_schema())
+    lower = np.frombuffer(base64.b64decode(written["covariance"]["lower"]), "<f8")
+    np.testing.assert_array_equal(lower, np.array(whole["covariance"], float)[np.tril_indices(6)])
+    assert np.isnan(lower[-1]) and subfit.load(path).to_dict() == whole
+
+    path.write_text(json.dumps(written | {"covariance": written["covariance"] | {"size": 10**6}}))
+    with pytest.raises(subfit.DataError, match=r"damaged result.*size and its numbers disagree"):
+        subfit.load(path)
