@@ -15,6 +15,7 @@ import click
 from benchmarks.contenders import Run, installed_commit, run_peer, run_subfit
 from benchmarks.display import HEADER, plot, table_row
 from benchmarks.workloads import WORKLOADS
+from subfit import fit
 
 PEERS = {"none": 0, "fastest": 1, "all": None}
 EXACT = {"method": "exact"}
@@ -52,9 +53,9 @@ def _run(name: str, folder: Path, limit: float, which: str, baseline: str | None
     peers = dict(islice(workload.peers.items(), PEERS[which]))
     for rows in sorted({workload.rows, *peers.values()}, reverse=True):
         path, full = workload.data(folder, name, rows), rows == workload.rows
-        run_peer("bare", path, workload.model, 3600)  # warms the page cache
-        bare = run_peer("bare", path, workload.model, 3600)
         subfit = partial(run_subfit, path=path, model=workload.model)
+        fit(path, **workload.model)  # warms the page cache, and compiles the kernels
+        bare = run_peer("bare", path, workload.model, 3600)
         ours, exact = subfit("subfit"), subfit("subfit exact", estimator=EXACT)
         runs = [bare, ours, subfit("subfit, one core", compute={"workers": 1}), exact] if full else [ours]
         if full and baseline:

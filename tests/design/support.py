@@ -11,6 +11,7 @@ from subfit.design.encoding.design import Variables, build_design
 from subfit.design.encoding.rows import Rows
 from subfit.design.formula.parse import parse_formula
 from subfit.families import FAMILIES
+from subfit.numerics.matrix import Matrix
 from subfit_io.formats import open_source
 
 
@@ -51,7 +52,9 @@ def design_of(data, text, *, categorical=True, weights=None, levels=None, ordina
 
 
 def encode(design, data, filter=None):
-    rows, tallies = zip(*map(design.encode, batches(data, design.variables.columns, filter)), strict=True)
+    rows, tallies = zip(
+        *map(Matrix(design).encode, batches(data, design.variables.columns, filter)), strict=True
+    )
     return Rows.join(rows), reduce(add, tallies)
 
 

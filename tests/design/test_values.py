@@ -17,6 +17,7 @@ import pytest
 import scipy.sparse
 
 import subfit
+from subfit.numerics.matrix import Matrix
 from tests.design.support import batches, design_of
 from tests.io.reading import kept
 from tests.support import SHARED, assert_same, needs_shared
@@ -181,7 +182,7 @@ def test_a_batch_is_freed_without_the_garbage_collector():
     alive = weakref.ref(batch)
     gc.disable()
     try:
-        design.encode(batch)
+        Matrix(design).encode(batch)
         del batch
         assert alive() is None
     finally:

@@ -7,8 +7,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from subfit.design.encoding.columns import Columns, Shape
 from subfit.design.encoding.design import Variables, build_design
-from subfit.design.encoding.tiles import Columns, Shape
 from subfit.design.formula.parse import parse_formula
 from subfit.families.mixture import Mixture
 from subfit.inference.errors import Robust, Survey

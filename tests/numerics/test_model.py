@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 from subfit.design.encoding.design import Variables, build_design
+from subfit.design.encoding.loading import encode
 from subfit.design.formula.parse import parse_formula
 from subfit.families.mixture import Mixture
 from subfit.inference.errors import Robust
@@ -33,7 +34,7 @@ def model_and_rows(name):
     model = Model(Matrix(design), family)
     theta = random.normal(size=model.size) * 0.1
     theta[:3] += [-3, 0, 3]
-    return model, theta, design.encode(batch)[0]
+    return model, theta, encode(design, batch)[0]
 
 
 def differences(function, theta, step=1e-5):

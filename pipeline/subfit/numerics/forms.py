@@ -13,8 +13,9 @@ import numpy as np
 
 from subfit.arrays import Floats, Ints
 from subfit.compiled import TILE, summing
+from subfit.design.encoding.columns import Columns
 from subfit.design.encoding.rows import Rows
-from subfit.design.encoding.tiles import Columns, Inputs, Kept, load
+from subfit.design.encoding.tiles import Inputs, Kept, load
 from subfit.numerics.derivatives import Entries
 from subfit.numerics.layout import NO_ROWS, Layout
 from subfit.numerics.model import Model

@@ -14,8 +14,8 @@ import numpy as np
 
 from subfit.arrays import Floats, Ints
 from subfit.compiled import TILE
+from subfit.design.encoding.columns import Columns, Shape, Swept
 from subfit.design.encoding.rows import Rows
-from subfit.design.encoding.tiles import Columns, Shape, Swept
 from subfit.families.base import SCRATCH, Family
 from subfit.numerics.derivatives import Entries
 from subfit.numerics.kernel import Places, Program, Sampling, sweep

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from subfit.arrays import Floats, Ints
-from subfit.design.encoding.design import EVERY_ROW, Design
+from subfit.design.encoding.design import Design
+from subfit.design.encoding.loading import EVERY_ROW, encode
 from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tally import Tally
 from subfit.numerics.layout import Layout
@@ -49,7 +50,7 @@ class Matrix:
         return changed, recipes[changed]
 
     def encode(self, batch: Batch, rates: Floats = EVERY_ROW, stream: int = 0) -> tuple[Rows, Tally]:
-        rows, tally = self.design.encode(batch, rates, stream)
+        rows, tally = encode(self.design, batch, rates, stream)
         return self._replaced(rows), tally
 
     def working(self, rows: Rows) -> Rows:

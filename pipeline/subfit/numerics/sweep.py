@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from subfit.arrays import Floats, Ints
+from subfit.design.encoding.columns import Columns, Swept
+from subfit.design.encoding.loading import columns_in, tally_of
 from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tally import Tally
-from subfit.design.encoding.tiles import Columns, Swept
 from subfit.numerics.kernel import Program, Sampling
 from subfit.numerics.layout import CROSSED, NO_ROWS, Layout
 from subfit.numerics.matrix import Matrix
@@ -26,9 +27,9 @@ class Sweep:
     sampling: Sampling
 
     def batch(self, batch: Batch, kept: Ints = NO_ROWS, share: float = 0.0) -> tuple[Swept, Tally]:
-        columns = self.matrix.design.columns_in(batch)
+        columns = columns_in(self.matrix.design, batch)
         swept = self.layout.run(columns, self._from_stored, self.sampling, kept, share)
-        return swept, self.matrix.design.tally(batch, columns, swept)
+        return swept, tally_of(self.matrix.design, batch, columns, swept)
 
     def rows(
         self, rows: Rows, kept: Ints = NO_ROWS, share: float = 0.0, expansion: Floats | None = None

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from subfit.design.encoding.design import Column, Design
+from subfit.numerics.matrix import Matrix
 from subfit_io.errors import DataError, JobError
 from tests.design.support import batches, design_of, encode, frame, matrix, names
 from tests.support import FLIGHTS, SHARED, needs_shared
@@ -64,7 +65,7 @@ def test_bad_values_name_the_term_and_row(text, value, message):
     design = design_of(data, text, categorical=False)
     (batch,) = batches(data, design.variables.columns)
     with pytest.raises(DataError) as caught:
-        design.encode(batch)
+        Matrix(design).encode(batch)
     assert message.format(batch.where(3)) in str(caught.value)
 
 

@@ -4,33 +4,26 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, Literal, NoReturn
+from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from subfit.arrays import Floats, Ints, Label
-from subfit.design.encoding.cells import Cells, Overrides, label_numbers
+from subfit.design.encoding.cells import Cells, Overrides
 from subfit.design.encoding.coding import Coding, Run, code_terms
+from subfit.design.encoding.columns import Shape
 from subfit.design.encoding.levels import LevelCounts, order_classes, order_levels
-from subfit.design.encoding.refusals import require_finite, require_support
 from subfit.design.encoding.rows import Rows
-from subfit.design.encoding.tally import Tally
-from subfit.design.encoding.tiles import Columns, Shape, Swept
 from subfit.design.encoding.variables import Variables
 from subfit.design.formula.expressions import evaluate
-from subfit.design.formula.terms import Term
 from subfit.design.labels import match_label
 from subfit.limits import MAX_PARAMETERS
-from subfit_io.columns import buffer
 from subfit_io.declared import Categorical
 from subfit_io.errors import DataError, JobError, about
 from subfit_io.names import listing
 from subfit_io.source import Batch
 
 __all__ = ["Column", "Design", "Variables", "build_design"]
-
-EVERY_ROW = np.ones(1)
 
 
 @dataclass(frozen=True)
@@ -94,97 +87,6 @@ class Design:
     def shape(self) -> Shape:
         return Shape(len(self.dense), len(self.coded), len(self.classes))
 
-    def encode(self, batch: Batch, rates: Floats = EVERY_ROW, stream: int = 0) -> tuple[Rows, Tally]:
-        """The rows to fit: those with no missing value and a positive weight.
-
-        With `rates`, one for each class or one for all, each is kept with that probability.
-        """
-        columns = self.columns_in(batch)
-        swept = columns.draw(rates, stream)
-        return swept.rows(self.variables.family.categorical), self.tally(batch, columns, swept)
-
-    def columns_in(self, batch: Batch) -> Columns:
-        """Where the kernels find the design. Only terms with arithmetic are computed here."""
-        variables, formula, shape = self.variables, self.variables.formula, self.shape
-        columns, labels = Columns(shape, batch.position), {name: batch.labels(name) for name in self._numbers}
-        numbers = {name: label_numbers(labels[name][1], known) for name, known in self._numbers.items()}
-
-        def add_labels(row: int, name: str, values: NDArray[Any]) -> None:
-            lookup = np.where(numbers[name] < 0, np.inf, values)
-            columns.read(row, buffer(labels[name][0]), name, [np.nan, *lookup.tolist(), np.inf])
-
-        computed = []
-        for run, row in self._tile_rows.items():
-            if run.source:
-                columns.read(row, batch.buffer(run.source), run.source)
-            elif run.factor:
-                place = numbers[run.factor] - run.reduced[0]
-                for k, values in enumerate(
-                    [place + 1] if run.coded else place == np.arange(run.width)[:, None]
-                ):
-                    add_labels(row + k, run.factor, values)
-            else:
-                computed.append(run)
-        if computed:
-            for run, values in zip(computed, self._computed(computed, batch), strict=True):
-                columns.add(self._tile_rows[run], values)
-        if variables.family.categorical:
-            add_labels(shape.response, formula.response_column, numbers[formula.response_column])
-        else:
-            columns.add(shape.response, self._numeric_response(batch))
-        if variables.weights is not None:
-            columns.read(shape.weight, batch.buffer(variables.weights), variables.weights)
-        for name in [name for name in variables.columns if name not in columns.names]:
-            if name in labels:
-                add_labels(shape.spare, name, numbers[name])
-            else:
-                columns.read(shape.spare, batch.buffer(name), name)
-        return columns
-
-    def tally(self, batch: Batch, columns: Columns, swept: Swept) -> Tally:
-        """What became of the batch's rows; or the error, if a kernel met a value that cannot be fitted."""
-        if swept.refused:
-            self._refuse(batch)
-        return swept.tallied(columns.names, batch.length)
-
-    def _computed(self, runs: Sequence[Run], batch: Batch) -> Iterator[Floats]:
-        """Each run on every row of the batch. It is NaN where a level is unknown."""
-        parts = [part for run in runs for part in run.parts]
-        factors = {part.columns[0] for part in parts if part.factor}
-        numeric = {name for part in parts if not part.factor for name in part.columns}
-        cells = Cells(batch, numeric=numeric, labelled=factors, drop=False)
-        levels = {name: self._level_numbers(cells, name, None) for name in factors}
-        for run in runs:
-            values = (
-                run.codes(levels)[None].astype(float) if run.coded else np.empty((run.width, cells.length))
-            )
-            if not run.coded:
-                run.fill(values, cells, levels)
-            for part in run.parts:
-                if part.factor:
-                    values[:, np.flatnonzero(levels[part.columns[0]] < 0)] = np.nan
-            yield values
-
-    def _numeric_response(self, batch: Batch) -> Floats:
-        """On every row of the batch. It is NaN where the family does not support it."""
-        outcome = self.variables.formula.outcome
-        values = evaluate(outcome.expression, Cells(batch, numeric=outcome.columns, drop=False))
-        with np.errstate(all="ignore"):
-            possible = self.variables.family.supports(values)
-        return values if possible is None else np.where(possible, values, np.nan)
-
-    def _refuse(self, batch: Batch) -> NoReturn:
-        variables, outcome = self.variables, self.variables.formula.outcome
-        cells = variables.cells(batch, complete=True)
-        dense, _ = self._matrix(cells, {name: self._level_numbers(cells, name) for name in self._numbers})
-        for run, at in self._dense_runs:
-            require_finite(dense[at], run.term, cells)
-        if not variables.family.categorical:
-            response = np.array(evaluate(outcome.expression, cells), float)
-            require_finite(response[None], Term((outcome,)), cells)
-            require_support(response, variables, cells)
-        raise DataError(f"The weight column {variables.weights!r} is too large to compute with. Rescale it.")
-
     def encode_new(
         self, batch: Batch, *, unseen: Literal["error", "null"], overrides: Overrides | None = None
     ) -> tuple[Rows, Ints]:
@@ -199,10 +101,10 @@ class Design:
         )
         advice = "Leave such rows out, or set unseen to null to give them no prediction."
         levels = {
-            name: self._level_numbers(cells, name, advice if unseen == "error" else None)
+            name: self.level_numbers(cells, name, advice if unseen == "error" else None)
             for name in formula.factor_columns
         }
-        dense, codes = self._matrix(cells, levels)
+        dense, codes = self.matrix(cells, levels)
         scorable = np.ones(cells.length, dtype=bool)
         for numbers in levels.values():
             scorable &= numbers >= 0
@@ -215,9 +117,9 @@ class Design:
     def rates(self, batch: Batch, name: str) -> Floats:
         """The derivative of `Rows.dense` in a numeric data column, on the batch's fitted rows."""
         cells = self.variables.cells(batch, complete=True)
-        levels = {factor: self._level_numbers(cells, factor) for factor in self.factor_levels}
+        levels = {factor: self.level_numbers(cells, factor) for factor in self.factor_levels}
         rates = np.zeros((len(self.dense), cells.length))
-        for run, at in self._dense_runs:
+        for run, at in self.dense_runs:
             run.add_rates(rates[at], cells, levels, name)
         return rates
 
@@ -246,50 +148,51 @@ class Design:
         return runs
 
     @cached_property
-    def _dense_runs(self) -> list[tuple[Run, slice]]:
+    def dense_runs(self) -> list[tuple[Run, slice]]:
         """The runs held in `Rows.dense`, with their rows there."""
         return _place([run for run in self._runs if not run.coded])
 
     @cached_property
-    def _tile_rows(self) -> dict[Run, int]:
+    def tile_rows(self) -> dict[Run, int]:
         """Where each run starts in a tile."""
         coded = enumerate((run for run in self._runs if run.coded), len(self.dense))
-        return {run: at.start for run, at in self._dense_runs} | {run: row for row, run in coded}
+        return {run: at.start for run, at in self.dense_runs} | {run: row for row, run in coded}
 
     @cached_property
-    def _numbers(self) -> dict[str, dict[Label, int]]:
+    def labels(self) -> dict[str, dict[Label, int]]:
+        """For each factor and a categorical response, the number of each label."""
         response = {self.variables.formula.response_column: self.classes} if self.classes else {}
         labelled = {**self.factor_levels, **response}
         return {name: {label: i for i, label in enumerate(labels)} for name, labels in labelled.items()}
 
-    def _level_numbers(
+    def level_numbers(
         self,
         cells: Cells,
         name: str,
         advice: str | None = "Did the data change during the fit? Run it again.",
     ) -> Ints:
         """An unseen label is an error that ends with the advice, or -1 if there is no advice."""
-        numbers = cells.level_numbers(name, self._numbers[name])
+        numbers = cells.level_numbers(name, self.labels[name])
         if advice and numbers.min(initial=0) < 0:
             row = int(numbers.argmin())
             codes, values = cells.labels(name)
             raise DataError(
                 f"Column {name!r} is {values[codes[row]]!r} at {cells.where(row)}, which is not one of the "
-                f"model's levels ({listing(self._numbers[name])}). {advice}"
+                f"model's levels ({listing(self.labels[name])}). {advice}"
             )
         return numbers
 
-    def _matrix(self, cells: Cells, levels: Mapping[str, Ints]) -> tuple[Floats, Ints]:
+    def matrix(self, cells: Cells, levels: Mapping[str, Ints]) -> tuple[Floats, Ints]:
         dense = np.empty((len(self.dense), cells.length))
         dense[0] = 1
-        for run, at in self._dense_runs:
+        for run, at in self.dense_runs:
             run.fill(dense[at], cells, levels)
         codes = np.array([run.codes(levels) for run in self._runs if run.coded], dtype=np.intp)
         return dense, codes.reshape(len(self.coded), cells.length)
 
     def _doubtful(self, cells: Cells) -> Iterator[tuple[Run, slice]]:
         """The dense runs that are not already known to be finite."""
-        for run, at in self._dense_runs:
+        for run, at in self.dense_runs:
             if run.source in cells.doubtful or not (run.source or all(part.factor for part in run.parts)):
                 yield run, at
 

@@ -1,17 +1,35 @@
 """Why a row's values cannot be fitted."""
 
+from typing import NoReturn
+
 import numpy as np
 
 from subfit.arrays import Floats
 from subfit.design.encoding.cells import Cells
+from subfit.design.encoding.design import Design
 from subfit.design.encoding.tiles import LARGEST
 from subfit.design.encoding.variables import Variables
 from subfit.design.formula.expressions import evaluate
 from subfit.design.formula.terms import Term
 from subfit_io.errors import DataError
+from subfit_io.source import Batch
 
 
-def require_support(response: Floats, variables: Variables, cells: Cells) -> None:
+def refuse(design: Design, batch: Batch) -> NoReturn:
+    """Find the value that a kernel would not fit, and raise its error."""
+    variables, outcome = design.variables, design.variables.formula.outcome
+    cells = variables.cells(batch, complete=True)
+    dense, _ = design.matrix(cells, {name: design.level_numbers(cells, name) for name in design.labels})
+    for run, at in design.dense_runs:
+        _require_finite(dense[at], run.term, cells)
+    if not variables.family.categorical:
+        response = np.array(evaluate(outcome.expression, cells), float)
+        _require_finite(response[None], Term((outcome,)), cells)
+        _require_support(response, variables, cells)
+    raise DataError("The data changed while they were read. Run the job again.")
+
+
+def _require_support(response: Floats, variables: Variables, cells: Cells) -> None:
     if (possible := variables.family.supports(response)) is not None and not possible.all():
         row = int(possible.argmin())
         raise DataError(
@@ -21,7 +39,7 @@ def require_support(response: Floats, variables: Variables, cells: Cells) -> Non
         )
 
 
-def require_finite(values: Floats, term: Term, cells: Cells) -> None:
+def _require_finite(values: Floats, term: Term, cells: Cells) -> None:
     """Finite, and small enough that sums of squares are too."""
     if values.min(initial=0) > -LARGEST and values.max(initial=0) < LARGEST:
         return

@@ -1,0 +1,102 @@
+"""A batch's fitted rows, by way of the kernels: those with no missing value and a positive weight."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from subfit.arrays import Floats
+from subfit.design.encoding.cells import Cells, label_numbers
+from subfit.design.encoding.coding import Run
+from subfit.design.encoding.columns import Columns, Swept
+from subfit.design.encoding.design import Design
+from subfit.design.encoding.refusals import refuse
+from subfit.design.encoding.rows import Rows
+from subfit.design.encoding.tally import Tally
+from subfit.design.encoding.variables import Variables
+from subfit.design.formula.expressions import evaluate
+from subfit_io.columns import buffer
+from subfit_io.source import Batch
+
+EVERY_ROW = np.ones(1)
+
+
+def encode(design: Design, batch: Batch, rates: Floats = EVERY_ROW, stream: int = 0) -> tuple[Rows, Tally]:
+    """With `rates`, one for each class or one for all, each row is kept with that probability."""
+    columns = columns_in(design, batch)
+    swept = columns.draw(rates, stream)
+    return swept.rows(design.variables.family.categorical), tally_of(design, batch, columns, swept)
+
+
+def columns_in(design: Design, batch: Batch) -> Columns:
+    """Where the kernels find the design. Only terms with arithmetic are computed here."""
+    variables, response, shape = design.variables, design.variables.formula.response_column, design.shape
+    columns, labels = Columns(shape, batch.position), {name: batch.labels(name) for name in design.labels}
+    numbers = {name: label_numbers(labels[name][1], known) for name, known in design.labels.items()}
+
+    def look_up(row: int, name: str, values: NDArray[Any]) -> None:
+        """Each label becomes its value. A null is missing, and an unknown label is refused as infinite."""
+        lookup = np.where(numbers[name] < 0, np.inf, values)
+        columns.read(row, buffer(labels[name][0]), name, [np.nan, *lookup.tolist(), np.inf])
+
+    computed = []
+    for run, row in design.tile_rows.items():
+        if run.source:
+            columns.read(row, batch.buffer(run.source), run.source)
+        elif run.factor:
+            place = numbers[run.factor] - run.reduced[0]
+            tables = [place + 1] if run.coded else place == np.arange(run.width)[:, None]
+            for k, values in enumerate(tables):
+                look_up(row + k, run.factor, values)
+        else:
+            computed.append(run)
+    for run, values in _computed(design, computed, batch) if computed else ():
+        columns.add(design.tile_rows[run], values)
+    if variables.family.categorical:
+        look_up(shape.response, response, numbers[response])
+    else:
+        columns.add(shape.response, _numeric_response(variables, batch))
+    if variables.weights is not None:
+        columns.read(shape.weight, batch.buffer(variables.weights), variables.weights)
+    for name in [name for name in variables.columns if name not in columns.names]:
+        if name in labels:
+            look_up(shape.spare, name, numbers[name])
+        else:
+            columns.read(shape.spare, batch.buffer(name), name)
+    return columns
+
+
+def tally_of(design: Design, batch: Batch, columns: Columns, swept: Swept) -> Tally:
+    """What became of the batch's rows; or the error, if a kernel met a value that cannot be fitted."""
+    if swept.refused:
+        refuse(design, batch)
+    return swept.tallied(columns.names, batch.length)
+
+
+def _computed(design: Design, runs: Sequence[Run], batch: Batch) -> Iterator[tuple[Run, Floats]]:
+    """Each run on every row of the batch. It is NaN where a level is unknown."""
+    parts = [part for run in runs for part in run.parts]
+    factors = {part.columns[0] for part in parts if part.factor}
+    numeric = {name for part in parts if not part.factor for name in part.columns}
+    cells = Cells(batch, numeric=numeric, labelled=factors, drop=False)
+    levels = {name: design.level_numbers(cells, name, None) for name in factors}
+    for run in runs:
+        values = np.empty((1 if run.coded else run.width, cells.length))
+        if run.coded:
+            values[0] = run.codes(levels)
+        else:
+            run.fill(values, cells, levels)
+        for part in run.parts:
+            if part.factor:
+                values[:, np.flatnonzero(levels[part.columns[0]] < 0)] = np.nan
+        yield run, values
+
+
+def _numeric_response(variables: Variables, batch: Batch) -> Floats:
+    """On every row of the batch. It is NaN where the family does not support it."""
+    outcome = variables.formula.outcome
+    values = evaluate(outcome.expression, Cells(batch, numeric=outcome.columns, drop=False))
+    with np.errstate(all="ignore"):
+        possible = variables.family.supports(values)
+    return values if possible is None else np.where(possible, values, np.nan)
