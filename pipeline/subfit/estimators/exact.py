@@ -16,7 +16,7 @@ from subfit.inference.errors import sandwich_by_row
 from subfit.numerics.model import Model
 from subfit.numerics.sampling import Sample
 from subfit.numerics.solver import Solution
-from subfit.numerics.totals import GRADIENT, Totals
+from subfit.numerics.totals import GRADIENT, Sums, Totals
 
 
 def exact(problem: Problem, start: Solution) -> Steps[Fit]:
@@ -45,9 +45,13 @@ def finish(state: Round) -> Steps[Fit]:
 
 
 def streamed(problem: Problem, theta: Floats, information: bool) -> Steps[Totals]:
-    """The objective, as a pass. Any step may be the last, so the meat is summed with the information."""
-    wanted = information or problem.model.cheap_information
-    return problem.streamed(theta, problem.errors.sums if wanted else GRADIENT)
+    """The objective, as a pass."""
+    return problem.streamed(theta, step_sums(problem, information))
+
+
+def step_sums(problem: Problem, information: bool) -> Sums:
+    """For one Newton pass. Any step may be the last, so the meat is summed with the information."""
+    return problem.errors.sums if information or problem.model.cheap_information else GRADIENT
 
 
 def _in_memory(problem: Problem, theta: Floats, information: bool) -> Steps[Totals]:

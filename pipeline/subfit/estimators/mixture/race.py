@@ -21,7 +21,7 @@ from subfit.estimators.corrected.assessment import assess_round
 from subfit.estimators.corrected.corrections import SamplingPlan, score_blocks
 from subfit.estimators.corrected.estimator import corrected_from
 from subfit.estimators.corrected.rounds import refit
-from subfit.estimators.exact import conclude, exact_from
+from subfit.estimators.exact import conclude, exact_from, step_sums
 from subfit.estimators.fit import Fit
 from subfit.estimators.mixture.forecast import forecast
 from subfit.estimators.mixture.maxima import SURE, LocalMaximum
@@ -31,7 +31,7 @@ from subfit.estimators.problem import Problem
 from subfit.estimators.reading import totals_of
 from subfit.execution.driver import Run, Steps, advance, answered
 from subfit.numerics.solver import Curvature, Solution, climb
-from subfit.numerics.totals import GRADIENT, Totals
+from subfit.numerics.totals import Totals
 
 SCORING_ROUNDS = 3
 """Each shrinks the error many times over, so a runner that needs more is better served by exact steps."""
@@ -214,8 +214,7 @@ def _newton(
 
     def objective(theta: Floats, information: bool) -> Steps[Totals]:
         nonlocal best, tally
-        sums = problem.errors.sums if information or cheap else GRADIENT
-        totals, tally = yield from totals_of(problem.model, "exact", theta, sums)
+        totals, tally = yield from totals_of(problem.model, "exact", theta, step_sums(problem, information))
         if totals.value > best:
             error, best = totals.value - best, totals.value
             if totals.information is not None:
