@@ -45,8 +45,8 @@ class Trial:
 
     def __init__(self, table: pa.Table, keys: dict[str, Any], scheduler: Scheduler) -> None:
         job = parse_job(nest({**keys, "method": "two_step", "sample_size": 1}), in_memory=True)
-        job, source, variables = open_job(job, table)
-        self._drive = partial(drive, passes := Passes(source, variables.columns, scheduler, silent))
+        with open_job(job, table, silent) as (job, source, variables):  # a table needs no closing
+            self._drive = partial(drive, passes := Passes(source, variables.columns, scheduler, silent))
         counts, design = self._drive(scan_levels(job, source, variables, complete=False))
         model = build_model(job, design)
         problem = self._drive(prepare(passes, model, counts, choose_settings(job, model, counts.rows)))

@@ -224,6 +224,18 @@ def not_missing(data: Array, present: Mask | None) -> Mask:
     return known if present is None else known & present
 
 
+def missing(values: Values) -> Mask | None:
+    """Where a column of any type is null or NaN; None if it never is."""
+    if kind_of(type_of(values)) == "number":
+        gaps = ~not_missing(*unpack(values))
+    elif isinstance(values, pa.DictionaryArray) and values.dictionary.null_count:
+        gaps = labels(values)[0] < 0
+    else:
+        present = None if isinstance(values, np.ndarray) else _present(values)
+        return None if present is None else ~present
+    return gaps if gaps.any() else None
+
+
 def _code(data: Array) -> tuple[Array, list[Label]]:
     if data.dtype == np.bool_:
         return data.view(np.int8), [False, True]

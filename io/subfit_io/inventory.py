@@ -17,11 +17,17 @@ class Inventory:
 
     known: Mapping[str, Stamp] = field(default_factory=dict)
 
+    snapshot: str | None = None
+    """The format and version of a table that keeps its history."""
+
     def require(self, columns: Sequence[str]) -> None:
         """Fail unless the files of these columns are all there. From now on they count as read."""
 
     def verify(self) -> None:
         """Fail if a file has changed since. Call this after the last pass."""
+
+    def close(self) -> None:
+        """Remove any copy that was made for reading."""
 
     def stamps(self) -> Mapping[str, Stamp]:
         """Of the files that are read, by location."""

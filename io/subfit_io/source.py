@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ from subfit_io.errors import DataError
 from subfit_io.filter.tree import Filter
 from subfit_io.inventory import Inventory
 from subfit_io.names import unknown_column
-from subfit_io.types import Label
+from subfit_io.types import Label, Mask
 
 __all__ = ["Batch", "Block", "Kind", "Piece", "Source"]
 
@@ -79,6 +79,11 @@ class Batch:
         """Codes, with -1 for null and NaN, into a list of labels that may hold unused ones."""
         codes, labels = convert.labels(self.values[name])
         return self._filtered(codes), labels
+
+    def missing(self, name: str) -> Mask | None:
+        """Where a column of any type lacks a value. It may be None if no row does."""
+        gaps = convert.missing(self.values[name])
+        return None if gaps is None else self._filtered(gaps)
 
     def categories(self, name: str) -> tuple[Label, ...]:
         """The entries of the column's dictionary in this batch, in order; none if it has no dictionary."""
@@ -151,6 +156,12 @@ class Source:
     times: Mapping[str, str | None] = field(default_factory=dict)
     """Columns of text that stands for dates or times, as in folders' names; each with its zone, if known."""
     filtered_on: Sequence[str] = ()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.inventory.close()
 
     @cached_property
     def schema(self) -> Mapping[str, Kind]:

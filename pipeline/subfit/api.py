@@ -41,7 +41,7 @@ def run(job: JobLike, *, data: object = None, progress: Progress = silent) -> Re
         from subfit.engine import execute  # slow to import, so a bad job is refused first
 
         with Outputs() as outputs:
-            result = Result(execute(valid, data, progress, outputs))
+            result = Result(execute(valid, data, progress, outputs), data)
             if valid.output is not None:
                 outputs.write_bytes(valid.output, result.to_json().encode())
     for notice in result.document.warnings:

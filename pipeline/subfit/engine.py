@@ -1,5 +1,7 @@
 """Runs a job: opens the data, fixes the design, calls an estimator and writes up its fit."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,7 +17,7 @@ from subfit.estimators.pilot import Recount
 from subfit.execution.driver import Reduction, Steps, drive, read
 from subfit.execution.opening import get_on, open_scheduler
 from subfit.execution.passes import Passes
-from subfit.execution.progress import Progress
+from subfit.execution.progress import Progress, silent
 from subfit.execution.stopwatch import Stopwatch
 from subfit.job.declared import lost_orders, with_declared_factors
 from subfit.job.planning import build_model, choose_settings, read_variables
@@ -44,8 +46,8 @@ class Plan:
 
 def plan(job: Job) -> Plan:
     """What a run would do, from the data's metadata alone."""
-    job, source, variables = open_job(job, None)
-    formula = variables.formula
+    with open_job(job, None, silent) as (job, source, variables):
+        formula = variables.formula
     roles = {name: "factor" if name in formula.factor_columns else "numeric" for name in formula.columns}
     name = job.estimator.method
     method = f"{name}: {METHODS[name].description.format_map(dict(job.estimator))}"
@@ -55,13 +57,15 @@ def plan(job: Job) -> Plan:
 def execute(job: Job, data: object, progress: Progress, outputs: Outputs) -> Document:
     """Fit `data`, or the job's own path when that is None. A sample to save joins `outputs`."""
     watch = Stopwatch(progress)
-    job, source, variables = open_job(job, data)
-    with open_scheduler(job.compute.scheduler, job.compute.workers) as scheduler:
+    with (
+        open_job(job, data, watch) as (job, source, variables),
+        open_scheduler(job.compute.scheduler, job.compute.workers) as scheduler,
+    ):
         passes = Passes(source, variables.columns, scheduler, watch)
         passes.limit = job.estimator.max_passes or DEFAULT_MAX_PASSES
         fit = drive(passes, fit_job(job, passes, variables))
         passes.limit = np.inf
-        if job.inference.extras:
+        if job.inference.extras or job.inference.margins:
             from subfit.analysis.extras import compute_extras
 
             fit = replace(fit, details=fit.details | drive(passes, compute_extras(job, fit)))
@@ -74,24 +78,29 @@ def execute(job: Job, data: object, progress: Progress, outputs: Outputs) -> Doc
         return write_up(job, fit, watch)
 
 
-def open_job(job: Job, data: object) -> tuple[Job, Source, Variables]:
-    source = open_source(
+@contextmanager
+def open_job(job: Job, data: object, progress: Progress) -> Iterator[tuple[Job, Source, Variables]]:
+    with open_source(
         job.data.path if data is None else data,
         job.data.filter,
         get=partial(get_on, job.compute.scheduler, job.compute.workers),
-        absent_chunks=job.data.absent_chunks,
         named=words(job.model.formula),
-    )
-    for location in filter(None, (job.output, job.estimator.save_sample)):
-        protect_files(location, source.files)
-    job = with_declared_factors(job, source)
-    variables = read_variables(job, source.schema, source.unusable)
-    if job.model.weights:
+        progress=progress,
+        **job.data.options(),
+    ) as source:
+        for location in filter(None, (job.output, job.estimator.save_sample)):
+            protect_files(location, source.files)
+        job = with_declared_factors(job, source)
+        variables = read_variables(job, source.schema, source.unusable)
         with about("model", job.model.weights_key):
-            source.require([job.model.weights])
-    with about("model", "formula"):
-        source.require(variables.columns)
-    return job, source, variables
+            source.require([job.model.weights] if job.model.weights else [])
+        with about("inference", "clusters"):
+            source.require(job.inference.clusters)
+        with about("inference", "strata"):
+            source.require(job.inference.design_columns)
+        with about("model", "formula"):
+            source.require(variables.columns)
+        yield job, source, variables
 
 
 def fit_job(job: Job, passes: Passes, variables: Variables) -> Steps[Fit]:

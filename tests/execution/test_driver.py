@@ -30,6 +30,11 @@ def listing(**keys):
     return read(Reduction("test", values, ["x"], 10, **keys))
 
 
+def _opened(job):
+    with open_job(job, None, silent) as opened:
+        return opened
+
+
 def test_each_block_is_read_once_for_all_that_want_it():
     steps = [listing(), listing(blocks=[7, 2], finalize=sum), listing(blocks=[2, 3], combine=max)]
     with passes_over(numbered(10)) as passes:
@@ -74,7 +79,7 @@ def test_an_encoding_is_shared():
 def test_two_estimators_share_their_passes(second, tmp_path):
     path = str(saved(clean(600_000), tmp_path / "data.parquet"))
     first = {"family": "cumulative", "formula": "y ~ a + b + g", "method": "exact"}
-    opened = [open_job(parse_job(nest({"path": path, **keys})), None) for keys in (first, second)]
+    opened = [_opened(parse_job(nest({"path": path, **keys}))) for keys in (first, second)]
 
     def run(chosen):
         with passes_over(opened[0][1], list("yabg")) as passes:

@@ -89,7 +89,7 @@ def test_a_large_matrix_is_packed_in_text_and_comes_back_whole(monkeypatch, tmp_
     random = np.random.default_rng(0)
     data = pa.table({"y": random.integers(3, size=500), "x": (x := random.normal(size=500)), "copy": 2 * x})
     result = subfit.fit(data, "y ~ .", family="baseline", method="two_step", sample_size=300)
-    monkeypatch.setattr(subfit.document, "PACKED_ABOVE", 2)
+    monkeypatch.setattr("subfit.document.base.PACKED_ABOVE", 2)
     result.save(path := tmp_path / "fit.json")
     written, whole = json.loads(path.read_text()), result.to_dict()
     jsonschema.validate(written, subfit.document.json_schema())

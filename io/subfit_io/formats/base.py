@@ -1,7 +1,7 @@
 """What a format is given, and the step from its pieces to a Source."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -26,6 +26,10 @@ class Options:
     """Words that the job uses. Where a store could be read as several tables, they choose one."""
     text: Collection[str] = ()
     """Columns that are known to be text, whatever their values look like."""
+    csv: Mapping[str, Any] = field(default_factory=dict)
+    """The keys of a job's `data.csv` that are set."""
+    progress: Callable[[str, int, int], None] | None = None
+    """Called with (stage, done, total) while a copy is made."""
 
 
 def assemble(

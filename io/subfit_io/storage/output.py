@@ -47,6 +47,11 @@ def write_bytes(location: str | Path, data: bytes) -> None:
         outputs.write_bytes(location, data)
 
 
+def write_table(location: str | Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    """In the format that the name says."""
+    write_parquet(location, schema, tables)
+
+
 def write_parquet(location: str | Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
     with Outputs() as outputs:
         outputs.write_parquet(location, schema, tables)

@@ -6,7 +6,7 @@ import numpy as np
 
 from subfit.arrays import Floats
 from subfit.design.encoding.rows import Rows
-from subfit.document import CalibrationBin
+from subfit.document.diagnostics import CalibrationBin
 from subfit.estimators.fit import Fit
 from subfit.execution.driver import Steps
 from subfit.numerics.model import Model

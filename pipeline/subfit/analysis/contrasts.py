@@ -14,7 +14,9 @@ from subfit.analysis.restore import restore, restore_covariance
 from subfit.arrays import Floats, Label
 from subfit.design.encoding.design import Design
 from subfit.design.formula.terms import Part
-from subfit.document import Document, Number, Record, TermTest
+from subfit.document import Document
+from subfit.document.base import Number, Record
+from subfit.document.diagnostics import TermTest
 from subfit.estimators.fit import Fit
 from subfit.inference.wald import wald
 from subfit.numerics.linear import normalized, null_space, product

@@ -12,7 +12,7 @@ from subfit.analysis.outcomes import Outcomes
 from subfit.arrays import Floats, Label, Mask
 from subfit.design.encoding.design import Design
 from subfit.design.encoding.rows import Rows
-from subfit.document import Effect
+from subfit.document.effects import Effect
 from subfit.estimators.fit import Fit
 from subfit.estimators.reading import Encoded, over_encoded
 from subfit.execution.driver import Steps, read

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from subfit.arrays import Floats, Ints
-from subfit.document import EqualSlopes, Slope, SlopeTest
+from subfit.document.diagnostics import EqualSlopes, Slope, SlopeTest
 from subfit.estimators.exact import summed_by_row
 from subfit.estimators.fit import Fit
 from subfit.estimators.reading import totals_of

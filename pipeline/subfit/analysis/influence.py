@@ -7,7 +7,7 @@ import numpy as np
 
 from subfit.analysis.naming import name_coefficients
 from subfit.arrays import Floats
-from subfit.document import RowInfluence
+from subfit.document.diagnostics import RowInfluence
 from subfit.estimators.fit import Fit
 from subfit.estimators.reading import Encoded, over_encoded
 from subfit.execution.driver import Steps, read

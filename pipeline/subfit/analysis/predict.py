@@ -4,27 +4,26 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
+from subfit.analysis.opening import Reading, require_as_fitted
 from subfit.analysis.restore import Restored, restore
 from subfit.arrays import Floats, Ints, Mask
 from subfit.document import Document
 from subfit.estimators.reading import batch_rows
-from subfit.execution.opening import get_on, open_scheduler
 from subfit.execution.passes import Passes
-from subfit.execution.progress import Progress
 from subfit.job.protection import data_paths, protect, protect_files
-from subfit_io.columns import from_labels, kind_of
-from subfit_io.errors import DataError, JobError
-from subfit_io.formats import locations_of, open_source
+from subfit_io.columns import from_labels
+from subfit_io.errors import JobError
+from subfit_io.formats import locations_of
 from subfit_io.formats.memory import with_index_of
 from subfit_io.source import Batch, Source
 from subfit_io.storage.location import address
-from subfit_io.storage.output import check_writable, write_parquet
+from subfit_io.storage.output import check_writable, write_table
 
 Unseen = Literal["error", "null"]
 
@@ -49,56 +48,40 @@ class Counts:
 
 def predict(
     document: Document,
-    data: object,
+    reading: Reading,
     *,
     output: str | None,
+    interval: bool,
     keep: Sequence[str],
     unseen: Unseen,
-    absent_chunks: str,
-    scheduler: str | None,
-    workers: int | None,
-    progress: Progress,
 ) -> "pa.Table | Counts":
     """See `Result.predict`."""
     if unseen not in ("error", "null"):
         raise JobError(f"unseen is {unseen!r}. Choose 'error' or 'null'.")
-    if absent_chunks not in ("error", "fill"):
-        raise JobError(f"absent_chunks is {absent_chunks!r}. Choose 'error' or 'fill'.")
-    if workers is not None and workers < 1:
-        raise JobError(f"workers is {workers}. Choose 1 or more.")
-    kinds, restored = document.design.kinds, restore(document)
-    source = open_source(
-        data,
-        get=partial(get_on, scheduler, workers),
-        absent_chunks=absent_chunks,
-        named=kinds,
-        text=[name for name, kind in kinds.items() if kind == "text"],
-    )
-    if output is not None:
-        protect(address(output), [*locations_of(data), *data_paths(document.job)], parquet=True)
-        protect_files(address(output), source.files)
-        check_writable(output)
-    scorer = _scorer(document, restored, source, keep, unseen)
-    width, counts = len(scorer.schema), Counter[str]()
+    restored, counts = restore(document), Counter[str]()
+    with reading.open(document) as source:
+        if output is not None:
+            protect(address(output), [*locations_of(reading.data), *data_paths(document.job)], parquet=True)
+            protect_files(address(output), source.files)
+            check_writable(output)
+        scorer = _scorer(document, restored, source, keep, unseen)
+        width = len(scorer.schema)
 
-    def batches(passes: Passes) -> Generator[pa.RecordBatch]:
-        rows = 2 * batch_rows(restored.model)  # a row costs less than in a fit, so Python's share is larger
-        scored = passes.stream("predict", scorer, batch_rows=rows, window_rows=WINDOW_VALUES // width)
-        with closing(scored):
-            for batch, counted in scored:
-                counts.update(vars(counted))
-                yield batch
-        source.inventory.verify()
+        def batches(passes: Passes) -> Generator[pa.RecordBatch]:
+            rows = 2 * batch_rows(restored.model)  # a row costs less than in a fit
+            scored = passes.stream("predict", scorer, batch_rows=rows, window_rows=WINDOW_VALUES // width)
+            with closing(scored):
+                for batch, counted in scored:
+                    counts.update(vars(counted))
+                    yield batch
+            source.inventory.verify()
 
-    with (
-        open_scheduler(scheduler, workers) as running,
-        closing(batches(Passes(source, scorer.columns, running, progress))) as stream,
-    ):
-        if output is None:
-            table = pa.Table.from_batches(stream, scorer.schema)
-            table = table.replace_schema_metadata({name: str(count) for name, count in counts.items()})
-            return with_index_of(data, table)
-        write_parquet(output, scorer.schema, _row_groups(stream, GROUP_VALUES // width))
+        with reading.passes(source, scorer.columns) as passes, closing(batches(passes)) as stream:
+            if output is None:
+                table = pa.Table.from_batches(stream, scorer.schema)
+                table = table.replace_schema_metadata({name: str(count) for name, count in counts.items()})
+                return with_index_of(reading.data, table)
+            write_table(output, scorer.schema, _row_groups(stream, GROUP_VALUES // width))
     return Counts(**counts)
 
 
@@ -167,13 +150,7 @@ def _scorer(
     )
     response = formula.outcome.columns if observed else ()
     source.require([*formula.columns, *response, *keep])
-    for name in (*formula.columns, *response):
-        type_, kind = source.arrow_type(name), document.design.kinds[name]
-        if kind_of(type_) != kind and not pa.types.is_null(type_):
-            raise DataError(
-                f"Column {name!r} has the type {type_} here, but its kind in the fit was {kind}. "
-                f"Convert it to {kind}, or fit again."
-            )
+    require_as_fitted(document, source, [*formula.columns, *response])
     kept = tuple(pa.field(name, source.arrow_type(name)) for name in keep)
     labels = from_labels(design.classes, document.design.response_type) if design.classes else None
     scorer = _Scorer(restored, unseen, kept, labels, response)

@@ -8,7 +8,8 @@ import numpy as np
 from subfit.analysis.naming import listed_order, name_coefficients
 from subfit.arrays import Floats
 from subfit.design.encoding.design import Design
-from subfit.document import Combination, Document, Limit
+from subfit.document import Document
+from subfit.document.limit import Combination, Limit
 from subfit.job.planning import build_model, read_variables
 from subfit.numerics.limit import LimitingModel
 from subfit.numerics.model import Model

@@ -9,7 +9,7 @@ from subfit.design.encoding.design import Design, Variables
 from subfit.design.formula.parse import parse_formula
 from subfit.estimators.problem import Settings, TwoStepOptions
 from subfit.families import FAMILIES
-from subfit.inference.errors import Errors, Robust, Survey
+from subfit.job.errors import choose_errors
 from subfit.job.schema import UNIFORM_SHARE, Job
 from subfit.limits import MAX_PARAMETERS
 from subfit.numerics.matrix import Matrix
@@ -32,7 +32,6 @@ PILOT_ROWS = 30_000
 LEAST_ROWS = 30
 """A Poisson sample that expects fewer could come out empty."""
 STARTS = 40
-ERRORS = {"model": Errors(), "robust": Robust()}
 SKETCH_ROWS, SKETCH_ROWS_PER_PARAMETER = 5000, 50
 
 
@@ -44,7 +43,7 @@ def read_variables(
         spec.formula,
         schema,
         factors=spec.factors,
-        exclude=[spec.weights] if spec.weights else [],
+        exclude=[*([spec.weights] if spec.weights else []), *job.inference.design_columns],
         shared=spec.shared or "none",
         extra_terms=spec.extra_terms,
         unusable=unusable,
@@ -52,7 +51,7 @@ def read_variables(
     if spec.weights and schema.get(spec.weights) in ("text", "other"):
         message = f"The weight column {spec.weights!r} does not hold numbers. Store it as numbers."
         raise DataError(message, ("model", spec.weights_key))
-    return Variables(formula, FAMILIES[spec.family], spec.weights)
+    return Variables(formula, FAMILIES[spec.family], spec.weights, job.inference.design_columns)
 
 
 def build_model(job: Job, design: Design) -> Model:
@@ -110,6 +109,6 @@ def choose_settings(job: Job, model: Model, rows: int) -> Settings:
         starts=given.starts or STARTS,
         sketch_rows=given.sketch_rows or max(SKETCH_ROWS, SKETCH_ROWS_PER_PARAMETER * size),
         second_order=cheap and sample_size < needed,
-        errors=Survey() if job.model.sampling_weights else ERRORS[job.inference.errors],
+        errors=choose_errors(job),
         two_step=TwoStepOptions(**options) if method == "two_step" else None,
     )

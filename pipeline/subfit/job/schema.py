@@ -53,6 +53,10 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+def _values(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
 def _label(value: object) -> object:
     if not isinstance(value, str | int | float):
         raise ValueError("should be a label: text, a number or a Boolean (put the text null in quotes)")
@@ -100,16 +104,33 @@ class Section(BaseModel):
         }
 
 
+class Csv(Section):
+    delimiter: _Text | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: _Text | None = None
+    missing: _Several[str] | None = None
+    skip_rows: Annotated[int, Field(ge=0, le=10**6), BeforeValidator(_whole)] | None = None
+    text: _Several[_Text] = []
+
+
 class Data(Section):
     path: _Location | Annotated[list[_Location], Field(min_length=1)] | None = None
     filter: _Text | None = None
     max_missing: _Share = 1.0
     absent_chunks: Literal["error", "fill"] = "error"
+    csv: Csv | None = None
+
+    def options(self) -> dict[str, Any]:
+        """How the data are read, as keywords of `open_source`."""
+        csv = self.csv.model_dump(exclude_defaults=True) if self.csv else {}
+        return {"absent_chunks": self.absent_chunks, "csv": csv}
 
 
 class Model(Section):
     family: _Family
     formula: _Text
+    link: _Text | None = None
+    trials: _Text | None = None
     levels: Annotated[list[_Label], Field(min_length=2)] | None = None
     reference: _Label | None = None
     direction: Literal["higher", "lower"] | None = None
@@ -147,10 +168,22 @@ class Estimator(Section):
     max_passes: _Count | None = None
 
 
+class Margins(Section):
+    at: dict[str, Annotated[list[_Label], Field(min_length=1), BeforeValidator(_values)]] = {}
+    by: _Several[_Text] = []
+
+
 class Inference(Section):
     errors: Literal["model", "robust"] = "model"
     level: Annotated[float, Field(gt=0, lt=1), BeforeValidator(_number)] = 0.95
     extras: _Several[Extra] = []
+    clusters: Annotated[_Several[_Text], Field(max_length=2)] = []
+    strata: _Text | None = None
+    margins: list[Margins] = []
+
+    @property
+    def design_columns(self) -> tuple[str, ...]:
+        return (*self.clusters, *([self.strata] if self.strata else []))
 
 
 class Compute(Section):

@@ -6,7 +6,8 @@ from textwrap import fill
 from typing import Any
 
 from subfit.analysis.contrasts import CutPoint, cut_points
-from subfit.document import Coefficient, Document, RowInfluence
+from subfit.document import Coefficient, Document
+from subfit.document.diagnostics import RowInfluence
 from subfit.families import FAMILIES
 from subfit.text import Table, align, number, printable
 

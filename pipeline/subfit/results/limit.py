@@ -10,7 +10,7 @@ import numpy as np
 from subfit.arrays import Floats, Ints, Mask
 from subfit.design.encoding.design import Design
 from subfit.design.encoding.rows import Rows
-from subfit.document import Combination, Limit, Replacement
+from subfit.document.limit import Combination, Limit, Replacement
 from subfit.estimators.fit import Fit
 from subfit.estimators.reading import Encoded, over_encoded
 from subfit.execution.driver import drive, read

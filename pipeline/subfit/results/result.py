@@ -1,8 +1,8 @@
 """The answer to a job. Its methods import what they need, so that a bad job is refused before Dask loads."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic_core import from_json
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
+    from subfit.analysis.evaluate import Evaluation
+    from subfit.analysis.hypotheses import HypothesisTest
     from subfit.analysis.predict import Counts
 
 
@@ -32,6 +34,8 @@ class Result:
     """A fitted model. `document` has each field of the result's JSON as an attribute."""
 
     document: Document
+    _table: object = field(default=None, compare=False)
+    """The rows of the fit, if they were given in memory."""
 
     def summary(self) -> str:
         """The equation, the coefficient table, the row counts and any warnings, as text."""
@@ -54,6 +58,8 @@ class Result:
         data: object,
         *,
         output: str | os.PathLike[str] | None = None,
+        interval: bool = False,
+        filter: str | None = None,
         keep: Sequence[str] = (),
         unseen: Literal["error", "null"] = "error",
         absent_chunks: Literal["error", "fill"] | None = None,
@@ -65,29 +71,88 @@ class Result:
 
         Parameters
         ----------
-        data : anything that `subfit.fit` takes. The job's filter is not applied.
-        output : a Parquet path or URL to stream to; the counts of rows and of nulls are then returned.
+        data : anything that `subfit.fit` takes, or a dict of columns. The job's filter is not applied.
+        output : a Parquet or CSV path or URL to stream to; the counts of rows and of nulls are then returned.
             Without it the answer is an Arrow table, with the counts in its schema's metadata.
             For a pandas frame, its `to_pandas()` has the frame's index.
-        keep : columns of the data to copy beside the predictions.
-        unseen : whether a factor level that the fit never saw is an error, or gives nulls.
-        absent_chunks : as `data.absent_chunks`, whose value in the fit is the default.
-        scheduler, workers : as in a job's `compute` section. The fit's own are not used.
-        progress : called with (stage, done, total) as the rows go by.
+        interval : whether to add each prediction's confidence interval, as `<column>_low` and
+        `<column>_high`. filter : which rows to predict, as in `data.filter`. keep : columns of the data to
+        copy beside the predictions. unseen : whether a factor level that the fit never saw is an error, or
+        gives nulls. absent_chunks : as `data.absent_chunks`, whose value in the fit is the default.
+        scheduler, workers : as in a job's `compute` section. The fit's own are not used. progress : called
+        with (stage, done, total) as the rows go by.
         """
+        from subfit.analysis.opening import Reading
         from subfit.analysis.predict import predict
 
-        return predict(
-            self.document,
-            data,
-            output=None if output is None else os.fspath(output),
-            keep=keep,
-            unseen=unseen,
-            absent_chunks=absent_chunks or self.document.job.data.absent_chunks,
-            scheduler=scheduler,
-            workers=workers,
-            progress=progress,
+        reading = Reading(data, filter, absent_chunks, scheduler, workers, progress)
+        output = None if output is None else os.fspath(output)
+        return predict(self.document, reading, output=output, interval=interval, keep=keep, unseen=unseen)
+
+    def margins(
+        self,
+        data: object = None,
+        *,
+        at: Mapping[str, Any] | None = None,
+        by: str | Sequence[str] = (),
+        filter: str | None = None,
+        scheduler: str | None = None,
+        workers: int | None = None,
+        progress: Progress = silent,
+    ) -> "pd.DataFrame":
+        """Average predictions, with the `at` columns set to each of their values, within each group of `by`.
+
+        With no `data` the rows are those of the fit. The other keywords are as for `predict`.
+        """
+        from subfit.analysis.opening import Reading
+        from subfit.results.averages import margins
+
+        return margins(
+            self.document, Reading(data, filter, None, scheduler, workers, progress), self._table, at, by
         )
+
+    def effects(
+        self,
+        data: object = None,
+        *,
+        variables: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        by: str | Sequence[str] = (),
+        filter: str | None = None,
+        scheduler: str | None = None,
+        workers: int | None = None,
+        progress: Progress = silent,
+    ) -> "pd.DataFrame":
+        """Average marginal effects of these data columns, or of all. The other keywords are as for `margins`."""
+        from subfit.analysis.opening import Reading
+        from subfit.results.averages import effects
+
+        reading = Reading(data, filter, None, scheduler, workers, progress)
+        return effects(self.document, reading, self._table, variables, at, by)
+
+    def evaluate(
+        self,
+        data: object,
+        *,
+        filter: str | None = None,
+        unseen: Literal["error", "null"] = "error",
+        scheduler: str | None = None,
+        workers: int | None = None,
+        progress: Progress = silent,
+    ) -> "Evaluation":
+        """How well the fit predicts these rows, which should be held out. The keywords are as for `predict`."""
+        from subfit.analysis.evaluate import evaluate
+        from subfit.analysis.opening import Reading
+
+        return evaluate(
+            self.document, Reading(data, filter, None, scheduler, workers, progress), unseen=unseen
+        )
+
+    def test(self, hypotheses: str | Sequence[str]) -> "HypothesisTest":
+        """A Wald test of one or more linear hypotheses, such as "a + a:b = 0", with each one's estimate."""
+        from subfit.analysis.hypotheses import test
+
+        return test(self.document, hypotheses)
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML page to a path or URL."""

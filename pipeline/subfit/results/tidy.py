@@ -5,16 +5,10 @@ from collections.abc import Callable, Sequence
 import pandas as pd
 
 from subfit.analysis.contrasts import CutPoint, OddsRatio, cut_points, odds_ratios, term_tests
-from subfit.document import (
-    CalibrationBin,
-    Coefficient,
-    Document,
-    Effect,
-    Record,
-    RowInfluence,
-    SlopeTest,
-    TermTest,
-)
+from subfit.document import Coefficient, Document
+from subfit.document.base import Record
+from subfit.document.diagnostics import CalibrationBin, RowInfluence, SlopeTest, TermTest
+from subfit.document.effects import Effect
 from subfit_io.errors import JobError
 
 ROWS: dict[str, type[Record]] = {

@@ -12,17 +12,10 @@ import subfit
 from subfit.analysis.contrasts import working_term_tests
 from subfit.analysis.naming import listed_order, name_coefficients
 from subfit.arrays import Floats, Mask
-from subfit.document import (
-    Cells,
-    Coefficient,
-    DesignRecord,
-    Document,
-    FilesRead,
-    Notice,
-    RowCounts,
-    SampleSizes,
-    cells_of,
-)
+from subfit.document import Coefficient, Document, Notice, SampleSizes
+from subfit.document.base import Cells, cells_of
+from subfit.document.design import DesignRecord
+from subfit.document.rows import FilesRead, RowCounts
 from subfit.estimators.fit import Fit
 from subfit.execution.stopwatch import Stopwatch
 from subfit.inference.wald import z_test
@@ -98,8 +91,10 @@ def write_up(job: Job, fit: Fit, watch: Stopwatch) -> Document:
 
 def _files(inventory: Inventory) -> FilesRead | None:
     sizes = [stamp.size for stamp in inventory.stamps().values()]
-    return (
-        FilesRead(count=len(sizes), bytes=sum(sizes), fingerprint=inventory.fingerprint()) if sizes else None
+    if not sizes:
+        return None
+    return FilesRead(
+        count=len(sizes), bytes=sum(sizes), fingerprint=inventory.fingerprint(), snapshot=inventory.snapshot
     )
 
 

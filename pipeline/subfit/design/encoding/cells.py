@@ -28,6 +28,7 @@ class Cells:
         *,
         numeric: Iterable[str] = (),
         labelled: Iterable[str] = (),
+        required: Iterable[str] = (),
         weights: str | None = None,
         overrides: Overrides | None = None,
         drop: bool = True,
@@ -49,6 +50,7 @@ class Cells:
         """The numeric columns that may have a NaN or an infinity on some row of the batch."""
         gaps = {name: np.isnan(values) for name, values in self._numbers.items() if name in self.doubtful}
         gaps |= {name: codes < 0 for name, (codes, _) in self._labels.items() if codes.min(initial=0) < 0}
+        gaps |= {name: gap for name in required if (gap := batch.missing(name)) is not None}
         dropped = np.zeros(batch.length, dtype=bool)
         for gap in gaps.values():
             dropped |= gap

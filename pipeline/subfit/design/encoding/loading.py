@@ -62,8 +62,10 @@ def columns_in(design: Design, batch: Batch) -> Columns:
     for name in [name for name in variables.columns if name not in columns.names]:
         if name in labels:
             look_up(shape.spare, name, numbers[name])
-        else:
+        elif name not in variables.required:
             columns.read(shape.spare, batch.buffer(name), name)
+        elif (gaps := batch.missing(name)) is not None:
+            columns.read(shape.spare, buffer(np.where(gaps, np.float32("nan"), np.float32(0))), name)
     return columns
 
 

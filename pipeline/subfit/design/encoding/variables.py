@@ -17,6 +17,8 @@ class Variables:
     formula: Formula
     family: type[Family]
     weights: str | None = None
+    required: tuple[str, ...] = ()
+    """Columns of any type in which a row must have a value, though the model does not use it."""
 
     def __post_init__(self) -> None:
         outcome = self.formula.outcome
@@ -39,7 +41,7 @@ class Variables:
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*self.scan_columns, *self.formula.columns]))
+        return tuple(dict.fromkeys([*self.scan_columns, *self.formula.columns, *self.required]))
 
     def count(self, batch: Batch, complete: bool, listed: Collection[str] = ()) -> LevelCounts:
         """Count the labels on usable rows, judged by `columns` if `complete`, else by `scan_columns`.
@@ -52,7 +54,8 @@ class Variables:
     def cells(self, batch: Batch, complete: bool) -> Cells:
         response = () if self.family.categorical else self.formula.outcome.columns
         predictors = self.formula.numeric_columns if complete else ()
-        return Cells(batch, numeric=(*response, *predictors), labelled=self._labelled, weights=self.weights)
+        numeric, required = (*response, *predictors), self.required if complete else ()
+        return Cells(batch, numeric=numeric, labelled=self._labelled, required=required, weights=self.weights)
 
     @property
     def _labelled(self) -> tuple[str, ...]:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from subfit.document import CalibrationBin, Coefficient
+from subfit.document import Coefficient
+from subfit.document.diagnostics import CalibrationBin
 
 T = TypeVar("T")
 

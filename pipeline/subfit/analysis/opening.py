@@ -1,0 +1,64 @@
+"""Opening data on behalf of a result."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from subfit.document import Document
+from subfit.execution.opening import get_on, open_scheduler
+from subfit.execution.passes import Passes
+from subfit.execution.progress import Progress, silent
+from subfit_io.columns import kind_of
+from subfit_io.errors import DataError, JobError
+from subfit_io.formats import open_source
+from subfit_io.source import Source
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Rows to ask a result about, and where to work on them."""
+
+    data: object
+    filter: str | None = None
+    absent_chunks: str | None = None
+    """As in the fit, unless given."""
+    scheduler: str | None = None
+    workers: int | None = None
+    progress: Progress = silent
+
+    def __post_init__(self) -> None:
+        if self.absent_chunks not in (None, "error", "fill"):
+            raise JobError(f"absent_chunks is {self.absent_chunks!r}. Choose 'error' or 'fill'.")
+        if self.workers is not None and self.workers < 1:
+            raise JobError(f"workers is {self.workers}. Choose 1 or more.")
+
+    def open(self, document: Document) -> Source:
+        kinds, options = document.design.kinds, document.job.data.options()
+        options["absent_chunks"] = self.absent_chunks or options["absent_chunks"]
+        return open_source(
+            self.data,
+            self.filter,
+            get=partial(get_on, self.scheduler, self.workers),
+            named=kinds,
+            text=[name for name, kind in kinds.items() if kind == "text"],
+            progress=self.progress,
+            **options,
+        )
+
+    @contextmanager
+    def passes(self, source: Source, columns: Sequence[str]) -> Iterator[Passes]:
+        with open_scheduler(self.scheduler, self.workers) as scheduler:
+            yield Passes(source, columns, scheduler, self.progress)
+
+
+def require_as_fitted(document: Document, source: Source, columns: Sequence[str]) -> None:
+    """Fail unless these columns of the fit are there, and of the same kinds."""
+    source.require(columns)
+    for name in columns:
+        type_, kind = source.arrow_type(name), document.design.kinds[name]
+        if kind_of(type_) != kind and str(type_) != "null":
+            raise DataError(
+                f"Column {name!r} has the type {type_} here, but its kind in the fit was {kind}. "
+                f"Convert it to {kind}, or fit again."
+            )

@@ -1,0 +1,15 @@
+"""What a result keeps in order to encode new rows."""
+
+from typing import Literal
+
+from subfit.arrays import Label
+from subfit.document.base import Record
+
+
+class DesignRecord(Record):
+    """What was learnt about the columns, and is needed to encode new rows. A factor's base level is first."""
+
+    classes: list[Label]
+    factor_levels: dict[str, list[Label]]
+    kinds: dict[str, Literal["number", "boolean", "text", "other"]]
+    response_type: str
