@@ -1,7 +1,7 @@
 """The order of names, and what to say of one that is not there."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -17,11 +17,29 @@ def listing(values: Iterable[object], most: int = 12) -> str:
 
 def nearest(name: str, names: Iterable[str]) -> str:
     """A sentence that offers the closest of the names, or else lists some."""
+    names = list(names)
+    close = _closest(name, names)
+    return _choices(names) if close is None else f"Did you mean {close!r}?"
+
+
+def _closest(name: str, names: Iterable[str]) -> str | None:
     by_folded = {other.casefold(): other for other in names}
-    if close := get_close_matches(name.casefold(), by_folded, n=1):
-        return f"Did you mean {by_folded[close[0]]!r}?"
-    return f"The choices are {listing(by_folded.values(), 15)}." if by_folded else "There is none to choose."
+    return next((by_folded[close] for close in get_close_matches(name.casefold(), by_folded, n=1)), None)
+
+
+def _choices(names: Collection[str]) -> str:
+    return f"The choices are {listing(names, 15)}." if names else "There is none to choose."
 
 
 def unknown_column(name: str, columns: Iterable[str]) -> str:
     return f"The data have no column {name!r}. {nearest(name, columns)}"
+
+
+def unknown_columns(names: Sequence[str], columns: Collection[str], most: int = 20) -> str:
+    """One message for all of them, each with its nearest column."""
+    if len(names) == 1:
+        return unknown_column(names[0], columns)
+    close = {name: _closest(name, columns) for name in names[:most]}
+    shown = ", ".join(f"{name!r}" + f" (did you mean {to!r}?)" * bool(to) for name, to in close.items())
+    more = f" and {len(names) - most:,} more" * (len(names) > most)
+    return f"The data have no columns {shown}{more}." + f" {_choices(columns)}" * (not all(close.values()))

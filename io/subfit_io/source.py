@@ -17,7 +17,7 @@ from subfit_io.declared import Categorical
 from subfit_io.errors import DataError
 from subfit_io.filter.tree import Filter
 from subfit_io.inventory import Inventory
-from subfit_io.names import unknown_column
+from subfit_io.names import unknown_columns
 from subfit_io.types import Label, Mask
 
 __all__ = ["Batch", "Block", "Kind", "Piece", "Source"]
@@ -180,9 +180,9 @@ class Source:
 
     def require(self, columns: Sequence[str]) -> None:
         """Fail unless every one of these columns can be read."""
+        if absent := [name for name in dict.fromkeys(columns) if name not in self.types]:
+            raise DataError(unknown_columns(absent, self.types))
         for name in columns:
-            if name not in self.types:
-                raise DataError(unknown_column(name, self.types))
             if name in self.problems:
                 raise DataError(self.problems[name])
         self.inventory.require(columns)

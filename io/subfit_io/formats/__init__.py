@@ -6,7 +6,7 @@ them to `parquet.table.read_files`.
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -36,10 +36,16 @@ def _is_zarr(data: object) -> bool:
         return bool(is_folder(location)) and any(is_folder(marker) is False for marker in markers)
 
 
+def _is_literal(data: object) -> bool:
+    rows = isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data)
+    return rows or (isinstance(data, Mapping) and not _instance_of("xarray.Dataset")(data))
+
+
 FORMATS: dict[str, Callable[[object], bool]] = {
     "zarr.group": _is_zarr,
     "parquet.table": lambda data: isinstance(data, Locations),
     "memory": _instance_of("pandas.DataFrame", "polars.DataFrame", "pyarrow.Table", "pyarrow.RecordBatch"),
+    "literal": _is_literal,
     "dask_collection": _instance_of("dask.Array", "dask.DataFrame", "dask_expr.DataFrame"),
 }
 """Each format's module, imported only when needed, and its test of the data. The first to pass reads them."""
@@ -79,5 +85,5 @@ def _why_unreadable(data: object) -> str:
         )
     return (
         f"Cannot read data from this {type(data).__name__}. Pass a path or a list of paths, a pandas or "
-        "Polars DataFrame, an Arrow table, or a Dask array or DataFrame."
+        "Polars DataFrame, an Arrow table or dataset, a dict of columns, or a Dask array or DataFrame."
     )

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -72,13 +72,17 @@ def read(data: Any, options: Options) -> Source:
         categorical = categorical_columns(data.schema)
     elif hasattr(type(data), "iter_columns"):  # Polars: by column, since Arrow refuses some of its types
         columns, problems = convert_columns((series.name, series) for series in data.iter_columns())
-        fields = [(name, c.type) for name, c in columns.items() if isinstance(c, pa.ChunkedArray)]
-        categorical = categorical_columns(pa.schema(fields))
+        categorical = arrow_categorical(columns)
     else:
         columns, problems = convert_columns(data.items())
         categorical = pandas_categorical(data)
-    rows, types = len(data), {name: type_of(column) for name, column in columns.items()}
-    table = Source(types, rows=rows, problems=problems, index=index, categorical=categorical)
+    table = Source({}, rows=len(data), problems=problems, index=index, categorical=categorical)
+    return in_slices(table, columns, options)
+
+
+def in_slices(table: Source, columns: Columns, options: Options) -> Source:
+    """Give a table these columns, cut into blocks."""
+    rows, table = table.rows, replace(table, types={name: type_of(each) for name, each in columns.items()})
     blocks = [
         (
             Slice(
@@ -92,10 +96,18 @@ def read(data: Any, options: Options) -> Source:
     return assemble(table, blocks, parse_filter(options.filter, table))
 
 
+def arrow_categorical(columns: Columns) -> dict[str, Categorical]:
+    fields = [(name, column.type) for name, column in columns.items() if isinstance(column, pa.ChunkedArray)]
+    return categorical_columns(pa.schema(fields))
+
+
 def pandas_categorical(frame: Any) -> dict[str, Categorical]:
-    dtypes = (
-        (str(name), dtype, getattr(dtype, "pyarrow_dtype", None)) for name, dtype in frame.dtypes.items()
-    )
+    return declared_by(frame.dtypes)
+
+
+def declared_by(by_name: Mapping[Any, Any]) -> dict[str, Categorical]:
+    """The categories among the dtypes of pandas or NumPy."""
+    dtypes = ((str(name), dtype, getattr(dtype, "pyarrow_dtype", None)) for name, dtype in by_name.items())
     return {
         name: Categorical(bool(dtype.ordered if arrow is None else True))
         for name, dtype, arrow in dtypes
@@ -139,7 +151,7 @@ def _converted(column: Any) -> Values:
     if isinstance(column.dtype, np.dtype):
         values = from_numpy(np.asanyarray(column))
     elif column.dtype.name == "category":
-        values = _dictionary(column.array)
+        values = _dictionary(getattr(column, "array", column))
     elif column.dtype.name.startswith("Sparse"):
         held = np.append(column.array.sp_values[:1], column.array[:1].to_dense())
         return _Sparse(column.array, pa.array(column.array.sp_values if held.dtype == "O" else held).type)
