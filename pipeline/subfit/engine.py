@@ -84,6 +84,7 @@ def open_job(job: Job, data: object, progress: Progress) -> Iterator[tuple[Job, 
         job.data.path if data is None else data,
         job.data.filter,
         get=partial(get_on, job.compute.scheduler, job.compute.workers),
+        prune=not job.inference.strata,  # clusters that a filter empties still count
         named=words(job.model.formula),
         progress=progress,
         **job.data.options(),

@@ -7,6 +7,13 @@ MAX_FACTOR_LEVELS = 2_000
 MAX_CLASSES = 100
 MAX_COMPONENTS = 20
 MAX_STARTS = 1_000
+MAX_GROUPS = 10_000
+"""Of `by`, in margins and effects."""
+MAX_GRID_POINTS = 10_000
+"""Combinations of the values in `at`."""
+MAX_AVERAGES = 1_000_000
+"""Rows in a table of margins or effects."""
+
 MAX_OUTLIER = 1e12
 """A predictor's value, against the median of its distinct sizes or 1, whichever is larger."""
 MAX_WEIGHT = 1e100

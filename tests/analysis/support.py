@@ -59,4 +59,4 @@ def with_estimates(result, estimates):
     moved = [
         c.model_copy(update={"estimate": e}) for c, e in zip(document.coefficients, estimates, strict=True)
     ]
-    return subfit.Result(document.model_copy(update={"coefficients": moved}))
+    return subfit.Result(document.model_copy(update={"coefficients": moved, "working": None}))

@@ -7,6 +7,9 @@ import pyarrow as pa
 import pytest
 
 import subfit
+import numpy as np
+from subfit.analysis.restore import restore, restore_covariance
+from subfit_io.formats import open_source
 import subfit.document
 from subfit.document import Coefficient, json_schema
 from subfit.simulate import Simulation
@@ -100,3 +103,22 @@ def test_a_large_matrix_is_packed_in_text_and_comes_back_whole(monkeypatch, tmp_
     path.write_text(json.dumps(written | {"covariance": written["covariance"] | {"size": 10**6}}))
     with pytest.raises(subfit.DataError, match=r"damaged result.*size and its numbers disagree"):
         subfit.load(path)
+
+
+@pytest.mark.parametrize("keys", [{"family": "cumulative"}, {"family": "mixture", "components": 2}])
+def test_a_saved_result_keeps_the_digits_of_a_prediction_s_variance(tmp_path, keys):
+    random = np.random.default_rng(0)
+    x = random.uniform(-1, 1, 2000).round(3)
+    y = x + random.normal(size=len(x)) + 6 * (random.random(len(x)) < 0.3)
+    y = y if "components" in keys else np.digitize(y, [0, 1])
+    variances = []
+    for origin in (0, 1.7e9):
+        subfit.fit({"y": y, "t": origin + 1000 * x}, "y ~ t", output=tmp_path / "fit.json", **keys)
+        document = subfit.load(tmp_path / "fit.json").document
+        restored = restore(document)
+        with open_source({"t": [origin + 500.0]}) as source:
+            batch = next(source.blocks[0].batches(["t"], 1))
+        matrix = restored.model.matrix
+        rows = matrix.working(matrix.design.encode_new(batch, unseen="error")[0])
+        variances.append(restored.model.eta_covariance(restore_covariance(document, restored), rows))
+    np.testing.assert_allclose(*variances, rtol=1e-4, atol=1e-9)

@@ -22,6 +22,8 @@ class Options:
     get: Callable[..., Any] | None = None
     """`get(graph, key)` runs the graph that counts a Dask collection's rows; by default, on this thread."""
     absent_chunks: Literal["error", "fill"] = "error"
+    prune: bool = True
+    """Whether files that the filter rules out may be left out."""
     named: Collection[str] = ()
     """Words that the job uses. Where a store could be read as several tables, they choose one."""
     text: Collection[str] = ()

@@ -3,10 +3,7 @@
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Callable
-from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -17,10 +14,8 @@ from subfit.design.formula.terms import Part
 from subfit.document import Document
 from subfit.document.base import Number, Record
 from subfit.document.diagnostics import TermTest
-from subfit.estimators.fit import Fit
 from subfit.inference.wald import wald
 from subfit.numerics.linear import normalized, null_space, product
-from subfit.numerics.model import Model
 from subfit_io.errors import JobError
 
 
@@ -91,47 +86,20 @@ def cut_points(document: Document) -> list[CutPoint]:
 
 
 def term_tests(document: Document) -> list[TermTest]:
-    if document.term_tests is not None:
-        return document.term_tests
-    coefficients, restored = document.coefficients, restore(document)
-    model, estimate = restored.model, np.array([c.estimate or 0.0 for c in coefficients])
-    infinite = np.empty((len(estimate), 0))
-    if model.flat.size:
-        estimate, jacobian = model.natural(restored.theta)
-        infinite = product(jacobian, model.flat)
-    slopes = [(n, c.term, c.status == "aliased") for n, c in enumerate(coefficients) if c.kind == "slope"]
-    test = partial(wald, theta=estimate, covariance=restore_covariance(document))
-    return _by_term(model, slopes, np.eye(len(estimate)), infinite, test)
-
-
-def working_term_tests(fit: Fit) -> list[TermTest] | None:
-    """Where the fit replaced columns, since the reported covariance then has too few digits for them."""
-    model, aliased = fit.model, fit.inference.aliased
-    if not model.matrix.recipes[0].size:
-        return None
-    columns, jacobian = model.matrix.design.columns, model.natural(fit.theta)[1]
-    slopes = [(n, columns[k].name, aliased[n]) for n, k in enumerate(model.columns[: model.slopes]) if k]
-    covariance = fit.inference.working_covariance + (0 if fit.noise is None else fit.noise)
-    test = partial(wald, theta=fit.theta, covariance=covariance)
-    return _by_term(model, slopes, jacobian, product(jacobian, model.flat), test)
-
-
-def _by_term(
-    model: Model,
-    slopes: list[tuple[int, str, bool]],
-    jacobian: Floats,
-    infinite: Floats,
-    test: Callable[[Floats], dict[str, Any]],
-) -> list[TermTest]:
-    """Each slope comes as its row of `jacobian` and `infinite`, its column's name, and if it is aliased."""
+    restored = restore(document)
+    model, covariance = restored.model, restore_covariance(document, restored)
+    jacobian = model.natural(restored.theta)[1][restored.order]
+    infinite = product(jacobian, model.flat)
     owners, members = {column.name: column.term for column in model.matrix.design.columns}, defaultdict(list)
-    for number, name, aliased in slopes:
-        members[owners[name]].append((number, aliased))
+    for number, coefficient in enumerate(document.coefficients):
+        if coefficient.kind == "slope":
+            members[owners[coefficient.term]].append(number)
     tests = []
     for term, numbers in members.items():
-        known = [number for number, aliased in numbers if not aliased]
+        known = [number for number in numbers if document.coefficients[number].status != "aliased"]
         contrasts = _finite_contrasts(infinite[known]).T @ jacobian[known]
-        tests.append(TermTest(term=term, untested=len(numbers) - len(contrasts), **test(contrasts)))
+        fields = wald(contrasts, restored.theta, covariance)
+        tests.append(TermTest(term=term, untested=len(numbers) - len(contrasts), **fields))
     return tests
 
 

@@ -9,7 +9,7 @@ from subfit.analysis.naming import listed_order, name_coefficients
 from subfit.arrays import Floats
 from subfit.design.encoding.design import Design
 from subfit.document import Document
-from subfit.document.limit import Combination, Limit
+from subfit.document.working import Combination, Limit, Replacement
 from subfit.job.planning import build_model, read_variables
 from subfit.numerics.limit import LimitingModel
 from subfit.numerics.model import Model
@@ -25,6 +25,8 @@ class Restored:
     """A limiting one, if the data were separated."""
     theta: Floats
     """On the model's working columns. An aliased coefficient is zero."""
+    order: list[int]
+    """For each of the result's coefficients, its entry of `Model.natural`."""
 
 
 def restore_design(document: Document) -> Design:
@@ -37,52 +39,62 @@ def restore_design(document: Document) -> Design:
 
 
 def restore(document: Document) -> Restored:
-    design, coefficients = restore_design(document), document.coefficients
+    design, coefficients, working = restore_design(document), document.coefficients, document.working
     model, slopes = build_model(document.job, design), [c for c in coefficients if c.kind in REGRESSION]
     kinds = list(dict.fromkeys(kind for kind, _ in model.family.constants()))
     reported = np.array([c.estimate for kind in kinds for c in coefficients if c.kind == kind], dtype=float)
     family, constants = model.family.restored(reported)
     model = replace(model, family=family)
     names = name_coefficients(model, reported)
-    order = [number for number in listed_order(names) if number < model.slopes]
-    if [c.term for c in slopes] != [names[number]["term"] for number in order]:
+    order = listed_order(names)
+    if [c.term for c in coefficients] != [names[number]["term"] for number in order]:
         raise _damaged()
-    theta = np.append(np.zeros(model.slopes), constants)
-    theta[order] = [(c.estimate or 0.0) / family.coefficient_scale for c in slopes]
     try:
+        point = np.reshape(
+            working.point if working else [c.estimate or 0.0 for c in coefficients], len(order)
+        )
+        theta = np.append(point[np.argsort(order)[: model.slopes]] / family.coefficient_scale, constants)
+        model = _in_columns(model, working.columns) if working and working.columns else model
         if document.limit:
-            return _limiting(model, document.limit)
+            return Restored(_limiting(model, document.limit), theta, order)
     except (IndexError, ValueError):
         raise _damaged() from None
     if separated := [n for n, c in enumerate(slopes) if c.status == "separated"]:
         # Format 1 has no directions, so these coefficients may go either way.
         axes = np.eye(model.size)[:, separated]
         model = LimitingModel.of(model, axes, np.hstack([axes, -axes]))
-    return Restored(model, theta)
+    return Restored(model, theta, order)
 
 
-def restore_covariance(document: Document) -> Floats:
-    """Of the reported coefficients; for separated ones, of the limiting model's finite point."""
-    covariance: Floats = np.nan_to_num(np.array(document.covariance, dtype=float))
-    if document.limit:
-        separated = [c.status == "separated" for c in document.coefficients]
-        rows = np.array(document.limit.covariance).reshape(-1, len(covariance))
-        covariance[separated], covariance[:, separated] = rows, rows.T
-    return covariance
+def restore_covariance(document: Document, restored: Restored) -> Floats:
+    """Of `restored.theta`. On the working columns it keeps the digits that the reported one can lose."""
+    model, covariance = restored.model, np.nan_to_num(np.array(document.covariance, dtype=float))
+    if working := document.working:
+        rows = np.reshape(working.covariance, (-1, len(covariance)))
+        covariance[working.rows], covariance[:, working.rows] = rows, rows.T
+    place, slopes = np.argsort(restored.order), model.slopes
+    undo = np.linalg.pinv(model.family.natural(restored.theta[slopes:])[1])
+
+    def undone(matrix: Floats) -> Floats:
+        return np.vstack(
+            [matrix[place[:slopes]] / model.family.coefficient_scale, undo @ matrix[place[slopes:]]]
+        )
+
+    return undone(undone(covariance).T)
 
 
-def _limiting(model: Model, limit: Limit) -> Restored:
-    if limit.columns:
-        change, noise = np.eye(model.matrix.width), np.zeros(model.matrix.width)
-        replaced = [each.column for each in limit.columns]
-        change[replaced] = _dense(limit.columns, len(change))
-        noise[replaced] = [each.rounding for each in limit.columns]
-        model = replace(model, matrix=replace(model.matrix, change=change, noise=noise))
+def _in_columns(model: Model, columns: Sequence[Replacement]) -> Model:
+    change, noise = np.eye(model.matrix.width), np.zeros(model.matrix.width)
+    replaced = [each.column for each in columns]
+    change[replaced], noise[replaced] = _dense(columns, len(change)), [each.rounding for each in columns]
+    return replace(model, matrix=replace(model.matrix, change=change, noise=noise))
+
+
+def _limiting(model: Model, limit: Limit) -> Model:
     null_space, directions = (
         _dense(v, model.size).T / model.family.coefficient_scale for v in (limit.null_space, limit.directions)
     )
-    point = np.reshape(limit.point, model.size) / model.family.coefficient_scale
-    return Restored(LimitingModel.of(model, null_space, directions), point)
+    return LimitingModel.of(model, null_space, directions)
 
 
 def _dense(combinations: Sequence[Combination], size: int) -> Floats:

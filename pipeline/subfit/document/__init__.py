@@ -8,11 +8,11 @@ from subfit.arrays import Label
 from subfit.document.base import Matrix, Number, Record
 from subfit.document.clusters import ClusterCounts
 from subfit.document.design import DesignRecord
-from subfit.document.diagnostics import CalibrationBin, EqualSlopes, LeftOut, RowInfluence, TermTest
+from subfit.document.diagnostics import CalibrationBin, EqualSlopes, LeftOut, RowInfluence
 from subfit.document.effects import Effect, Margin
-from subfit.document.limit import Limit
 from subfit.document.mixture import MixtureSearch
 from subfit.document.rows import FilesRead, RowCounts
+from subfit.document.working import Limit, Working
 from subfit.estimators import Fallback, Method
 from subfit.job.schema import Job
 
@@ -76,7 +76,6 @@ class Document(Record):
     bic: Number
     mixture: MixtureSearch | None = None
     left_out: LeftOut | None = None
-    term_tests: list[TermTest] | None = None
     margins: list[Margin] | None = None
     effects: list[Effect] | None = None
     equal_slopes: EqualSlopes | None = None
@@ -86,6 +85,7 @@ class Document(Record):
     job: Job
     timings: dict[str, float]
     versions: dict[str, str]
+    working: Working | None = None
     limit: Limit | None = None
     covariance: Matrix
     subsampling_covariance: Matrix | None = None

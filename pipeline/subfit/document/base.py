@@ -38,11 +38,9 @@ class PackedMatrix(Record):
 
 def cells_of(matrix: Floats) -> Cells:
     """A symmetric matrix's rows, with None for NaN. Each number is held once."""
-    rows: Cells = []
-    for number, row in enumerate(matrix):
-        rows.append(np.where(np.isnan(row[: number + 1]), np.array(None), row[: number + 1]).tolist())
-        for above, value in zip(rows[:number], rows[number], strict=False):
-            above.append(value)
+    lower, cells = np.tri(len(matrix), dtype=bool), np.empty(matrix.shape, object)
+    cells[lower] = cells.T[lower] = np.where(np.isnan(matrix[lower]), np.array(None), matrix[lower])
+    rows: Cells = cells.tolist()
     return rows
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from subfit.arrays import Floats
 from subfit.design.encoding.tally import Tally
@@ -46,12 +47,17 @@ class Fit:
         return self.problem.model
 
     @property
+    def working_covariance(self) -> Floats:
+        """Of theta around the population's value."""
+        return self.inference.working_covariance + (0 if self.noise is None else self.noise)
+
+    @property
     def subsampling_covariance(self) -> Floats:
         """`noise`, for the reported coefficients."""
         if self.noise is None:
             return np.zeros_like(self.inference.covariance)
-        jacobian = self.model.natural(self.theta)[1]
-        covariance: Floats = jacobian @ self.noise @ jacobian.T
+        jacobian: Any = csr_array(self.model.natural(self.theta)[1])  # it is nearly the identity
+        covariance: Floats = jacobian @ (jacobian @ self.noise).T
         return (covariance + covariance.T) / 2
 
     @property

@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar, cast
 
-from subfit.execution.passes import Passes, add
+from subfit.execution.passes import FAN_IN, Passes, add
 from subfit_io.source import Batch
 
 A = TypeVar("A")
@@ -44,6 +44,8 @@ class Reduction(Generic[R_co]):
     """All of them, unless given."""
     head: float = 1.0
     """The share of each block that is read, from its start."""
+    fan_in: int = FAN_IN
+    """Summaries added by one task. Large ones want 2, so that few wait in memory."""
 
 
 Steps = Generator[Sequence[Reduction[Any]], Sequence[Any], R]
@@ -130,6 +132,7 @@ def _reduce(passes: Passes, reductions: Sequence[Reduction[Any]]) -> list[Any]:
             columns=list(dict.fromkeys(column for each in sharing for column in each.columns)),
             blocks=blocks,
             head=head,
+            fan_in=min(each.fan_in for each in sharing),
         )
         for number, each, total in zip(numbers, sharing, found.summaries, strict=True):
             totals[number] = each.combine(totals[number], total) if number in totals else total

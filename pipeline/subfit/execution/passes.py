@@ -94,6 +94,7 @@ class Passes:
         columns: Sequence[str] | None = None,
         blocks: Sequence[int] | None = None,
         head: float = 1.0,
+        fan_in: int = FAN_IN,
     ) -> S:
         """Add up `summarize` over these blocks, or over the first `head` share of each."""
         columns = self.columns if columns is None else columns
@@ -102,7 +103,7 @@ class Passes:
         if self.count + head * per_row * self.sizes[chosen].sum() > self.limit + 1e-9:
             raise FitError(f"No fit within {self.limit:g} passes over the data. Raise estimator.max_passes.")
         summaries = self._map(_Work(columns, batch_rows, summarize, head), chosen)
-        total = _reduce(summaries)
+        total = _reduce(summaries, fan_in)
         done = self.scheduler.compute(total, summaries.name, lambda n: self.progress(stage, n, len(chosen)))
         summary: S
         summary, scanned = done[0]
@@ -165,11 +166,11 @@ class Passes:
         return _array("summary", calls, HighLevelGraph({shared: inputs}, {shared: set()}), shared)
 
 
-def _reduce(summaries: Array) -> Array:
+def _reduce(summaries: Array, fan_in: int) -> Array:
     """An array of one element: the sum, taken over a tree whose shape depends only on the length."""
     while len(summaries) > 1:
         parts = [TaskRef((summaries.name, n)) for n in range(len(summaries))]
-        calls = [(_combine, *parts[start : start + FAN_IN]) for start in range(0, len(parts), FAN_IN)]
+        calls = [(_combine, *parts[start : start + fan_in]) for start in range(0, len(parts), fan_in)]
         summaries = _array("sum", calls, summaries.dask, summaries.name)
     return summaries
 

@@ -1,4 +1,4 @@
-"""A limiting model, written up: its record in the result, and the warning that names its causes."""
+"""Why the data are separated, in words."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,14 +7,12 @@ from itertools import product
 
 import numpy as np
 
-from subfit.arrays import Floats, Ints, Mask
+from subfit.arrays import Ints, Mask
 from subfit.design.encoding.design import Design
 from subfit.design.encoding.rows import Rows
-from subfit.document.limit import Combination, Limit, Replacement
 from subfit.estimators.fit import Fit
 from subfit.estimators.reading import Encoded, over_encoded
 from subfit.execution.driver import drive, read
-from subfit.numerics.limit import LimitingModel
 from subfit.numerics.matrix import Matrix
 from subfit.numerics.model import Model
 from subfit.numerics.sampling import Sample
@@ -22,25 +20,6 @@ from subfit.text import first_few
 
 Grouping = tuple[list[str], Ints]
 """The name of each level, and each row's level: -1 for a number other than 0 and 1."""
-
-
-def record_limit(fit: Fit, covariance: Floats) -> Limit | None:
-    model = fit.model
-    if not isinstance(model, LimitingModel):
-        return None
-    (changed, recipes), noise = model.matrix.recipes, np.broadcast_to(model.matrix.noise, model.matrix.width)
-    replaced = zip(model.matrix.design.dense[changed].tolist(), _combinations(recipes), strict=True)
-    return Limit(
-        columns=[Replacement(column=k, rounding=noise[k], **vars(recipe)) for k, recipe in replaced],
-        point=(fit.theta * model.family.coefficient_scale).tolist(),
-        null_space=_combinations(model.null_space.T * model.family.coefficient_scale),
-        directions=_combinations(model.directions.T * model.family.coefficient_scale),
-        covariance=covariance[fit.inference.separated].tolist(),
-    )
-
-
-def _combinations(vectors: Floats) -> list[Combination]:
-    return [Combination(index=np.flatnonzero(v).tolist(), value=v[v != 0].tolist()) for v in vectors]
 
 
 def separation_causes(fit: Fit) -> str:

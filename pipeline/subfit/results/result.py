@@ -123,7 +123,7 @@ class Result:
         workers: int | None = None,
         progress: Progress = silent,
     ) -> "pd.DataFrame":
-        """Average marginal effects of these data columns, or of all. The other keywords are as for `margins`."""
+        """Average marginal effects of these data columns, or of all. Other keywords are as for `margins`."""
         from subfit.analysis.opening import Reading
         from subfit.results.averages import effects
 
@@ -140,7 +140,7 @@ class Result:
         workers: int | None = None,
         progress: Progress = silent,
     ) -> "Evaluation":
-        """How well the fit predicts these rows, which should be held out. The keywords are as for `predict`."""
+        """How well the fit predicts these rows, which should be held out. Keywords are as for `predict`."""
         from subfit.analysis.evaluate import evaluate
         from subfit.analysis.opening import Reading
 

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow
 
 import subfit
-from subfit.analysis.contrasts import working_term_tests
 from subfit.analysis.naming import listed_order, name_coefficients
 from subfit.arrays import Floats, Mask
 from subfit.document import Coefficient, Document, Notice, SampleSizes
@@ -20,8 +19,8 @@ from subfit.estimators.fit import Fit
 from subfit.execution.stopwatch import Stopwatch
 from subfit.inference.wald import z_test
 from subfit.job.schema import Job
-from subfit.results.limit import record_limit
 from subfit.results.notices import notices
+from subfit.results.working import record_limit, record_working
 from subfit_io.inventory import Inventory
 
 
@@ -81,8 +80,8 @@ def write_up(job: Job, fit: Fit, watch: Stopwatch) -> Document:
             "python": sys.version.split()[0],
             **{module.__name__: module.__version__ for module in (np, pyarrow, dask)},
         },
-        term_tests=working_term_tests(fit),
-        limit=record_limit(fit, covariance),
+        working=record_working(fit, order),
+        limit=record_limit(fit),
         covariance=_listed(covariance, inference.ok, order),
         subsampling_covariance=_listed(noise, inference.ok, order) if fit.method == "two_step" else None,
         **fit.details,

@@ -80,7 +80,7 @@ def read_files(partitions: Mapping[str, Partition], doubts: Mapping[str, str], o
         },
     )
     table, casts = _unify(whole, names, files)
-    if filter_ := parse_filter(options.filter, table):
+    if (filter_ := parse_filter(options.filter, table)) and options.prune:
         files = _prune(
             files, filter_, set(filter_.columns).difference(table.problems, unclear, filter_.ranked)
         )

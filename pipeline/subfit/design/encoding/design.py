@@ -114,9 +114,12 @@ class Design:
         rows = Rows(dense, codes, response, np.ones(cells.length), cells.position)
         return (rows, cells.index) if scorable.all() else (rows[scorable], cells.index[scorable])
 
-    def rates(self, batch: Batch, name: str) -> Floats:
-        """The derivative of `Rows.dense` in a numeric data column, on the batch's fitted rows."""
-        cells = self.variables.cells(batch, complete=True)
+    def rates(self, batch: Batch, name: str, overrides: Overrides | None = None) -> Floats:
+        """The derivative of `Rows.dense` in a numeric data column, on rows that can all be scored."""
+        formula = self.variables.formula
+        cells = Cells(
+            batch, numeric=formula.numeric_columns, labelled=formula.factor_columns, overrides=overrides
+        )
         levels = {factor: self.level_numbers(cells, factor) for factor in self.factor_levels}
         rates = np.zeros((len(self.dense), cells.length))
         for run, at in self.dense_runs:
