@@ -7,12 +7,11 @@ import pyarrow as pa
 import pytest
 
 import subfit
-import numpy as np
-from subfit.analysis.restore import restore, restore_covariance
-from subfit_io.formats import open_source
 import subfit.document
+from subfit.analysis.restore import restore, restore_covariance
 from subfit.document import Coefficient, json_schema
 from subfit.simulate import Simulation
+from subfit_io.formats import open_source
 from tests.support import ROOT, column
 
 SCHEMA = ROOT / "docs" / "result.schema.json"

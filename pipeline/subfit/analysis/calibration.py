@@ -19,21 +19,31 @@ QUANTILES = np.linspace(0.05, 0.95, 19).round(2)
 
 def calibration(fit: Fit) -> Steps[list[CalibrationBin]]:
     """Of each class's probability, or of the predicted distribution of a numeric response."""
-    model = fit.model
-    cells, bins = (
-        (_cells, partial(_deciles, model)) if model.family.categorical else (_below_quantiles, _quantile_bins)
-    )
-    return bins((yield from fit.problem.read("extras", partial(cells, model, fit.theta)))[0])
+    sums, _ = yield from fit.problem.read("extras", partial(_sums_at, fit.model, fit.theta))
+    return calibration_bins(fit.model, sums)
 
 
-def _cells(model: Model, theta: Floats, rows: Rows) -> Floats:
+def calibration_sums(model: Model, eta: Floats, outcomes: Floats, rows: Rows) -> Floats:
+    """Of the rows, only the response and the weight are read."""
+    return _cells(outcomes, rows) if model.family.categorical else _below_quantiles(model, eta, rows)
+
+
+def calibration_bins(model: Model, sums: Floats) -> list[CalibrationBin]:
+    return _deciles(model, sums) if model.family.categorical else _quantile_bins(sums)
+
+
+def _sums_at(model: Model, theta: Floats, rows: Rows) -> Floats:
+    eta = model.linear_predictor(theta, rows)
+    return calibration_sums(model, eta, model.outcomes(eta, rows), rows)
+
+
+def _cells(probabilities: Floats, rows: Rows) -> Floats:
     """(classes, 3, CELLS + 1): the weight in each cell, and its predicted and observed parts.
 
     The last cell has the rows on which the class has no prediction.
     """
-    probabilities = model.outcomes(model.linear_predictor(theta, rows), rows)
     unknown = np.isnan(probabilities) | (probabilities < 0).any(axis=0)
-    probabilities[unknown] = 0
+    probabilities = np.where(unknown, 0, probabilities)
     least = np.exp(-REACH + 1e-3)
     bounded = np.clip(probabilities, least, 1 - least)
     cells = ((np.log(bounded / (1 - bounded)) + REACH) * (CELLS / 2 / REACH)).astype(np.intp)
@@ -65,11 +75,9 @@ def _deciles(model: Model, sums: Floats) -> list[CalibrationBin]:
     return bins
 
 
-def _below_quantiles(model: Model, theta: Floats, rows: Rows) -> Floats:
+def _below_quantiles(model: Model, eta: Floats, rows: Rows) -> Floats:
     """The weight of the responses between each two quantiles of their own predicted distribution."""
-    place = np.searchsorted(
-        QUANTILES, model.family.distribution(model.linear_predictor(theta, rows), rows.response)
-    )
+    place = np.searchsorted(QUANTILES, model.family.distribution(eta, rows.response))
     return np.bincount(place, rows.weight, len(QUANTILES) + 1).astype(float)
 
 

@@ -28,7 +28,7 @@ class Sweep:
 
     def batch(self, batch: Batch, kept: Ints = NO_ROWS, share: float = 0.0) -> tuple[Swept, Tally]:
         columns = columns_in(self.matrix.design, batch)
-        swept = self.layout.run(columns, self._from_stored, self.sampling, kept, share)
+        swept = self.layout.run(columns, self.from_stored, self.sampling, kept, share)
         return swept, tally_of(self.matrix.design, batch, columns, swept)
 
     def rows(
@@ -41,7 +41,7 @@ class Sweep:
         return self.rows(replace(rows, weight=np.ones(len(rows))), np.fromiter(kept, np.int64), 1).kept
 
     @cached_property
-    def _from_stored(self) -> Program:
+    def from_stored(self) -> Program:
         """The program for columns that are not yet in the working basis."""
         replaced, recipes = self.matrix.recipes
         linear = self.matrix.linear(recipes, self.layout.places.scratch)

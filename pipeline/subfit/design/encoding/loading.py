@@ -29,11 +29,18 @@ def encode(design: Design, batch: Batch, rates: Floats = EVERY_ROW, stream: int 
     return swept.rows(design.variables.family.categorical), tally_of(design, batch, columns, swept)
 
 
-def columns_in(design: Design, batch: Batch) -> Columns:
-    """Where the kernels find the design. Only terms with arithmetic are computed here."""
+def columns_in(design: Design, batch: Batch, *, observed: bool = True) -> Columns:
+    """Where the kernels find the design. Only terms with arithmetic are computed here.
+
+    Unless `observed`, only the predictors are read: the response is 0 and the weight 1.
+    """
     variables, response, shape = design.variables, design.variables.formula.response_column, design.shape
-    columns, labels = Columns(shape, batch.position), {name: batch.labels(name) for name in design.labels}
-    numbers = {name: label_numbers(labels[name][1], known) for name, known in design.labels.items()}
+    columns, wanted = (
+        Columns(shape, batch.position),
+        variables.columns if observed else variables.formula.columns,
+    )
+    labels = {name: batch.labels(name) for name in design.labels if name in wanted}
+    numbers = {name: label_numbers(found, design.labels[name]) for name, (_, found) in labels.items()}
 
     def look_up(row: int, name: str, values: NDArray[Any]) -> None:
         """Each label becomes its value. A null is missing, and an unknown label is refused as infinite."""
@@ -53,13 +60,13 @@ def columns_in(design: Design, batch: Batch) -> Columns:
             computed.append(run)
     for run, values in _computed(design, computed, batch) if computed else ():
         columns.add(design.tile_rows[run], values)
-    if variables.family.categorical:
+    if observed and variables.family.categorical:
         look_up(shape.response, response, numbers[response])
-    else:
+    elif observed:
         columns.add(shape.response, _numeric_response(variables, batch))
-    if variables.weights is not None:
+    if observed and variables.weights is not None:
         columns.read(shape.weight, batch.buffer(variables.weights), variables.weights)
-    for name in [name for name in variables.columns if name not in columns.names]:
+    for name in [name for name in wanted if name not in columns.names]:
         if name in labels:
             look_up(shape.spare, name, numbers[name])
         elif name not in variables.required:
