@@ -13,6 +13,8 @@ else:
     _HOMES = {"check": "api", "fit": "api", "load": "api", "run": "api", "Result": "results.result"}
 
     def __getattr__(name):
+        if name in ("simulate", "sklearn"):
+            return import_module(f"subfit.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'subfit' has no attribute {name!r}")
         return getattr(import_module(f"subfit.{_HOMES[name]}"), name)

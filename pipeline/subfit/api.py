@@ -3,17 +3,21 @@
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec
 
 from pydantic import ValidationError
 from pydantic_core import from_json
 
+from subfit.arrays import Label
 from subfit.document import FORMAT_VERSION, Document
+from subfit.estimators import Criterion, Method
 from subfit.execution.progress import Progress, silent
-from subfit.job.schema import Job
+from subfit.job.hints import choosing_a_family
+from subfit.job.schema import Extra, Job
 from subfit.job.validation import nest, parse_job
 from subfit.results.result import Result
 from subfit_io.errors import DataError, JobError, SubfitWarning
@@ -23,19 +27,24 @@ from subfit_io.storage.output import Outputs, check_writable, read_bytes
 if TYPE_CHECKING:
     from subfit.engine import Plan
 
-JobLike = str | os.PathLike[str] | Mapping[str, Any]
+PathLike = str | os.PathLike[str]
+JobLike = PathLike | Mapping[str, Any]
+P = ParamSpec("P")
 
 
-def run(job: JobLike, *, data: object = None, progress: Progress = silent) -> Result:
+def run(
+    job: JobLike, *, data: object = None, overrides: Sequence[str] = (), progress: Progress = silent
+) -> Result:
     """Fit a job, and write the result if the job has an `output`.
 
     Parameters
     ----------
     job : the path of a YAML job file, or the same keys as a dict.
     data : a table in memory or a Dask collection, to fit in place of the job's `data.path`.
+    overrides : keys to change, each written as for `--set`: "estimator.seed=3".
     progress : called with (stage, done, total) as the fit goes.
     """
-    with _opened(job, in_memory=data is not None) as valid:
+    with _opened(job, overrides, in_memory=data is not None) as valid:
         for location in filter(None, (valid.output, valid.estimator.save_sample)):
             check_writable(location)
         from subfit.engine import execute  # slow to import, so a bad job is refused first
@@ -49,26 +58,131 @@ def run(job: JobLike, *, data: object = None, progress: Progress = silent) -> Re
     return result
 
 
-def fit(data: object, formula: str, *, progress: Progress = silent, **keys: Any) -> Result:
-    """Fit a model in one call: `fit(frame, "y ~ x + g", family="cumulative", seed=1)`.
+def _advising(function: Callable[P, Result]) -> Callable[P, Result]:
+    """Answer a call in another library's manner with advice, where Python would raise a bare TypeError."""
+
+    @wraps(function)
+    def checked(*arguments: P.args, **keys: P.kwargs) -> Result:
+        _check_call(arguments, keys)
+        return function(*arguments, **keys)
+
+    return checked
+
+
+@_advising
+def fit(
+    data: object,
+    formula: str,
+    *,
+    family: str,
+    link: str | None = None,
+    trials: str | None = None,
+    levels: Sequence[Label] | None = None,
+    reference: Label | None = None,
+    direction: Literal["higher", "lower"] | None = None,
+    factors: Mapping[str, Label | None] | Sequence[str] | None = None,
+    shared: str | Sequence[str] | None = None,
+    extra_terms: Mapping[Any, str | Sequence[str]] | None = None,
+    components: int | Sequence[int] | None = None,
+    frequency_weights: str | None = None,
+    sampling_weights: str | None = None,
+    filter: str | None = None,
+    max_missing: float = 1.0,
+    absent_chunks: Literal["error", "fill"] | None = None,
+    csv: Mapping[str, Any] | None = None,
+    errors: Literal["model", "robust"] | None = None,
+    clusters: str | Sequence[str] | None = None,
+    strata: str | None = None,
+    level: float = 0.95,
+    extras: Extra | Sequence[Extra] | None = None,
+    margins: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    method: Method = "corrected",
+    seed: int = 0,
+    pilot_size: int | None = None,
+    sample_size: int | None = None,
+    tolerance: float | None = None,
+    criterion: Criterion | None = None,
+    sampling: Literal["poisson", "replacement"] | None = None,
+    uniform_share: float | None = None,
+    sketch_rows: int | None = None,
+    projection_dim: int | None = None,
+    max_influence: float | Literal["off"] | None = None,
+    save_sample: PathLike | None = None,
+    starts: int | None = None,
+    max_passes: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    output: PathLike | None = None,
+    progress: Progress = silent,
+) -> Result:
+    """Fit a model in one call: `fit(frame, "y ~ x + g", family="cumulative", clusters="site")`.
+
+    The keywords are the keys of a job, without their sections. None selects a key's default.
 
     Parameters
     ----------
-    data : a path, URL, glob or list of paths; a pandas, Polars or Arrow table; a Dask array or DataFrame.
-    formula : the response and the predictors, as in a job's `model.formula`.
+    data : a path, URL, glob or list of paths; a pandas, Polars or Arrow table; a dict of columns or a list
+        of row dicts; a Dask array or DataFrame.
+    formula : the response and the predictors, as in "y ~ np.log(x) + g".
+    family : the likelihood, such as binomial, baseline (multinomial), cumulative (ordinal) or mixture.
+    link : such as logit or probit, for the families that have a choice.
+    trials : a binomial model's column of trials, when the response counts successes.
+    levels : the response's classes, in order.
+    reference : the class that a baseline model compares the others with.
+    direction : whether an ordinal model's positive coefficient favours higher or lower classes.
+    factors : columns to treat as factors, each with its base level.
+    shared : the terms with one slope for all categories: "all", "none" or a list.
+    extra_terms : for some categories, terms that only their predictor has.
+    components : a mixture's number of components, or a list from which BIC chooses.
+    frequency_weights, sampling_weights : a column of counts, or one of survey weights.
+    filter : the rows to keep, as in "month <= 6".
+    max_missing : the largest share of rows that may be dropped for a missing value.
+    absent_chunks : what an absent Zarr chunk gives.
+    csv : how to read a CSV file: delimiter, decimal, encoding, missing, skip_rows and text.
+    errors : model-based or sandwich standard errors. Clusters, strata and survey weights imply robust.
+    clusters, strata : one or two columns of clusters; a survey's column of strata.
+    level : the confidence level of the intervals.
+    extras, margins : what else to compute from the rows and keep in the result.
+    method : corrected subsamples and corrects to the full-data fit; two_step only subsamples.
+    seed : fixes every random draw.
+    pilot_size, sample_size : expected rows in the pilot and in the subsample.
+    tolerance : the largest subsampling error of corrected, in standard errors.
+    criterion, sampling, sketch_rows, projection_dim, max_influence : how two_step chooses its rows.
+    uniform_share : the share of the subsample that is drawn uniformly.
+    save_sample : a Parquet file for the sampled rows.
+    starts : starting points in each round of a mixture's search.
+    max_passes : passes over the data after which the fit fails.
+    workers, scheduler : the number of local threads, or the address of a Dask scheduler.
+    output : a path or URL for the result's JSON.
     progress : called with (stage, done, total) as the fit goes.
-    **keys : any other keys of a job, without their sections. `family` is required.
     """
+    keys = {key: value for key, value in locals().items() if key not in ("data", "progress")}
+    paths = data if isinstance(data, list | tuple) else [data]
+    if all(isinstance(path, str | os.PathLike) for path in paths):
+        return run(nest({"path": data, **keys}), progress=progress)
+    return run(nest(keys), data=data, progress=progress)
+
+
+def _check_call(arguments: Sequence[object], keys: Mapping[str, object]) -> None:
+    usage = 'as in subfit.fit(data, "y ~ x + g", family="binomial").'
+    given = dict(zip(("data", "formula"), arguments, strict=False))
+    data, formula = ({**keys, **given}.get(name) for name in ("data", "formula"))
     if "path" in keys:
         raise JobError("subfit.fit takes the path as its first argument, not as path=.")
-    on_disk = isinstance(data, str | os.PathLike | list | tuple)
-    job = nest({"path": data if on_disk else None, "formula": formula, **keys})
-    return run(job, data=None if on_disk else data, progress=progress)
+    if isinstance(data, str) and "~" in data[1:] and not (isinstance(formula, str) and "~" in formula[1:]):
+        raise JobError(f"subfit.fit takes the data first and the formula second. Swap them, {usage}")
+    nest({key: value for key, value in keys.items() if key not in ("data", "progress")})
+    if data is None or not isinstance(formula, str) or given.keys() & keys.keys():
+        raise JobError(f"subfit.fit takes one table with all the columns, then a formula as text, {usage}")
+    if len(arguments) > 2:
+        raise JobError(f"After the data and the formula, give each argument by name, {usage}")
+    if "family" not in keys:
+        raise JobError(f"model.family is required. {choosing_a_family()}", ("model", "family"))
 
 
-def check(job: JobLike) -> "Plan":
+def check(job: JobLike, *, overrides: Sequence[str] = ()) -> "Plan":
     """Validate a job against its data's metadata and say what a run would do. Nothing is written."""
-    with _opened(job, in_memory=False) as valid:
+    with _opened(job, overrides, in_memory=False) as valid:
         from subfit.engine import plan
 
         return plan(valid)
@@ -99,19 +213,24 @@ def load(path: str | os.PathLike[str]) -> Result:
 
 def _callers_level() -> int:
     """The stack level of the user's own call, which may have come through `fit`."""
-    return 3 if sys._getframe(2).f_globals is globals() else 2
+    level = 2
+    while sys._getframe(level).f_globals is globals():
+        level += 1
+    return level
 
 
 @contextmanager
-def _opened(job: JobLike, *, in_memory: bool) -> Iterator[Job]:
-    """The validated job. While it is open, errors cite the lines of its file, if it has one."""
-    if isinstance(job, Mapping):
-        yield parse_job(job, in_memory=in_memory)
-    elif isinstance(job, str | os.PathLike):
-        from subfit.job.file import read_job_file
-
-        file = read_job_file(Path(job).expanduser())
-        with file.citing_lines():
-            yield parse_job(file.keys, file=file.path, in_memory=in_memory)
-    else:
+def _opened(job: JobLike, overrides: Sequence[str], *, in_memory: bool) -> Iterator[Job]:
+    """The validated job. While it is open, errors cite the line or the override that is at fault."""
+    if not isinstance(job, Mapping | str | os.PathLike):
         raise JobError(f"A job is a path or a dict, not a {type(job).__name__}. For a table, use subfit.fit.")
+    if isinstance(job, Mapping) and not overrides:
+        yield parse_job(job, in_memory=in_memory)
+        return
+    from subfit.job.file import JobFile, read_job_file  # YAML is slow to import
+
+    file = JobFile(None, job) if isinstance(job, Mapping) else read_job_file(Path(job).expanduser())
+    for override in [overrides] if isinstance(overrides, str) else overrides:
+        file = file.overridden(override)
+    with file.citing_lines():
+        yield parse_job(file.keys, file=file.path, overridden=file.options, in_memory=in_memory)

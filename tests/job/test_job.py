@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from subfit import DataError, JobError
+from subfit.families import FAMILIES
 from subfit.job.file import read_job_file
 from subfit.job.planning import read_variables
 from subfit.job.schema import SECTION_OF, SECTIONS
@@ -21,6 +22,7 @@ model:
   family: cumulative
   formula: y ~ durée
 """
+MARGINS = "inference:\n  margins:\n  - by: g\n"
 
 
 @pytest.fixture
@@ -123,6 +125,24 @@ def test_paths_are_relative_to_the_job_file(read, tmp_path):
         ("output: !!python/object/apply:os.getcwd []", "line 6: .*no YAML tags"),
         ("output: *.json", "line 6: .*quotes"),
         ("---\nmodel: {}", "line 7: A second job"),
+        ("  weights: w", "line 6: .*frequency_weights.*sampling_weights"),
+        ("  levels:\n  - a\n  - [b]", "line 8: model.levels should be a label"),
+        ("  trials: n", "line 6: model.trials does not apply to family cumulative"),
+        ("inference:\n  clusters: g\n  errors: model", "line 8: .*must be robust when there are clusters"),
+        ("inference:\n  errors: model\n  strata: s", "line 7: .*must be robust when there are strata"),
+        ("inference:\n  errors: HC1", "line 7: .*robust.*clusters"),
+        ("inference:\n  clusters: [a, b, c]", "line 7: .*two for two-way"),
+        ("inference:\n  clusters: [a, a]", "line 7: .*'a' twice"),
+        ("inference:\n  strata: s\n  clusters: [a, b]", "line 8: .*only one column when there are strata"),
+        ("inference:\n  strata: s\n  clusters: s", "line 7: .*both name 's'"),
+        ("inference:\n  strata: [a, b]", "line 7: inference.strata takes"),
+        ("inference:\n  margins: [age]", "line 7: inference.margins should hold keys.*'at', 'by'"),
+        ("inference:\n  by: g", "line 7: .*belongs under 'inference.margins'"),
+        (MARGINS + "  - bye: g\n  - by: h", r"line 9: .*'inference.margins.bye'. Did you mean 'by'\?"),
+        (MARGINS + "  - at:\n      x: []\n  - at: {x: 1}", "line 10: inference.margins.at.x should have at"),
+        (MARGINS + "  - at: [x]", "line 9: inference.margins.at should hold pairs"),
+        (MARGINS + "  - {at: {g: a}, by: g}", "line 9: inference.margins lists 'g' twice"),
+        ("inference:\n  margins:\n    by: g\n    att: {x: 1}", "line 9: .*Did you mean 'at'"),
         ("output: job.yaml", "line 6: output would overwrite the job file"),
         ("output: sub/../d.parquet", "line 6: output would overwrite the data"),
         ("output: s\nestimator: {save_sample: s}", "line 7: .*would overwrite the output"),
@@ -131,6 +151,42 @@ def test_paths_are_relative_to_the_job_file(read, tmp_path):
 def test_faults_name_their_line(read, more, message):
     with pytest.raises(JobError, match=message):
         read(JOB + more)
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        (
+            "  csv:\n    skip_rows: 1\n    delimeter: x",
+            "line 5: .*'data.csv.delimeter'. Did you mean 'delimiter'",
+        ),
+        ("  csv:\n    sep: x", "line 4: .*delimiter"),
+        ("  csv:\n    decimal: comma", r"line 4: data.csv.decimal cannot be 'comma'.*'\.', ','"),
+        ("  csv:\n    skip_rows: -1", "line 4: data.csv.skip_rows should be greater"),
+        ("  csv:\n    missing: [NA, NULL]", "line 4: data.csv.missing .*quotes"),
+        ("  csv:\n    filter: x > 0", "line 4: .*belongs under 'data'"),
+        ("  csv: yes", "line 3: data.csv should hold keys.*'delimiter'"),
+        ("  decimal: ','", "line 3: .*belongs under 'data.csv'"),
+    ],
+)
+def test_faults_in_the_csv_keys_name_their_line(read, more, message):
+    with pytest.raises(JobError, match=message):
+        read(JOB.replace("model:", f"{more}\nmodel:"))
+
+
+@pytest.mark.parametrize("design", [{"clusters": "g"}, {"clusters": ["g", "h"]}, {"strata": "s"}])
+def test_clusters_and_strata_make_errors_robust(design):
+    job = flat(**design, csv={"missing": -999}, margins={"at": {"x": 1}, "by": "g"})
+    assert (job.inference.errors, job.data.csv.missing) == ("robust", ["-999"])
+    assert job.model_dump()["inference"]["margins"] == [{"at": {"x": [1]}, "by": ["g"]}]
+    assert parse_job(job.model_dump()).model_dump() == job.model_dump()
+
+
+def test_a_key_that_no_family_owns_is_refused(monkeypatch):
+    for family in FAMILIES.values():
+        monkeypatch.setattr(family, "keys", {k: v for k, v in family.keys.items() if k != "link"})
+    with pytest.raises(JobError, match=r"link does not apply to family baseline\. Remove it"):
+        flat(link="probit")
 
 
 BOMB = "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" for i in range(12))

@@ -56,6 +56,15 @@ def _numbers(text: str) -> tuple[float, ...]:
     return tuple(map(float, text.split(",")))
 
 
+_overrides = click.option(
+    "--set",
+    "overrides",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Change a key of the job, as in --set data.filter='month == 12'. Repeatable.",
+)
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(subfit.__version__, message="subfit %(version)s")
 def cli() -> None:
@@ -69,14 +78,15 @@ def cli() -> None:
 
 @cli.command()
 @click.argument("job")
-def run(job: str) -> None:
+@_overrides
+def run(job: str, overrides: tuple[str, ...]) -> None:
     """Fit the YAML file JOB.
 
     The result JSON goes to the job's `output`, or else to standard output. Progress and the coefficient table
     go to standard error.
     """
     with progress_bars() as progress:
-        result = subfit.run(job, progress=progress)
+        result = subfit.run(job, overrides=overrides, progress=progress)
     click.echo(result.summary(), err=True)
     if output := result.document.job.output:
         click.echo(f"Wrote {printable(redact(output))}", err=True)
@@ -86,9 +96,10 @@ def run(job: str) -> None:
 
 @cli.command()
 @click.argument("job")
-def check(job: str) -> None:
+@_overrides
+def check(job: str, overrides: tuple[str, ...]) -> None:
     """Validate JOB against its data's metadata, and print the plan."""
-    plan = subfit.check(job)
+    plan = subfit.check(job, overrides=overrides)
     for line in (
         f"Data:     {plan.rows:,} rows in {plan.blocks:,} block{'s' * (plan.blocks != 1)}, before any filter",
         f"Formula:  {plan.formula}",

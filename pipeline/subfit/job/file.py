@@ -1,13 +1,13 @@
-"""Reading a job from YAML.
+"""Reading a job from YAML, and the overrides that `--set` gives.
 
 Every scalar but null stays the text that was typed, so `no`, `01` and `2020-01-01` are sound labels. The
 job's types then decide what is a number.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +15,14 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
+from subfit.job.schema import SECTION_OF, Key
 from subfit.limits import MAX_JOB_BYTES, MAX_JOB_DEPTH
 from subfit_io.errors import JobError, SubfitError
 
-Key = tuple[str, ...]
-
 _NULLS = ("", "~", "null", "Null", "NULL")
 _NO_BREAK = re.compile("(^|:)\N{NO-BREAK SPACE}")
+_YAML_VALUE = re.compile(r"""[\[{].*|'([^']|'')*'|"([^"\\]|\\.)*\"""", re.DOTALL)
+"""A list, a mapping or one quoted text. The shell has taken the quotes off any other override."""
 _SYNTAX_HELP = (
     "Use plain spaces, not tabs or no-break spaces; write `key: value`; and put single quotes around a value "
     "that starts with punctuation or holds a colon or a backslash."
@@ -30,21 +31,55 @@ _SYNTAX_HELP = (
 
 @dataclass(frozen=True)
 class JobFile:
-    path: Path
-    keys: dict[str, Any]
-    lines: dict[Key, int]
+    """A job's keys, and where each was written. A job that was given as a dict has no path or lines."""
+
+    path: Path | None
+    keys: Mapping[str, Any]
+    lines: dict[Key, int] = field(default_factory=dict)
+    options: dict[Key, str] = field(default_factory=dict)
+    """The keys that were overridden, each with its option."""
+
+    def overridden(self, override: str) -> "JobFile":
+        """With one `key=value` set. The key is dotted, as data.csv.decimal, and may leave out its section."""
+        name, equals, text = (piece.strip() for piece in override.partition("="))
+        if not (equals and re.fullmatch(r"\w+(\.[^.].*)?", name)):
+            raise JobError("--set takes KEY=VALUE, as in --set estimator.seed=3.")
+        section, option = SECTION_OF.get(name.partition(".")[0]), f"--set {name}"
+        key = tuple((f"{section}.{name}" if section else name).split(".", 2))  # a column's name may have dots
+        value = None if text in _NULLS else text
+        if _YAML_VALUE.fullmatch(text):
+            value = _Reader(option, text.encode(errors="replace"), numbered=False).document()
+        if (keys := _with_value(self.keys, key, value)) is None:
+            raise JobError(f"{option}: This key lies inside a list or a single value. Set all of that.")
+        return replace(self, keys=keys, options={key: option} | self.options)
 
     @contextmanager
     def citing_lines(self) -> Iterator[None]:
-        """Start an error about a key with its file and line, or its section's if the key is absent."""
+        """Start an error about a key with the place where the key was written."""
         try:
             yield
         except SubfitError as error:
-            if key := error.key:
-                while key and key not in self.lines:
-                    key = key[:-1]
-                error.args = (_cited(self.path, self.lines.get(key), str(error)),)
+            if error.key and (place := self._place(error.key)):
+                error.args = (f"{place}: {error}",)
             raise
+
+    def _place(self, key: Key) -> str | None:
+        """Its option; or else its line, or its section's if the key is absent."""
+        for overridden, option in self.options.items():
+            if key[: len(overridden)] == overridden[: len(key)]:
+                return option
+        while key and key not in self.lines:
+            key = key[:-1]
+        return _cited(self.path, self.lines.get(key)) if self.path else None
+
+
+def _with_value(keys: object, key: Key, value: object) -> dict[str, Any] | None:
+    """A copy, since YAML aliases share their values; or None if the way leads through what has no keys."""
+    if not isinstance(keys := {} if keys is None else keys, Mapping):
+        return None
+    if key[1:] and (value := _with_value(keys.get(key[0]), key[1:], value)) is None:
+        return None
+    return {**keys, key[0]: value}
 
 
 def read_job_file(path: Path) -> JobFile:
@@ -55,40 +90,43 @@ def read_job_file(path: Path) -> JobFile:
         raise JobError(f"Cannot read the job file {path}: {error.strerror}. Check the path.") from None
     if len(content) > MAX_JOB_BYTES:
         raise _at(path, None, f"A job file may hold at most {MAX_JOB_BYTES:,} bytes. Is this the data?")
-    reader = _Reader(path, YAML(typ="safe", pure=True).parse(content))
-    try:
-        keys = reader.document()
-    except ReaderError:
-        raise _at(path, None, "This is not UTF-8 text. A job is a YAML file, saved as UTF-8.") from None
-    except AssertionError:  # how ruamel.yaml refuses a %YAML line
-        raise _at(path, None, "Only YAML 1.1 and 1.2 are known. Remove the %YAML line.") from None
-    except MarkedYAMLError as error:
-        mark = error.context_mark if "simple key" in str(error.context) else error.problem_mark
-        raise _at(path, mark.line + 1, f"Not valid YAML: {error.problem}. {_SYNTAX_HELP}") from None
+    reader = _Reader(path, content)
+    keys = reader.document()
     if not isinstance(keys, dict):
         raise _at(path, None, "A job needs the keys `data:` and `model:`, and this file has no keys.")
     return JobFile(path, keys, reader.lines)
 
 
-def _at(path: Path, line: int | None, message: str) -> JobError:
-    return JobError(_cited(path, line, message))
+def _at(source: Path | str, line: int | None, message: str) -> JobError:
+    return JobError(f"{_cited(source, line)}: {message}")
 
 
-def _cited(path: Path, line: int | None, message: str) -> str:
-    return f"{path}, line {line}: {message}" if line else f"{path}: {message}"
+def _cited(source: Path | str, line: int | None) -> str:
+    return f"{source}, line {line}" if line else str(source)
 
 
 class _Reader:
     """Builds values from the parser's events, so that the limits hold before anything large exists."""
 
-    def __init__(self, path: Path, stream: Iterator[Any]) -> None:
-        self.path = path
-        self.stream = stream
+    def __init__(self, source: Path | str, content: bytes, *, numbered: bool = True) -> None:
+        self.source, self.numbered = source, numbered
+        self.stream: Iterator[Any] = YAML(typ="safe", pure=True).parse(content)
         self.lines: dict[Key, int] = {}
         self.anchors: dict[str, tuple[Any, int]] = {}
         self.size = 0  # characters so far, with each alias written out
 
     def document(self) -> Any:
+        try:
+            return self._only_value()
+        except ReaderError:
+            raise self._at(None, "This is not UTF-8 text. A job is a YAML file, saved as UTF-8.") from None
+        except AssertionError:  # how ruamel.yaml refuses a %YAML line
+            raise self._at(None, "Only YAML 1.1 and 1.2 are known. Remove the %YAML line.") from None
+        except MarkedYAMLError as error:
+            mark = error.context_mark if "simple key" in str(error.context) else error.problem_mark
+            raise self._at(mark, f"Not valid YAML: {error.problem}. {_SYNTAX_HELP}") from None
+
+    def _only_value(self) -> Any:
         found = None
         for event in self.stream:
             if isinstance(event, events.NodeEvent) and (value := self._value(event, (), 0)) is not None:
@@ -112,13 +150,21 @@ class _Reader:
         if isinstance(event, events.MappingStartEvent):
             value = self._mapping(key, depth + 1)
         elif isinstance(event, events.SequenceStartEvent):
-            value = [self._value(item, key, depth + 1) for item in self._children()]
+            value = self._list(key, depth + 1)
         elif event.style or event.tag or event.value not in _NULLS:
             value = event.value.strip() if event.style in ("|", ">") else event.value
             self.size += len(value)
         if event.anchor:
             self.anchors[event.anchor] = value, self.size - start
         return value
+
+    def _list(self, parent: Key, depth: int) -> list[Any]:
+        items: list[Any] = []
+        for event in self._children():
+            key = (*parent, str(len(items)))
+            self.lines[key] = event.start_mark.line + 1
+            items.append(self._value(event, key, depth))
+        return items
 
     def _mapping(self, parent: Key, depth: int) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
@@ -149,4 +195,7 @@ class _Reader:
             yield event
 
     def _refuse(self, event: Any, message: str) -> JobError:
-        return _at(self.path, event.start_mark.line + 1, message)
+        return self._at(event.start_mark, message)
+
+    def _at(self, mark: Any, message: str) -> JobError:
+        return _at(self.source, mark.line + 1 if mark and self.numbered else None, message)

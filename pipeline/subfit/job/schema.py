@@ -23,6 +23,8 @@ from subfit.limits import MAX_COMPONENTS, MAX_STARTS
 from subfit_io.storage.location import redact
 
 T = TypeVar("T")
+Key = tuple[str, ...]
+"""The way to a value in a job, such as ("data", "csv", "decimal")."""
 
 
 def _number(value: object) -> object:
@@ -53,8 +55,13 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-def _values(value: object) -> object:
+def _values(value: object) -> list[object]:
     return value if isinstance(value, list) else [value]
+
+
+def _words(value: object) -> object:
+    """A file's code for a missing value may be a number, such as -999."""
+    return [str(each) if type(each) in (int, float) else each for each in _values(value)]
 
 
 def _label(value: object) -> object:
@@ -108,7 +115,7 @@ class Csv(Section):
     delimiter: _Text | None = None
     decimal: Literal[".", ","] | None = None
     encoding: _Text | None = None
-    missing: _Several[str] | None = None
+    missing: Annotated[list[str], BeforeValidator(_words)] | None = None
     skip_rows: Annotated[int, Field(ge=0, le=10**6), BeforeValidator(_whole)] | None = None
     text: _Several[_Text] = []
 
@@ -177,9 +184,9 @@ class Inference(Section):
     errors: Literal["model", "robust"] = "model"
     level: Annotated[float, Field(gt=0, lt=1), BeforeValidator(_number)] = 0.95
     extras: _Several[Extra] = []
-    clusters: Annotated[_Several[_Text], Field(max_length=2)] = []
+    clusters: _Several[_Text] = []
     strata: _Text | None = None
-    margins: list[Margins] = []
+    margins: Annotated[list[Margins], BeforeValidator(_values)] = []
 
     @property
     def design_columns(self) -> tuple[str, ...]:
@@ -215,6 +222,9 @@ SECTIONS: dict[str, type[Section]] = {
 }
 SECTION_OF = {key: name for name, section in SECTIONS.items() for key in section.model_fields}
 """Key names are unique across sections, which is what lets `subfit.fit` take them flat."""
+
+FAMILY_KEYS = ("link", "trials")
+"""Refused unless the job's family has them in `Family.keys`, even if no other family does."""
 
 UNIFORM_SHARE = 0.2
 METHOD_KEYS: dict[str, dict[str, object]] = {
