@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -139,8 +139,12 @@ class Source:
     """A table that can be read any number of times."""
 
     types: Mapping[str, pa.DataType]
-    blocks: Sequence[Any] = ()
-    """In data order: each a Block or, for the user's Dask collection, a Delayed that gives one."""
+    blocks: Sequence[Block] = ()
+    """In data order."""
+    delayed: Callable[[tuple[str, ...]], Sequence[Any]] | None = None
+    """In their place, for the user's Dask collection: given some columns, a Delayed that gives each block."""
+    whole_blocks: bool = False
+    """Whether a block's first rows cost as much to read as all of it."""
     sizes: Sequence[int] = ()
     """Rows of each block, before the filter."""
     rows: int = 0

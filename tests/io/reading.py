@@ -17,8 +17,7 @@ def write(path, row_group_size=None, **columns):
 
 def batches(source, columns, rows=1000):
     source.require(columns)
-    for block in source.blocks:
-        block = block.compute(scheduler="sync") if dask.is_dask_collection(block) else block
+    for block in source.blocks or dask.compute(*source.delayed(tuple(columns)), scheduler="sync"):
         yield from block.batches(columns, rows)
 
 

@@ -69,7 +69,7 @@ def open_source(data: object, filter: str | None = None, **options: Any) -> Sour
     source: Source = import_module(f"{__name__}.{module}").read(data, Options(filter, **options))
     if not source.rows:
         raise DataError("The data have no rows. Check the path, or the step that made them.")
-    if not source.blocks:
+    if not source.sizes:
         raise DataError("No rows are left: data.filter rules out every partition. Check its values.")
     source.require(source.filtered_on)
     return source

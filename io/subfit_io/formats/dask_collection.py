@@ -1,7 +1,8 @@
 """The user's own Dask array or DataFrame. Each chunk becomes a block where it is computed."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import accumulate
 from typing import Any
 from uuid import uuid4
@@ -20,26 +21,31 @@ from subfit_io.formats.base import Options
 from subfit_io.formats.memory import Slice, convert_columns, pandas_categorical
 from subfit_io.source import Block, Columns, Source, grouped
 
+Chunks = Callable[[Collection[str]], Sequence[Any]]
+"""The chunks as Delayed objects, with at least these columns."""
+
 
 def read(collection: Any, options: Options) -> Source:
     is_frame = hasattr(collection, "columns")
     chunks, sizes, example = _of_frame(collection) if is_frame else _of_array(collection)
-    if np.isnan(sizes).any():
-        sizes = _lengths(chunks, options.get or get_sync)
     columns, problems = convert_columns(example)
+    if np.isnan(sizes).any():
+        sizes = _lengths(chunks(list(columns)[:1]), options.get or get_sync)
     types = {name: type_of(column) for name, column in columns.items()}
     starts = [0, *accumulate(sizes)]
     categorical = pandas_categorical(collection) if is_frame else {}
-    table = Source(types, rows=starts[-1], problems=problems, categorical=categorical)
+    table = Source(types, rows=starts[-1], problems=problems, categorical=categorical, whole_blocks=True)
     filter_ = parse_filter(options.filter, table)
-    groups = grouped(sizes)
-    plan = delayed((types, filter_), traverse=False)
-    block = delayed(_block)
-    blocks = [
-        block(plan, [(starts[i], sizes[i]) for i in group], *(chunks[i] for i in group)) for group in groups
-    ]
-    sizes = [sum(sizes[i] for i in group) for group in groups]
-    return replace(table, blocks=blocks, sizes=sizes, filtered_on=filter_.columns if filter_ else ())
+    groups, filtered_on = grouped(sizes), filter_.columns if filter_ else ()
+
+    @cache
+    def blocks(names: tuple[str, ...]) -> list[Any]:
+        wanted = {name: types[name] for name in (*names, *filtered_on)}
+        plan, block, parts = delayed((wanted, filter_), traverse=False), delayed(_block), chunks(wanted)
+        return [block(plan, [(starts[i], sizes[i]) for i in run], *(parts[i] for i in run)) for run in groups]
+
+    rows = [sum(sizes[i] for i in run) for run in groups]
+    return replace(table, delayed=blocks, sizes=rows, filtered_on=filtered_on)
 
 
 def _lengths(chunks: Sequence[Any], get: Callable[..., Any]) -> Sequence[int]:
@@ -55,17 +61,24 @@ def _length(chunk: Any) -> int:
     return int(chunk.shape[0])  # a sparse array has no len
 
 
-def _of_frame(frame: Any) -> tuple[Sequence[Any], Sequence[Any], Any]:
+def _of_frame(frame: Any) -> tuple[Chunks, Sequence[Any], Any]:
     """The chunks, their lengths (NaN if unknown), and made-up columns of the right types."""
     from dask.dataframe.dispatch import meta_nonempty
 
-    chunks = frame.to_delayed()
+    # A full optimization would join partitions, and more of them the fewer the columns.
+    whole: Sequence[Any] = frame.simplify().to_delayed(optimize_graph=False)
+
+    def chunks(names: Collection[str]) -> Sequence[Any]:
+        narrow = frame[[key for key in frame.columns.unique() if str(key) in names]].simplify()
+        parts: Sequence[Any] = narrow.to_delayed(optimize_graph=False)
+        return parts if len(parts) == len(whole) else whole  # partitions may be cut by their size
+
     # Only objects need values to show their type, and Dask cannot make them up for every other.
     example = [(name, meta_nonempty(c) if c.dtype == "O" else c) for name, c in frame._meta.items()]
-    return chunks, [np.nan] * len(chunks), example
+    return chunks, [np.nan] * len(whole), example
 
 
-def _of_array(array: Any) -> tuple[Sequence[Any], Sequence[int], Any]:
+def _of_array(array: Any) -> tuple[Chunks, Sequence[int], Any]:
     if array.ndim != (1 if array.dtype.names else 2):
         raise DataError("A Dask array must be 2-D, with a row for each case, or 1-D with named fields.")
     if np.isnan(array.shape[1:]).any():
@@ -75,7 +88,8 @@ def _of_array(array: Any) -> tuple[Sequence[Any], Sequence[int], Any]:
     if array.ndim == 2:
         array = array.rechunk({1: -1})
     example = _named(np.zeros((1, *array.shape[1:]), array.dtype))
-    return array.to_delayed().ravel().tolist(), array.chunks[0], example
+    chunks = array.to_delayed().ravel().tolist()
+    return lambda _: chunks, array.chunks[0], example
 
 
 def _named(chunk: Any) -> Iterable[tuple[object, Any]]:
@@ -97,7 +111,7 @@ def _block(
             raise DataError(
                 "The Dask collection gave other rows when computed again. Persist it, or save it."
             )
-        columns, problems = convert_columns(_named(chunk))
+        columns, problems = convert_columns(each for each in _named(chunk) if str(each[0]) in types)
         pieces.append(Slice(start, rows, columns, _mismatches(columns, types) | problems))
     return Block(tuple(pieces), filter_, types)
 

@@ -25,7 +25,7 @@ from subfit.numerics.objectives import damped
 from subfit.numerics.sampling import Reservoir, Sample, draw_rows, generator, stream
 from subfit.numerics.solver import Curvature, Solution, maximize
 from subfit_io.errors import DataError
-from subfit_io.source import Batch
+from subfit_io.source import Batch, Source
 
 PILOT_DRAW = 0
 HEAD_BLOCKS, HEAD_ROWS = 8, 8192
@@ -147,7 +147,7 @@ def _from_heads(
 ) -> Steps[Sample | None]:
     """A pilot from the first rows of some blocks, or else of all, if those rows look like the whole."""
     design, size, total = model.matrix.design, settings.pilot_size, int(passes.sizes.sum())
-    for blocks in _head_choices(len(passes.sizes), settings.seed):
+    for blocks in _head_choices(passes.source, settings.seed):
         usable = passes.sizes[blocks].sum() * counts.rows / total
         head = max(1.1 * size / usable, HEAD_ROWS / passes.sizes[blocks].mean())
         if head > 1 or head * usable > counts.rows / 4:
@@ -166,10 +166,14 @@ def _from_heads(
     return None
 
 
-def _head_choices(blocks: int, seed: int) -> Iterator[Sequence[int]]:
-    if blocks > HEAD_BLOCKS:
-        yield generator(seed, PILOT_DRAW).permutation(blocks)[:HEAD_BLOCKS].tolist()
-    yield list(range(blocks))
+def _head_choices(source: Source, seed: int) -> Iterator[Sequence[int]]:
+    """Where a head costs its whole block, only a few are worth reading."""
+    blocks = len(source.sizes)
+    few = min(max(blocks // 10, 2), HEAD_BLOCKS) if source.whole_blocks else HEAD_BLOCKS
+    if blocks > few:
+        yield generator(seed, PILOT_DRAW).permutation(blocks)[:few].tolist()
+    if not source.whole_blocks:
+        yield list(range(blocks))
 
 
 def _alike(part: LevelCounts, whole: LevelCounts, noise: float) -> bool:

@@ -20,7 +20,6 @@ import numpy as np
 
 # With array.query-planning on, `dask.array.Array` is another class, which takes no graph.
 from dask.array.core import Array
-from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
 from dask.task_spec import Alias, DataNode, Task, TaskRef
@@ -77,13 +76,7 @@ class Passes:
         self.sizes = np.asarray(source.sizes, dtype=np.int64)
         self.count = 0.0
         self.limit = np.inf
-        self._upstream: dict[Any, Any] = {}
-        """The tasks that make the blocks of the user's own Dask collection."""
-        if source.blocks and isinstance(source.blocks[0], Delayed):
-            self._upstream = dict(HighLevelGraph.merge(*(block.dask for block in source.blocks)))
-            self._nodes: Sequence[Any] = [Alias(block.key) for block in source.blocks]
-        else:
-            self._nodes = scheduler.place(source.blocks)
+        self._nodes = scheduler.place(source.blocks)
 
     def fold(
         self,
@@ -110,11 +103,17 @@ class Passes:
         self.count += per_row * scanned
         return summary
 
-    def _rows(self, chosen: Sequence[int]) -> Array:
-        """These blocks as the chunks of an array, with one element for each row."""
+    def _rows(self, columns: Sequence[str], chosen: Sequence[int]) -> tuple[Array, dict[Any, Any]]:
+        """These blocks as the chunks of an array with an element a row; and the tasks that it needs."""
+        nodes, upstream = self._nodes, {}
+        if self.source.delayed:
+            blocks = self.source.delayed(tuple(columns))
+            nodes, wanted = [Alias(block.key) for block in blocks], [blocks[number] for number in chosen]
+            graph = dict(HighLevelGraph.merge(*(block.dask for block in wanted)))
+            upstream = cull(graph, [block.key for block in wanted])[0]
         name = f"rows-{uuid4().hex}"
-        layer = {(name, n): self._nodes[number] for n, number in enumerate(chosen)}
-        return Array(layer, name, (tuple(self.sizes[chosen].tolist()),), meta=_META)
+        layer = {(name, n): nodes[number] for n, number in enumerate(chosen)}
+        return Array(layer, name, (tuple(self.sizes[chosen].tolist()),), meta=_META), upstream
 
     def stream(
         self, stage: str, transform: Callable[[Batch], S], *, batch_rows: int, window_rows: int
@@ -139,11 +138,10 @@ class Passes:
         starts, first = np.append(0, np.cumsum(self.sizes)), 0
         while first < len(self.sizes):
             stop = int(np.searchsorted(starts, starts[first] + window_rows, "right")) - 1
-            block = self.source.blocks[first]
-            if stop == first and not isinstance(block, Delayed):
+            if stop == first and not self.source.delayed:
                 # A task hands over its output whole, so a block that outgrows the window is read here.
                 done = int(starts[first])
-                for batch in block.batches(self.columns, batch_rows):
+                for batch in self.source.blocks[first].batches(self.columns, batch_rows):
                     done += batch.scanned
                     yield [transform(batch)], done
                 first += 1
@@ -153,14 +151,12 @@ class Passes:
                 first = chosen.stop
                 yield outputs, int(starts[first])
 
-    def _map(self, work: Callable[[Block, int], object], chosen: Sequence[int]) -> Array:
+    def _map(self, work: _Work[Any], chosen: Sequence[int]) -> Array:
         """An array with one element for each block: what `work` makes of it, fused with the read."""
-        rows = self._rows(chosen)
+        rows, upstream = self._rows(work.columns, chosen)
         # As a node of its own, the work and its model travel to each worker once, not with every task.
         shared = f"work-{uuid4().hex}"
-        inputs: dict[Any, Any] = {shared: DataNode(shared, work)}
-        if self._upstream:
-            inputs |= cull(self._upstream, [self.source.blocks[number].key for number in chosen])[0]
+        inputs: dict[Any, Any] = {shared: DataNode(shared, work), **upstream}
         chunks = zip(rows.dask.layers[rows.name].values(), rows.chunks[0], strict=True)
         calls = [(_apply, TaskRef(shared), block, size) for block, size in chunks]
         return _array("summary", calls, HighLevelGraph({shared: inputs}, {shared: set()}), shared)

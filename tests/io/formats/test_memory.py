@@ -11,7 +11,7 @@ import pytest
 
 from subfit_io.errors import DataError
 from subfit_io.formats import open_source
-from tests.io.reading import carried, kept, labels, numbers, positions
+from tests.io.reading import batches, carried, kept, labels, numbers, positions
 
 VALUES = {
     "x": [0.5, None, 2.0],
@@ -107,3 +107,11 @@ def test_a_dask_frame_must_keep_its_word():
     unstable = frame.map_partitions(lambda part: part[: lengths.pop()], meta={"x": "int64"})
     with pytest.raises(DataError, match="other rows when computed again"):
         numbers(open_source(unstable), "x")
+
+
+def test_a_dask_frame_computes_only_the_columns_that_are_read(tmp_path):
+    pd.DataFrame({"x": range(8), "z": 1.0}).to_parquet(tmp_path / "rows.parquet", row_group_size=2)
+    frame = dd.read_parquet(tmp_path / "rows.parquet", split_row_groups=True)
+    frame["costly"] = frame.z.map_partitions(lambda _: pytest.fail("computed"), meta=("z", float))
+    source = open_source(frame, "x >= 0")
+    assert [value for batch in batches(source, ["x"]) for value in batch.numbers("x")] == list(range(8))

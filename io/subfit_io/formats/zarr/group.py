@@ -54,6 +54,7 @@ def read(locations: Locations, options: Options) -> Source:
         rows=rows,
         problems={name: f"Column {name!r} of {location} {why}." for name, why in reasons.items()},
         index=frozenset(coordinates),
+        whole_blocks=True,
         files=[(0, location)],
         inventory=Chunks(store=store, arrays=arrays),
     )
