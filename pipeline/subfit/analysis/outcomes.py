@@ -1,71 +1,119 @@
 """Sums over rows of what a model predicts, each with its gradient in the parameters.
 
 The K outcomes are the classes' probabilities, or the mean response. D is their derivative in the linear
-predictors, (K, q, n). A sum comes as (K, 1 + d): the value, then its gradient on the working scale.
+predictors, (K, q, n). A sum comes as (G, K, 1 + d): for each of G groups of rows, the value and then its
+gradient on the working scale.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csc_array
 
-from subfit.arrays import Floats
+from subfit.arrays import Floats, Ints
 from subfit.design.encoding.rows import Rows
+from subfit.numerics.matrix import Matrix
 from subfit.numerics.model import Model
 
 
 @dataclass(frozen=True)
+class Grouping:
+    count: int = 1
+    number: Ints = field(default_factory=lambda: np.empty(0, int))
+    """Each row's group, if there are several."""
+
+    def sums(self, values: Floats, weight: Floats) -> Floats:
+        """From (..., n) to (G, ...)."""
+        if self.count == 1:
+            return (values @ weight)[None]
+        sums = [np.bincount(self.number, row * weight, self.count) for row in values.reshape(-1, len(weight))]
+        return np.array(sums, float).T.reshape(self.count, *values.shape[:-1])
+
+    def cross(self, matrix: Matrix, values: Floats, rows: Rows) -> Floats:
+        """Each group's `Matrix.cross`, (G, k, p)."""
+        if self.count == 1:
+            return matrix.cross(values, rows)[None]
+        design, size = matrix.design, (len(rows), len(rows.dense) + len(rows.codes))
+        entries, places, dense = np.empty(size), np.empty(size, np.int32), len(rows.dense)
+        entries[:, :dense], entries[:, dense:], places[:, :dense] = (
+            rows.dense.T,
+            rows.codes.T > 0,
+            design.dense,
+        )
+        places[:, dense:] = rows.codes.T + [run.start - 1 for run in design.coded]
+        places += (self.number * matrix.width).astype(np.int32)[:, None]
+        starts = np.arange(0, entries.size + 1, size[1], dtype=np.int32)
+        spread = csc_array((entries.ravel(), places.ravel(), starts), (self.count * matrix.width, len(rows)))
+        return np.asarray(spread @ values.T).reshape(self.count, matrix.width, -1).swapaxes(1, 2)
+
+
+@dataclass(frozen=True)
 class Outcomes:
+    """A velocity is the rate at which the working columns change: for each row, or one that all share."""
+
     model: Model
     theta: Floats
     rows: Rows
     """In the working columns."""
+    groups: Grouping
+    _bends: dict[int, Floats] = field(default_factory=dict)
 
+    @cached_property
+    def values(self) -> Floats:
+        """(K, n)."""
+        return self.model.outcomes(self._eta, self.rows)
+
+    @cached_property
     def total(self) -> Floats:
-        values, sensitivities = self._at_fit
-        return np.column_stack([values @ self.rows.weight, self._gradient(sensitivities, self.rows)])
+        return self._beside(self.values, self._gradient(self._sensitivities, self.rows))
+
+    def slopes(self, velocity: Rows) -> Floats:
+        """The derivative of `values`."""
+        speed = self.model.linear_predictor(self.theta, velocity)
+        return np.asarray(np.einsum("kj...,j...->k...", self._sensitivities, speed))
 
     def derivative(self, velocity: Rows) -> Floats:
-        """The derivative of `total` as each row's columns change at these rates."""
-        speed, sensitivities = self.model.eta_change(self.theta, velocity), self._at_fit[1]
-        value = np.einsum("kjn,jn->k", sensitivities, speed * self.rows.weight)
-        return np.column_stack([value, self._bend(speed) + self._gradient(sensitivities, velocity)])
-
-    def steady_derivatives(self, velocities: Floats) -> Floats:
-        """`derivative` for each of many (c, p) rates that all rows share, at a cost that is free of c."""
-        model, regressions = self.model, self.model.family.regressions
-        summed = self._at_fit[1] @ self.rows.weight
-        speeds = velocities @ model.coefficients(self.theta).T
-        bends = np.array([self._bend(unit[:, None]) for unit in np.eye(summed.shape[1])[:regressions]])
-        direct = velocities[:, None, model.columns] * (summed @ model.membership.T)
-        gradients = np.tensordot(speeds[:, :regressions], bends, 1) + direct
-        return np.concatenate([(speeds @ summed.T)[..., None], gradients], axis=-1)
+        """The derivative of `total`. Shared velocities cost, all together, as much as q others."""
+        model, speed = self.model, self.model.linear_predictor(self.theta, velocity)
+        if len(velocity) > 1:
+            gradient = self._bend(speed) + self._gradient(self._sensitivities, velocity)
+            return self._beside(self.slopes(velocity), gradient)
+        gradient = model.matrix.expanded(velocity)[model.columns, 0] * (self._summed @ model.membership.T)
+        for j in np.flatnonzero(speed).tolist():
+            if j not in self._bends:
+                self._bends[j] = self._bend(np.eye(len(speed))[:, [j]])
+            gradient += speed[j] * self._bends[j]
+        return np.concatenate([self._summed @ speed, gradient], axis=-1)
 
     @cached_property
     def _eta(self) -> Floats:
         return self.model.linear_predictor(self.theta, self.rows)
 
     @cached_property
-    def _at_fit(self) -> tuple[Floats, Floats]:
-        return self._at(self._eta)
+    def _sensitivities(self) -> Floats:
+        return self.model.outcome_jacobian(self._eta, self.values, self.rows)
 
-    def _at(self, eta: Floats) -> tuple[Floats, Floats]:
-        """The outcomes, and D."""
-        outcomes = self.model.outcomes(eta, self.rows)
-        return outcomes, self.model.outcome_jacobian(eta, outcomes, self.rows)
+    @cached_property
+    def _summed(self) -> Floats:
+        return self.groups.sums(self._sensitivities, self.rows.weight)
+
+    def _beside(self, values: Floats, gradient: Floats) -> Floats:
+        return np.concatenate([self.groups.sums(values, self.rows.weight)[..., None], gradient], axis=-1)
 
     def _bend(self, speed: Floats) -> Floats:
         """The part of a derivative's gradient that comes from D changing as eta moves at this speed."""
-        size = np.abs(speed).max(axis=0)
-        nudge = self.model.family.smooth_step
-        change = self._at(self._eta + speed * (nudge / np.where(size > 0, size, 1)))[1]
-        change -= self._at_fit[1]
+        model, size = self.model, np.abs(speed).max(axis=0)
+        nudge = model.family.smooth_step
+        eta = self._eta + speed * (nudge / np.where(size > 0, size, 1))
+        change = model.outcome_jacobian(eta, model.outcomes(eta, self.rows), self.rows) - self._sensitivities
         return self._gradient(change, self.rows, size / nudge)
 
     def _gradient(self, sensitivities: Floats, rows: Rows, scale: Floats | float = 1.0) -> Floats:
-        """The weighted sum of D_i Z_i, (K, d)."""
+        """The weighted sum of D_i Z_i, (G, K, d)."""
         model = self.model
         weighted = (sensitivities * (self.rows.weight * scale)).reshape(-1, len(rows))
-        cells = model.matrix.cross(weighted, rows).reshape(len(sensitivities), -1, model.matrix.width)
-        gradient: Floats = np.einsum("kjd,dj->kd", cells[..., model.columns], model.membership)
+        cells = self.groups.cross(model.matrix, weighted, rows)
+        cells = cells.reshape(self.groups.count, *sensitivities.shape[:2], -1)
+        gradient: Floats = np.einsum("gkjd,dj->gkd", cells[..., model.columns], model.membership)
         return gradient

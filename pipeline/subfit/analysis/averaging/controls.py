@@ -1,0 +1,114 @@
+"""The choice of controls: a few scenarios whose values, row by row, nearly determine all the others'.
+
+Setting a level or a number moves eta, and outcomes are smooth in eta. So the matrix of every scenario's
+values on every row has a low rank, and a greedy choice of its rows (pivoted Gram-Schmidt) nearly spans it.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from subfit.analysis.averaging.counterfactuals import Predictor, Sum
+from subfit.analysis.averaging.estimates import UNDEFINED, Fitted
+from subfit.analysis.averaging.questions import Average, Scenario
+from subfit.analysis.averaging.sample import Drawn
+from subfit.arrays import Floats, Ints
+from subfit.execution.passes import add
+
+TRIAL_ROWS, TRIAL_LINES = 1500, 4000
+"""The choice looks at this many rows, and at this many outcomes of averages."""
+MOST_CONTROLS = 40
+RANK = 1e-7
+"""Of values scaled to size 1, a combination that is smaller than this is left out as rounding."""
+
+
+def choose_controls(
+    fitted: Fitted, drawn: Drawn, averages: Sequence[Average], tolerance: float
+) -> list[Scenario]:
+    """So that each average's sampling error should come under `tolerance` standard errors."""
+    uncertain, step = np.flatnonzero(drawn.part), len(averages) * fitted.predictor.outcomes // TRIAL_LINES + 1
+    largest = np.bincount(drawn.group[uncertain], drawn.rows.weight[uncertain]).argmax()
+    members, trial = np.flatnonzero(drawn.group == largest), _spread(uncertain)
+    tried = [*averages[:-1:step], averages[-1]]
+    variances = _variances(fitted, drawn, _spread(members), tried)
+    allowed = {each: tolerance**2 * len(members) * variance for each, variance in variances.items()}
+
+    def values(averages: Sequence[Average]) -> Floats:
+        return np.concatenate([[*map(some.changes, averages)] for _, some in drawn.tiles(trial)], axis=-1)
+
+    controls = dict.fromkeys(
+        _suspects(fitted.predictor, [a for a in averages if a in allowed or a not in tried])
+    )
+    if not allowed:
+        return list(controls)
+    tried, limits = list(allowed), np.array([*allowed.values()]) + np.finfo(float).tiny
+    residuals, features = np.nan_to_num(values(tried), posinf=0, neginf=0), np.ones((1, len(trial)))
+    new = list(controls)
+    while True:
+        if new:
+            more = np.nan_to_num(values([Average(scenario) for scenario in new]), posinf=0, neginf=0)
+            features = np.vstack([features, *more])
+        basis = orthonormal(features)[2]
+        residuals -= residuals @ basis.T @ basis
+        with np.errstate(over="ignore"):
+            excess = (np.einsum("akn,akn->ak", residuals, residuals) / len(trial) / limits).max(axis=1)
+        new = [scenario for scenario in tried[excess.argmax()].scenarios if scenario not in controls]
+        if excess.max() <= 1 or not new or len(controls) >= MOST_CONTROLS:
+            return _in_order(list(controls), averages)
+        controls |= dict.fromkeys(new)
+
+
+def orthonormal(features: Floats) -> tuple[Floats, Floats, Floats]:
+    """The size of each of m features; T, (r, m); and T @ (features / size), whose rows are orthonormal."""
+    size = np.linalg.norm(features, axis=1)
+    size[size == 0] = 1
+    right, values, left = np.linalg.svd((features / size[:, None]).T, full_matrices=False)
+    kept = values > RANK
+    return size, left[kept] / values[kept, None], right.T[kept]
+
+
+def suspect(predictor: Predictor, scenario: Scenario) -> bool:
+    """Whether it could be undefined on just a few rows, as the slope of np.sqrt(x) is where x is 0."""
+    given = {name for name, _ in scenario.setting}
+    return any(
+        not isinstance(part.expression, str) and not {*part.columns} <= given
+        for run in predictor.runs_of([*given, *filter(None, [scenario.slope])])
+        for part in run.parts
+        if scenario.slope in part.columns or given.intersection(part.columns)
+    )
+
+
+def _suspects(predictor: Predictor, averages: Sequence[Average]) -> list[Scenario]:
+    """Those that every row must be asked for. If a setting is harmless, one will do for each slope."""
+    found: dict[object, Scenario] = {}
+    for scenario in (each for average in averages for each in average.scenarios):
+        if suspect(predictor, scenario):
+            found.setdefault(
+                scenario if suspect(predictor, Scenario(scenario.setting)) else scenario.slope, scenario
+            )
+    return list(found.values())
+
+
+def _variances(
+    fitted: Fitted, drawn: Drawn, index: Ints, averages: Sequence[Average]
+) -> dict[Average, Floats]:
+    """Roughly, for the averages that are defined on these rows."""
+    weight, variances = drawn.rows.weight[index].sum(keepdims=True), {}
+    for turn in fitted.turns(averages, 1):
+        sums = None
+        for _, some in drawn.tiles(index):
+            sums = add(sums, tuple(map(some.sum, turn)))
+        for average, each in zip(turn, sums or (), strict=True):
+            if UNDEFINED not in (estimate := fitted.estimate(average, Sum(*each), weight)).status:
+                variances[average] = estimate.variance[0]
+    return variances
+
+
+def _spread(index: Ints) -> Ints:
+    return index[:: len(index) // TRIAL_ROWS or 1]
+
+
+def _in_order(controls: list[Scenario], averages: Sequence[Average]) -> list[Scenario]:
+    """Those with one setting come together, and share its work."""
+    places = {each.setting: number for number, average in enumerate(averages) for each in average.scenarios}
+    return sorted(controls, key=lambda scenario: places[scenario.setting])

@@ -1,0 +1,177 @@
+"""Some rows under each scenario: what every row would give, and the sums of that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from subfit.analysis.averaging.population import extract
+from subfit.analysis.averaging.questions import Average, Scenario, Setting
+from subfit.analysis.outcomes import Grouping, Outcomes
+from subfit.arrays import Floats, Mask
+from subfit.design.encoding.coding import Run
+from subfit.design.encoding.design import Design
+from subfit.design.encoding.rows import Rows
+from subfit.estimators.reading import batch_rows
+from subfit.numerics.model import Model
+from subfit_io.source import Batch
+
+TILE_VALUES = 1 << 18
+"""Each row has several q x q matrices, and batches shrink to keep one under this."""
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """As much of a fit as travels to the workers."""
+
+    model: Model
+    theta: Floats
+    aliased: Mask
+    """For each of the model's slopes."""
+
+    @property
+    def design(self) -> Design:
+        return self.model.matrix.design
+
+    @property
+    def outcomes(self) -> int:
+        return len(self.design.classes) or 1
+
+    @property
+    def batch_rows(self) -> int:
+        return min(batch_rows(self.model), max(TILE_VALUES // self.model.family.predictors**2, 256))
+
+    def runs_of(self, names: Sequence[str]) -> set[Run]:
+        return {run for name in names for run in self._runs.get(name, ())}
+
+    def steady(self, name: str) -> int | None:
+        """The row of `Rows.dense` of a data column that enters just once, unchanged."""
+        run, *others = self._runs[name]
+        return None if others or not run.source else self.design.tile_rows[run]
+
+    @cached_property
+    def _runs(self) -> dict[str, list[Run]]:
+        runs: dict[str, list[Run]] = {}
+        for run in self.design.tile_rows:
+            for name in columns_of(run):
+                runs.setdefault(name, []).append(run)
+        return runs
+
+
+def columns_of(run: Run) -> set[str]:
+    return {name for part in run.parts for name in part.columns}
+
+
+class Sum(NamedTuple):
+    total: Floats
+    """As `Outcomes` gives it; infinite if the average is undefined."""
+    moved: Mask
+    """The design columns that the scenario changes. They are only sought if some are aliased."""
+
+
+class _Set(NamedTuple):
+    rows: Rows
+    outcomes: Outcomes
+
+
+@dataclass(frozen=True)
+class Counterfactuals:
+    predictor: Predictor
+    rows: Rows
+    """One or more, in the design's own columns."""
+    batch: Batch
+    """The same rows, as they are stored."""
+    groups: Grouping = field(default_factory=Grouping)
+    _recent: dict[Setting, _Set | None] = field(default_factory=dict)
+
+    def values(self, scenario: Scenario) -> Floats:
+        """(K, n); infinite if the scenario is undefined."""
+        if found := self._set(scenario.setting):
+            if scenario.slope is None:
+                return found.outcomes.values
+            if (velocity := self._velocity(scenario.setting, scenario.slope)) is not None:
+                return found.outcomes.slopes(self.predictor.model.matrix.working(velocity))
+        return np.full((self.predictor.outcomes, len(self.rows)), np.inf)
+
+    def changes(self, average: Average) -> Floats:
+        """Each row's part in the average, (K, n)."""
+        *base, values = map(self.values, average.scenarios)
+        with np.errstate(invalid="ignore"):
+            return values - base[0] if base else values
+
+    def sum(self, average: Average) -> Sum:
+        scenario, model = average.scenario, self.predictor.model
+        base = self._set(average.base.setting) if average.base else None
+        if (found := self._set(scenario.setting)) and (base or not average.base):
+            if scenario.slope is None:
+                total = found.outcomes.total - base.outcomes.total if base else found.outcomes.total
+                return Sum(total, self._moved(base.rows if base else self.rows, found.rows))
+            if (velocity := self._velocity(scenario.setting, scenario.slope)) is not None:
+                total = found.outcomes.derivative(self.predictor.model.matrix.working(velocity))
+                return Sum(total, self._moved(_still(velocity), velocity))
+        shape = self.groups.count, self.predictor.outcomes, 1 + model.size
+        return Sum(np.full(shape, np.inf), np.zeros(model.matrix.width, bool))
+
+    def _set(self, setting: Setting) -> _Set | None:
+        """None if some row then has no prediction. The last two are kept: a base, and a level."""
+        predictor, recent = self.predictor, self._recent
+        if setting in recent:
+            recent[setting] = recent.pop(setting)
+            return recent[setting]
+        if len(recent) > 1:
+            del recent[next(iter(recent))]
+        recent[setting] = None
+        if (rows := self._encoded(setting) if setting else self.rows) is not None:
+            working = predictor.model.matrix.working(rows)
+            recent[setting] = _Set(rows, Outcomes(predictor.model, predictor.theta, working, self.groups))
+        return recent[setting]
+
+    def _encoded(self, setting: Setting) -> Rows | None:
+        """Where the columns' terms use no others, they are alike on all rows, and one row is encoded."""
+        design, given = self.predictor.design, dict(setting)
+        runs = self.predictor.runs_of(list(given))
+        alike = all(columns_of(run) <= given.keys() for run in runs)
+        batch = self._first if alike else self.batch
+        rows = design.encode_new(batch, unseen="null", overrides=given)[0]
+        if len(rows) < batch.length:
+            return None
+        if not alike:
+            return replace(rows, weight=self.rows.weight)
+        dense = self.rows.dense if all(run.coded for run in runs) else self.rows.dense.copy()
+        codes = self.rows.codes.copy()
+        for run in runs:
+            start = design.tile_rows[run]
+            if run.coded:
+                codes[start - len(dense)] = rows.codes[start - len(dense)]
+            else:
+                dense[start : start + run.width] = rows.dense[start : start + run.width]
+        return replace(self.rows, dense=dense, codes=codes)
+
+    def _velocity(self, setting: Setting, name: str) -> Rows | None:
+        """Through functions and interactions; None where there is no derivative."""
+        if (row := self.predictor.steady(name)) is not None:
+            shared = _still(self.rows[:1])
+            shared.dense[row] = 1
+            return shared
+        rates = self.predictor.design.rates(self.batch, name, dict(setting))
+        return replace(_still(self.rows), dense=rates) if np.isfinite(rates).all() else None
+
+    @cached_property
+    def _first(self) -> Batch:
+        return extract(self.batch, np.zeros(1, np.intp))
+
+    def _moved(self, before: Rows, after: Rows) -> Mask:
+        design = self.predictor.design
+        moved = np.zeros(len(design.columns), bool)
+        if self.predictor.aliased.any():
+            moved[design.dense] = (before.dense != after.dense).any(axis=1)
+            for run, old, new in zip(design.coded, before.codes, after.codes, strict=True):
+                codes = np.concatenate([old[old != new], new[old != new]])
+                moved[run.start - 1 + codes[codes > 0]] = True
+        return moved
+
+
+def _still(rows: Rows) -> Rows:
+    return replace(rows, dense=np.zeros(rows.dense.shape), codes=np.zeros(rows.codes.shape, np.intp))

@@ -1,0 +1,68 @@
+"""From sums to estimates, with delta-method variances for fixed predictors, and statuses."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from subfit.analysis.averaging.counterfactuals import Predictor, Sum
+from subfit.analysis.averaging.questions import Average
+from subfit.arrays import Floats, Ints, Mask
+from subfit.numerics.limit import VANISHED
+
+T = TypeVar("T")
+
+STATUSES = "ok", "aliased", "separated", "undefined"
+OK, ALIASED, SEPARATED, UNDEFINED = range(4)
+FINITE = 1e-5
+"""An average is finite if its gradient is orthogonal, to this share, to the directions in which the estimate
+is infinite. The gradient comes from differences, so it has few more digits."""
+SUMMARY_VALUES = 1 << 21
+"""Averages are taken in turns, so that their sums stay under this many numbers."""
+
+
+class Estimate(NamedTuple):
+    """Of one average. Each array is (G, K)."""
+
+    value: Floats
+    variance: Floats
+    status: Ints
+
+
+@dataclass(frozen=True)
+class Fitted:
+    predictor: Predictor
+    covariance: Floats
+    """Of theta, on the working scale, with any subsampling error."""
+    exact: bool
+    """Whether the job asked for the method `exact`."""
+
+    def estimate(self, average: Average, sums: Sum, weight: Floats, scale: Floats | None = None) -> Estimate:
+        """`weight` is each group's. A limiting model needs the `scale` of each parameter's column."""
+        model, (total, moved) = self.predictor.model, sums
+        means = total / np.where(weight > 0, weight, 1)[:, None, None]
+        unknown = np.asarray(~np.isfinite(total).all(axis=-1))
+        gradients = np.where(unknown[..., None], 0, means[..., 1:])
+        undefined = np.isinf(total).any() or (unknown.any() and not model.flat.size)
+        separated = unknown if scale is None else unknown | _infinite(gradients, model.flat, scale)
+        involved = self.predictor.aliased[moved[model.columns[: model.slopes]]]
+        aliased = involved.all() if involved.size else bool(average.column and self.predictor.aliased.any())
+        status = np.select([undefined, separated, aliased], [UNDEFINED, SEPARATED, ALIASED], OK)
+        return Estimate(means[..., 0], self.product(gradients, gradients), status)
+
+    def product(self, left: Floats, right: Floats) -> Floats:
+        """The covariance of two averages, from their gradients."""
+        spread = left.reshape(-1, left.shape[-1]) @ self.covariance
+        return np.asarray((spread.reshape(left.shape) * right).sum(axis=-1))
+
+    def turns(self, averages: Sequence[T], groups: int) -> Iterator[Sequence[T]]:
+        step = SUMMARY_VALUES // (groups * self.predictor.outcomes * (1 + self.predictor.model.size)) or 1
+        return (averages[start : start + step] for start in range(0, len(averages), step))
+
+
+def _infinite(gradients: Floats, flat: Floats, scale: Floats) -> Mask:
+    """For each group and outcome; as when rows on the boundary between two classes would cross it."""
+    largest = np.abs(gradients / scale).max(axis=(1, 2), keepdims=True)
+    size = largest * np.abs(flat * scale[:, None]).sum(axis=0)
+    return np.asarray((np.abs(gradients @ flat) > FINITE * size + VANISHED).any(axis=-1))

@@ -1,0 +1,137 @@
+"""What is to be averaged: from the user's `at`, `by` and `variables` to a checked list."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice, product
+from typing import Any
+
+import numpy as np
+
+from subfit.arrays import Label
+from subfit.design.encoding.design import Design
+from subfit.design.labels import match_label
+from subfit.limits import MAX_GRID_POINTS
+from subfit_io.errors import JobError
+from subfit_io.names import listing, nearest
+from subfit_io.source import Kind
+
+Setting = tuple[tuple[str, Label], ...]
+"""Data columns, each with the value that all rows are given."""
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """What each row is asked for: its outcomes under a setting, or their derivative in the column `slope`."""
+
+    setting: Setting = ()
+    slope: str | None = None
+
+
+@dataclass(frozen=True)
+class Average:
+    """The mean of a scenario, less that of the base if it has one."""
+
+    scenario: Scenario
+    base: Scenario | None = None
+    at: Setting = ()
+    column: str | None = None
+    """Whose effect it is."""
+
+    @property
+    def scenarios(self) -> tuple[Scenario, ...]:
+        return (self.base, self.scenario) if self.base else (self.scenario,)
+
+
+@dataclass(frozen=True)
+class Question:
+    averages: Sequence[Average]
+    by: tuple[str, ...] = ()
+
+
+def ask_margins(design: Design, kinds: Mapping[str, Kind], at: object, by: object) -> Question:
+    grid = _grid(design, kinds, at)
+    return Question([Average(Scenario(point), at=point) for point in grid], _by(by, grid))
+
+
+def ask_effects(
+    design: Design, kinds: Mapping[str, Kind], variables: object = None, at: object = None, by: object = ()
+) -> Question:
+    """A derivative for a number; for a factor or a Boolean, each level against the base."""
+    grid, averages = _grid(design, kinds, at), []
+    names = design.variables.formula.columns if variables is None else _names(variables, "variables")
+    levels = {name: _levels(design, kinds, name, "variables") for name in names}
+    for point, name in product(grid, names):
+        if not levels[name]:
+            averages.append(Average(Scenario(point, name), at=point, column=name))
+            continue
+        base, *others = (Scenario(tuple({**dict(point), name: level}.items())) for level in levels[name])
+        averages += [Average(other, base, point, name) for other in others]
+    return Question(averages, _by(by, grid))
+
+
+def _levels(design: Design, kinds: Mapping[str, Kind], name: str, key: str) -> Sequence[Label]:
+    """The values of a predictor that changes in steps, the base first; otherwise none."""
+    columns = design.variables.formula.columns
+    if name not in columns:
+        raise JobError(f"`{key}` names {name!r}, which is no predictor's column. {nearest(name, columns)}")
+    return design.factor_levels.get(name, (False, True) if kinds[name] == "boolean" else ())
+
+
+def _grid(design: Design, kinds: Mapping[str, Kind], at: object) -> list[Setting]:
+    """Every combination, the last column varying fastest."""
+    if not isinstance(at := {} if at is None else at, Mapping):
+        raise JobError(f"`at` is a {type(at).__name__}. Give a dict, as in at={{'age': [30, 50]}}.")
+    typed = {name: _listed(name, values) for name, values in at.items()}
+    if math.prod(map(len, typed.values())) > MAX_GRID_POINTS:
+        raise JobError(
+            f"The values in `at` make more than {MAX_GRID_POINTS:,} combinations, the limit. Give fewer."
+        )
+    axes = []
+    for name, values in typed.items():
+        levels = _levels(design, kinds, str(name), "at")
+        axes.append([(name, value) for value in dict.fromkeys(_matched(name, v, levels) for v in values)])
+    return list(product(*axes))
+
+
+def _listed(name: str, values: Any) -> list[Any]:
+    several = isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping)
+    if not several or getattr(values, "ndim", 1) == 0:
+        return [values]
+    if isinstance(values, Sized) and not len(values):
+        raise JobError(f"`at` gives {name!r} no value. Give one or more, or leave the column out.")
+    return list(islice(values, MAX_GRID_POINTS + 1))
+
+
+def _matched(name: str, typed: Any, levels: Sequence[Label]) -> Label:
+    """A value in the column's own kind. A job file gives every one as text."""
+    if isinstance(typed, np.generic | np.ndarray) and typed.ndim == 0:
+        typed = typed.item()
+    typed = typed.as_py() if hasattr(typed, "as_py") else typed
+    if levels:
+        label = typed if isinstance(typed, str | int | float) else str(typed)
+        if (found := match_label(label, levels)) is None:
+            raise JobError(
+                f"`at` sets {name!r} to {typed!r}, which is not one of its levels: {listing(levels)}."
+            )
+        return found
+    with suppress(TypeError, ValueError, OverflowError):
+        if math.isfinite(number := float(typed)):
+            whole = isinstance(typed, int) or (isinstance(typed, str) and typed.lstrip("+-").isdecimal())
+            return int(typed) if whole and abs(number) < 2**63 else number
+    raise JobError(f"`at` sets {name!r} to {typed!r}. That column holds numbers: give finite ones.")
+
+
+def _by(by: object, grid: Sequence[Setting]) -> tuple[str, ...]:
+    names = _names(() if by is None else by, "by")
+    for name in set(names) & dict(grid[0]).keys():
+        raise JobError(f"{name!r} is in both `at` and `by`. Keep `at` to set it, or `by` to group by it.")
+    return names
+
+
+def _names(given: object, key: str) -> tuple[str, ...]:
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise JobError(f"`{key}` should be a column's name, or a list of names.")
+    return tuple(dict.fromkeys(map(str, names)))

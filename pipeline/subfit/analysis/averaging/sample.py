@@ -1,0 +1,89 @@
+"""A Poisson sample of each group's rows, in proportion to their weights, with the columns as stored."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from subfit.analysis.averaging.counterfactuals import Counterfactuals, Predictor
+from subfit.analysis.averaging.exact import Reader, no_rows
+from subfit.analysis.averaging.population import SCAN_ROWS, extract, weighted
+from subfit.arrays import Floats, Ints
+from subfit.design.encoding.rows import Rows
+from subfit.execution.driver import Reduction, Steps, read
+from subfit.numerics.sampling import uniforms
+from subfit_io.columns import kind_of
+from subfit_io.source import Batch, Columns, Piece
+
+DRAW = 7001
+"""Names this stream of random numbers. Its seed is fixed, so the same question has the same answer."""
+CERTAIN = 0.25
+"""A group that would give this share of its rows gives them all."""
+
+_Piece = tuple[Columns, Floats, Floats]
+"""A batch's usable rows that are drawn, their probabilities, and a uniform number for each."""
+
+
+@dataclass(frozen=True)
+class Drawn:
+    predictor: Predictor
+    rows: Rows
+    """Each with the weight that it stands for."""
+    batch: Batch
+    group: Ints
+    part: Ints
+    """0 for a row that was certain to be drawn. The others are split at random into halves, 1 and 2."""
+
+    def tiles(self, index: Ints, weight: Floats | None = None) -> Iterator[tuple[slice, Counterfactuals]]:
+        """These rows, a few at a time, with their own weights unless others are given."""
+        step = self.predictor.batch_rows
+        for tile in (slice(start, start + step) for start in range(0, len(index), step)):
+            rows = self.rows[index[tile]]
+            rows = rows if weight is None else replace(rows, weight=weight[tile])
+            yield tile, Counterfactuals(self.predictor, rows, extract(self.batch, index[tile]))
+
+
+def draw(reader: Reader, size: int) -> Steps[Drawn]:
+    """About `size` rows of each group."""
+    groups = reader.groups
+    rates = np.where(size >= CERTAIN * groups.rows, np.inf, size / groups.weight)
+    work = partial(_draw, reader, rates)
+    pieces = yield from read(Reduction[list[_Piece]]("sample", work, reader.columns, SCAN_ROWS))
+    if not pieces:
+        raise no_rows()
+    columns, *numbers = zip(*pieces, strict=True)
+    values = {name: _joined([each[name] for each in columns]) for name in reader.columns}
+    probability, place = map(np.concatenate, numbers)
+    rows, batch = reader.population.usable(Batch(_Nowhere(0, len(place)), 0, len(place), values, {}))
+    group = groups.of(batch).number if len(groups) > 1 else np.zeros(len(rows), np.intp)
+    part = np.where(probability < 1, 1 + (place < 0.5), 0)
+    rows = replace(rows, weight=rows.weight / probability * np.where(part, 2, 1))
+    return Drawn(reader.predictor, rows, batch, group, part)
+
+
+def _draw(reader: Reader, rates: Floats, batch: Batch) -> list[_Piece]:
+    index, weight = weighted(batch, reader.population.weights)
+    rate = rates[reader.groups.of(batch).number[index]] if len(rates) > 1 else rates
+    probability, position = np.minimum(rate * weight, 1), batch.position[index]
+    place = uniforms(0, DRAW, position) / probability
+    if not (drawn := np.flatnonzero(place < 1)).size:
+        return []
+    rows, usable = reader.population.usable(replace(batch, kept=position[drawn] - batch.start))
+    drawn, copy = drawn[np.isin(position[drawn], rows.position)], extract(usable, np.arange(len(rows)))
+    columns = {name: copy.arrow(name) for name in reader.columns}
+    return [(columns, probability[drawn], place[drawn])] if drawn.size else []
+
+
+def _joined(arrays: Sequence[pa.Array]) -> pa.Array:
+    joined = pa.concat_arrays(arrays)
+    encodable = kind_of(joined.type) == "text" and not isinstance(joined, pa.ExtensionArray)
+    return joined.dictionary_encode() if encodable else joined
+
+
+class _Nowhere(Piece):
+    """The place of rows that were gathered from all over the data."""
+
+    def read(self, columns: Sequence[str], rows: int) -> Iterator[tuple[int, Columns]]:
+        return iter(())
