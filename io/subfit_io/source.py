@@ -141,10 +141,6 @@ class Source:
     types: Mapping[str, pa.DataType]
     blocks: Sequence[Block] = ()
     """In data order."""
-    delayed: Callable[[tuple[str, ...]], Sequence[Any]] | None = None
-    """In their place, for the user's Dask collection: given some columns, a Delayed that gives each block."""
-    whole_blocks: bool = False
-    """Whether a block's first rows cost as much to read as all of it."""
     sizes: Sequence[int] = ()
     """Rows of each block, before the filter."""
     rows: int = 0
@@ -160,6 +156,10 @@ class Source:
     times: Mapping[str, str | None] = field(default_factory=dict)
     """Columns of text that stands for dates or times, as in folders' names; each with its zone, if known."""
     filtered_on: Sequence[str] = ()
+    delayed: Callable[[tuple[str, ...]], Sequence[Any]] | None = None
+    """In place of `blocks`, for the user's Dask collection: given some columns, a Delayed for each."""
+    whole_blocks: bool = False
+    """Whether a block's first rows cost as much to read as all of it."""
 
     def __enter__(self) -> Self:
         return self
