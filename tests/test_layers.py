@@ -12,7 +12,7 @@ from tests.support import ROOT
 PACKAGE = ROOT / "pipeline" / "subfit"
 LAYERS = [
     "__main__ cli",
-    "__init__ api simulate",
+    "__init__ api simulate sklearn",
     "engine",
     "results",
     "analysis",

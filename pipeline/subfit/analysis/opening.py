@@ -1,10 +1,11 @@
 """Opening data on behalf of a result."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from subfit.analysis.retyping import convertible, mismatch, retyped
 from subfit.document import Document
 from subfit.execution.opening import get_on, open_scheduler
 from subfit.execution.passes import Passes
@@ -33,10 +34,11 @@ class Reading:
         if self.workers is not None and self.workers < 1:
             raise JobError(f"workers is {self.workers}. Choose 1 or more.")
 
-    def open(self, document: Document) -> Source:
+    def open(self, document: Document, used: Collection[str] | None = None) -> Source:
+        """The `used` columns, which by default are all of the fit's, are read as the kinds that they had."""
         kinds, options = document.design.kinds, document.job.data.options()
         options["absent_chunks"] = self.absent_chunks or options["absent_chunks"]
-        return open_source(
+        source = open_source(
             self.data,
             self.filter,
             get=partial(get_on, self.scheduler, self.workers),
@@ -45,6 +47,7 @@ class Reading:
             progress=self.progress,
             **options,
         )
+        return retyped(source, document, kinds if used is None else used)
 
     @contextmanager
     def passes(self, source: Source, columns: Sequence[str]) -> Iterator[Passes]:
@@ -53,12 +56,9 @@ class Reading:
 
 
 def require_as_fitted(document: Document, source: Source, columns: Sequence[str]) -> None:
-    """Fail unless these columns of the fit are there, and of the same kinds."""
+    """Fail unless these columns of the fit are there, in types that can be read as their kinds in the fit."""
     source.require(columns)
     for name in columns:
         type_, kind = source.arrow_type(name), document.design.kinds[name]
-        if kind_of(type_) != kind and str(type_) != "null":
-            raise DataError(
-                f"Column {name!r} has the type {type_} here, but its kind in the fit was {kind}. "
-                f"Convert it to {kind}, or fit again."
-            )
+        if kind_of(type_) != kind and str(type_) != "null" and not convertible(type_, kind):
+            raise DataError(mismatch(name, type_, kind))

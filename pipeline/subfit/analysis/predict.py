@@ -4,19 +4,22 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Literal
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from subfit.analysis.intervals import Intervals
 from subfit.analysis.opening import Reading, require_as_fitted
-from subfit.analysis.restore import Restored, restore
+from subfit.analysis.predictor import Predictor, Unseen, faults, index_in, most_probable
+from subfit.analysis.restore import restore
 from subfit.arrays import Floats, Ints, Mask
 from subfit.document import Document
 from subfit.estimators.reading import batch_rows
 from subfit.execution.passes import Passes
 from subfit.job.protection import data_paths, protect, protect_files
+from subfit.numerics.model import Model
 from subfit_io.columns import from_labels
 from subfit_io.errors import JobError
 from subfit_io.formats import locations_of
@@ -24,8 +27,6 @@ from subfit_io.formats.memory import with_index_of
 from subfit_io.source import Batch, Source
 from subfit_io.storage.location import address
 from subfit_io.storage.output import check_writable, write_table
-
-Unseen = Literal["error", "null"]
 
 WINDOW_VALUES = 1 << 23
 """Output values that are computed at a time: 64 MB. Two windows are held at once."""
@@ -56,23 +57,30 @@ def predict(
     unseen: Unseen,
 ) -> "pa.Table | Counts":
     """See `Result.predict`."""
-    if unseen not in ("error", "null"):
-        raise JobError(f"unseen is {unseen!r}. Choose 'error' or 'null'.")
-    restored, counts = restore(document), Counter[str]()
-    with reading.open(document) as source:
+    restored, counts, positions = restore(document), Counter[str](), list[Ints]()
+    formula, family = restored.model.matrix.design.variables.formula, restored.model.family
+    predictor = Predictor(restored, unseen, whole=interval)
+    response = formula.outcome.columns if family.posterior_names else ()
+    with reading.open(document, [*formula.columns, *response]) as source:
         if output is not None:
             protect(address(output), [*locations_of(reading.data), *data_paths(document.job)], parquet=True)
             protect_files(address(output), source.files)
             check_writable(output)
-        scorer = _scorer(document, restored, source, keep, unseen)
-        width = len(scorer.schema)
+        response = response if set(response) <= source.types.keys() else ()
+        scorer = _scorer(document, predictor, source, keep, response, interval)
+        width, frame = len(scorer.schema), reading.data if output is None else None
+        # Only a pandas frame has both, and it is the only kind of data with an index.
+        reindexed = (
+            reading.filter is not None and hasattr(type(frame), "iloc") and hasattr(type(frame), "take")
+        )
 
         def batches(passes: Passes) -> Generator[pa.RecordBatch]:
-            rows = 2 * batch_rows(restored.model)  # a row costs less than in a fit
-            scored = passes.stream("predict", scorer, batch_rows=rows, window_rows=WINDOW_VALUES // width)
+            score, rows = partial(_located, scorer, reindexed), scorer.batch_rows
+            scored = passes.stream("predict", score, batch_rows=rows, window_rows=WINDOW_VALUES // width)
             with closing(scored):
-                for batch, counted in scored:
+                for batch, counted, position in scored:
                     counts.update(vars(counted))
+                    positions.extend(position)
                     yield batch
             source.inventory.verify()
 
@@ -80,15 +88,15 @@ def predict(
             if output is None:
                 table = pa.Table.from_batches(stream, scorer.schema)
                 table = table.replace_schema_metadata({name: str(count) for name, count in counts.items()})
-                return with_index_of(reading.data, table)
+                return with_index_of(_rows_of(frame, positions) if reindexed else frame, table)
             write_table(output, scorer.schema, _row_groups(stream, GROUP_VALUES // width))
     return Counts(**counts)
 
 
 @dataclass(frozen=True)
 class _Scorer:
-    restored: Restored
-    unseen: Unseen
+    predictor: Predictor
+    intervals: Intervals | None
     kept: tuple[pa.Field, ...]
     labels: "pa.Array | None"
     """The classes, in the response's own type."""
@@ -96,95 +104,96 @@ class _Scorer:
     """The response's columns, if the data have them and some prediction needs them."""
 
     @property
+    def model(self) -> Model:
+        return self.predictor.restored.model
+
+    @property
     def columns(self) -> list[str]:
-        predictors = self.restored.model.matrix.design.variables.formula.columns
+        predictors = self.model.matrix.design.variables.formula.columns
         return list(dict.fromkeys([*predictors, *self.response, *(field.name for field in self.kept)]))
+
+    @property
+    def batch_rows(self) -> int:
+        """Without gradients, a row costs less than in a fit."""
+        return batch_rows(self.model) * (1 if self.intervals else 2)
 
     @cached_property
     def schema(self) -> pa.Schema:
-        model = self.restored.model
-        if self.labels is None:
-            names, last = ["mean", *(model.family.posterior_names if self.response else ())], []
-        else:
-            names = [f"p_{label}" for label in model.matrix.design.classes]
-            last = [("predicted", self.labels.type)]
-        return pa.schema([*self.kept, *((name, pa.float64()) for name in names), *last])
+        outcomes = [f"p_{label}" for label in self.model.matrix.design.classes] or ["mean"]
+        bounds = [f"{name}_{end}" for name in outcomes for end in ("low", "high") if self.intervals]
+        posteriors = self.model.family.posterior_names if self.response else ()
+        last = [] if self.labels is None else [("predicted", self.labels.type)]
+        numbers = [(name, pa.float64()) for name in (*outcomes, *posteriors)]
+        return pa.schema([*self.kept, *numbers, *last, *((name, pa.float64()) for name in bounds)])
 
     def __call__(self, batch: Batch) -> tuple[pa.RecordBatch, Counts]:
-        model = self.restored.model
-        rows, index = model.matrix.design.encode_new(batch, unseen=self.unseen)
+        model, (rows, eta, _) = self.model, self.predictor.scorable(batch)
+        index = None if len(rows) == batch.length else index_in(batch, rows)
         with np.errstate(all="ignore"):  # a row that overflows gets nulls below
-            rows = model.matrix.working(rows)
-            eta = model.linear_predictor(self.restored.theta, rows)
-            values = model.outcomes(eta, rows)
+            outcomes = model.outcomes(eta, rows)
+            values, bounds = list(outcomes), []
             if self.response:
-                response = model.matrix.design.encode_response(batch)[index]
-                values = np.vstack([values, model.family.posteriors(eta, response)])
-        finite = np.isfinite(eta).all(axis=0)
-        crossing = finite & (model.family.can_cross and (values < 0).any(axis=0))
-        sound = finite & ~crossing
-        separated = sound & (bool(model.flat.size) and np.isnan(values).any(axis=0))
-        if len(rows) < batch.length or not sound.all():
-            values, scored = np.full((len(values), batch.length), np.nan), values[:, sound]
-            values[:, index[sound]] = scored
-        arrays = [_nullable(each, ~np.isnan(each)) for each in values]
+                response = model.matrix.design.encode_response(batch)
+                values += list(model.family.posteriors(eta, response if index is None else response[index]))
+            if self.intervals:
+                bounds = [
+                    end for ends in zip(*self.intervals(eta, outcomes, rows), strict=True) for end in ends
+                ]
+        finite, crossing, separated = faults(model, eta, outcomes)
+        placed = partial(_placed, batch.length, index, finite & ~crossing)
+        arrays = [placed(each, ~np.isnan(each)) for each in values]
         if self.labels is not None:
-            arrays.append(self.labels.take(_nullable(*_most_probable(values))))
+            arrays.append(self.labels.take(placed(*most_probable(outcomes))))
+        arrays += [placed(each, ~np.isnan(each)) for each in bounds]
         carried = [batch.arrow(field.name) for field in self.kept]
-        counts = Counts(
-            batch.length, batch.length - int(finite.sum()), int(separated.sum()), int(crossing.sum())
-        )
+        counted = (int(np.count_nonzero(each)) for each in (separated, crossing))
+        counts = Counts(batch.length, batch.length - int(np.count_nonzero(finite)), *counted)
         return pa.RecordBatch.from_arrays([*carried, *arrays], schema=self.schema), counts
 
 
 def _scorer(
-    document: Document, restored: Restored, source: Source, keep: Sequence[str], unseen: Unseen
+    document: Document,
+    predictor: Predictor,
+    source: Source,
+    keep: Sequence[str],
+    response: tuple[str, ...],
+    interval: bool,
 ) -> _Scorer:
-    design, keep = (
-        restored.model.matrix.design,
-        list(dict.fromkeys([keep] if isinstance(keep, str) else keep)),
-    )
-    formula = design.variables.formula
-    observed = restored.model.family.posterior_names and all(
-        name in source.types for name in formula.outcome.columns
-    )
-    response = formula.outcome.columns if observed else ()
-    source.require([*formula.columns, *response, *keep])
-    require_as_fitted(document, source, [*formula.columns, *response])
-    kept = tuple(pa.field(name, source.arrow_type(name)) for name in keep)
+    design, keep = predictor.restored.model.matrix.design, [keep] if isinstance(keep, str) else keep
+    used = [*design.variables.formula.columns, *response]
+    source.require([*used, *keep])
+    require_as_fitted(document, source, used)
+    kept = tuple(pa.field(name, source.arrow_type(name)) for name in dict.fromkeys(keep))
     labels = from_labels(design.classes, document.design.response_type) if design.classes else None
-    scorer = _Scorer(restored, unseen, kept, labels, response)
-    for name in keep:
-        if scorer.schema.names.count(name) > 1:
+    intervals = Intervals.of(document, predictor.restored) if interval else None
+    scorer = _Scorer(predictor, intervals, kept, labels, response)
+    for name in [name for name, times in Counter(scorer.schema.names).items() if times > 1]:
+        if name in keep:
             raise JobError(
                 f"Cannot keep the column {name!r}: a prediction has that name. Rename it in the data."
             )
+        raise JobError(f"{name!r} would name both a class's probability and a bound. Rename that class.")
     return scorer
 
 
-def _most_probable(shares: Floats) -> tuple[Ints, Mask]:
-    """Each row's class, and whether it is known: those with no share could not together have more."""
-    known = ~np.isnan(shares.sum(axis=0))
-    if not known.all():
-        shares = np.nan_to_num(shares)
-        known |= shares.max(axis=0) > 1 - shares.sum(axis=0)
-    return _largest(shares), known
+def _located(scorer: _Scorer, wanted: bool, batch: Batch) -> tuple[pa.RecordBatch, Counts, list[Ints]]:
+    return *scorer(batch), [batch.position] if wanted else []
 
 
-def _largest(values: Floats) -> Ints:
-    """argmax down the columns. NumPy's own copies the array transposed, and takes several times as long."""
-    best, number = values.max(axis=0), np.zeros(values.shape[1], np.uint8)
-    beaten = np.ones(values.shape[1], bool)
-    for each in values[:-1]:
-        beaten &= each < best
-        number += beaten
-    return number
+def _rows_of(frame: Any, positions: Sequence[Ints]) -> object:
+    return frame.iloc[:, :0].take(np.concatenate(positions))
 
 
-def _nullable(values: Floats | Ints, present: Mask) -> pa.Array:
+def _placed(length: int, index: Ints | None, sound: Mask, values: Floats | Ints, known: Mask) -> pa.Array:
+    """A column of the batch, from values for the rows at `index`, or for all."""
+    present = known & sound
+    if index is not None:
+        spread = np.zeros(length, values.dtype), np.zeros(length, bool)
+        spread[0][index], spread[1][index] = values, present
+        values, present = spread
     validity = None if present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
     buffers = [validity, pa.py_buffer(np.ascontiguousarray(values))]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), length, buffers)
 
 
 def _row_groups(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Table]:

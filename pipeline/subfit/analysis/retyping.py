@@ -1,0 +1,114 @@
+"""Columns of new rows, read as the kinds that they had in the fit: 1 as True, and 7 as the level "7"."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from subfit.analysis.restore import restore_design
+from subfit.arrays import Label
+from subfit.design.labels import match_label
+from subfit.document import Document
+from subfit_io.columns import Values, kind_of, labels
+from subfit_io.errors import DataError
+from subfit_io.source import Batch, Block, Kind, Source
+
+TYPES = {"number": pa.float64(), "boolean": pa.bool_(), "text": pa.string()}
+
+
+def mismatch(name: str, type_: pa.DataType, kind: Kind) -> str:
+    return (
+        f"Column {name!r} has the type {type_} here, but its kind in the fit was {kind}. "
+        f"Convert it to {kind}, or fit again."
+    )
+
+
+def convertible(type_: pa.DataType, kind: Kind) -> bool:
+    """Whether it depends on the values."""
+    return kind in TYPES and kind_of(type_) in TYPES
+
+
+@dataclass(frozen=True)
+class _Conversion:
+    name: str
+    type: pa.DataType
+    kind: Kind
+    levels: Sequence[Label]
+    """Those of the fit, if the column is a factor or has the classes."""
+
+    def __call__(self, batch: Batch) -> Values:
+        codes, typed = labels(batch.values[self.name])
+        used = codes if batch.kept is None else codes[batch.kept]
+        meant: list[Label | None] = [None] * len(typed)
+        for code in np.unique(used[used >= 0]).tolist():
+            meant[code] = self._meaning(typed[code])
+            if meant[code] is None:
+                where = batch.where(int((used == code).argmax()))
+                raise DataError(
+                    f"{mismatch(self.name, self.type, self.kind)} It is {typed[code]!r} at {where}."
+                )
+        return pa.array(meant, TYPES[self.kind]).take(pa.array(codes, mask=codes < 0))
+
+    def _meaning(self, typed: Label) -> Label | None:
+        level = match_label(typed, (False, True) if self.kind == "boolean" else self.levels)
+        if self.kind == "text":
+            return str(typed) if level is None else level
+        if self.kind == "number" and (level is not None or isinstance(typed, bool)):
+            return float(typed if level is None else level)
+        return level
+
+
+@dataclass(frozen=True, eq=False)
+class _Batch(Batch):
+    original: Mapping[str, Values] = field(kw_only=True)
+
+    def arrow(self, name: str) -> pa.Array:
+        """A column that is only carried along stays as it came."""
+        return Batch.arrow(replace(self, values=dict(self.original)), name)
+
+
+@dataclass(frozen=True, eq=False)
+class _Block(Block):
+    conversions: Sequence[_Conversion] = ()
+
+    def batches(self, columns: Sequence[str], rows: int) -> Iterator[Batch]:
+        """The filter has seen the values as they came."""
+        for batch in super().batches(columns, rows):
+            converted = {each.name: each(batch) for each in self.conversions if each.name in columns}
+            values = batch.values | converted
+            yield _Batch(
+                batch.piece,
+                batch.start,
+                batch.scanned,
+                values,
+                batch.casts,
+                batch.kept,
+                original=batch.values,
+            )
+
+
+def retyped(source: Source, document: Document, columns: Collection[str]) -> Source:
+    """The source, with these columns of the fit converted as they are read."""
+    kinds = document.design.kinds
+    names = [name for name in columns if name in source.types and kind_of(source.types[name]) != kinds[name]]
+    labelled = restore_design(document).labels if names else {}
+    conversions = [
+        _Conversion(name, source.types[name], kinds[name], tuple(labelled.get(name, ())))
+        for name in names
+        if convertible(source.types[name], kinds[name])
+    ]
+    if not conversions:
+        return source
+    from dask.delayed import delayed
+
+    convert = partial(_converting, conversions)
+    blocks = [
+        convert(block) if isinstance(block, Block) else delayed(convert)(block) for block in source.blocks
+    ]
+    return replace(source, blocks=blocks)
+
+
+def _converting(conversions: Sequence[_Conversion], block: Block) -> Block:
+    return _Block(block.pieces, block.filter, block.casts, conversions)
