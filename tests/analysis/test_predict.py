@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -103,6 +104,80 @@ def test_rows_that_cannot_be_scored_get_nulls_and_stay_in_place(result, tmp_path
     assert result.predict(empty)["predicted"].to_pylist() == [None]
 
 
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.RangeIndex(40),
+        pd.Index(list("abcd") * 10, name="key"),
+        pd.MultiIndex.from_product([range(8), list("vwxyz")]),
+    ],
+    ids=["range", "repeated", "levels"],
+)
+@pytest.mark.parametrize("condition", ["z > 2", "z > 9"])
+def test_a_filter_keeps_the_frames_index(result, index, condition, monkeypatch):
+    monkeypatch.setattr("subfit_io.formats.memory.CUT_ROWS", 16)
+    frame = (
+        ordinal(40)
+        .assign(x=lambda f: f.x.mask(f.index % 7 == 0).mask(f.index % 9 == 0, np.inf))
+        .set_index(index)
+    )
+    expected = result.predict(frame, interval=True).to_pandas()[frame.eval(condition).to_numpy()]
+    found = result.predict(frame, filter=condition, interval=True).to_pandas()
+    assert found.index.tolist() == expected.index.tolist()
+    np.testing.assert_allclose(found.to_numpy(float), expected.to_numpy(float))
+
+
+@pytest.fixture(scope="module")
+def typed():
+    frame = ordinal(900).assign(
+        dose=lambda f: np.float32((f.index % 3 + 1) / 10), code=lambda f: np.array(["01", "7"])[f.index % 2]
+    )
+    return subfit.fit(frame, "y ~ x + flag + C(dose) + code", family="baseline")
+
+
+@pytest.mark.parametrize("container", [dict, pd.DataFrame, lambda row: dd.from_pandas(pd.DataFrame(row), 1)])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"x": 1},
+        {"x": True},
+        {"flag": 1},
+        {"flag": 1.0},
+        {"flag": "true"},
+        {"dose": 0.2},
+        {"dose": "0.2"},
+        {"code": 1},
+    ],
+    ids=str,
+)
+def test_values_typed_by_hand_mean_what_they_say(typed, change, container):
+    row = {"x": [1.0], "flag": [True], "dose": np.float32([0.2]), "code": ["01"]}
+    (name,), found = (
+        change,
+        typed.predict(container(row | {k: [v] for k, v in change.items()}), keep=list(change)),
+    )
+    assert found.drop_columns(name).equals(typed.predict(row))
+    assert found[name].to_pylist() == [change[name]]
+
+
+@pytest.mark.parametrize("name", ["x", "flag", "dose", "code"])
+@pytest.mark.parametrize("type_", [pa.null(), pa.float64(), pa.string(), pa.bool_()], ids=str)
+def test_a_column_of_nulls_may_have_any_type(typed, name, type_):
+    row = {"x": 1.0, "flag": True, "dose": 0.2, "code": "7", name: pa.nulls(1, type_)}
+    assert typed.predict(row)["predicted"].to_pylist() == [None]
+
+
+def test_a_response_that_is_only_kept_may_hold_anything(result):
+    assert result.predict(ordinal(1).assign(y="later"), keep="y")["y"].to_pylist() == ["later"]
+
+
+def test_a_huge_value_costs_only_its_own_row(result):
+    frame = ordinal(5)
+    found = probabilities(result.predict(frame.assign(x=[1.7e308, *frame.x[1:]])))
+    assert np.isnan(found[0]).all()
+    np.testing.assert_array_equal(found[1:], probabilities(result.predict(frame[1:])))
+
+
 def test_crossing_curves_give_nulls():
     fitted = subfit.fit(ordinal(2000), "y ~ x", family="cumulative", shared="none")
     table = fitted.predict(pa.table({"x": [-200.0, 0.0, 200.0]}))
@@ -126,7 +201,9 @@ def test_separated_rows_get_their_limit(formula):
     ("change", "options", "message"),
     [
         ({"x": "1"}, {}, "'x' has the type string here, but its kind in the fit was number"),
-        ({"g": 1}, {}, "'g' has the type int64"),
+        ({"g": 1}, {}, "'g' is '1' at row 0, which is not one of the model's levels"),
+        ({"flag": [0, 1, 2, 0, 1]}, {}, "its kind in the fit was boolean. .* It is 2 at row 2"),
+        ({"x": [[1.0]] * 5}, {}, "'x' has the type list"),
         ({}, {"keep": "flags"}, "'flag'"),
         ({"predicted": 1}, {"keep": ["predicted"]}, "a prediction has that name"),
         ({}, {"unseen": "base"}, "'error' or 'null'"),

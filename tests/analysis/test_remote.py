@@ -17,11 +17,11 @@ EXTRAS = ["effects", "equal_slopes", "influence", "calibration"]
 
 def test_a_cluster_gives_the_same_extras_and_predictions(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    frame = ordinal(210_000).assign(id=np.arange(210_000))
+    frame = ordinal(300_000).assign(id=np.arange(300_000))
     frame.to_parquet("in.parquet", row_group_size=100_000)
     keys = {"formula": "y ~ x * flag", "family": "adjacent", "extras": EXTRAS, "sample_size": 10_000}
     local = subfit.fit("in.parquet", output="fit.json", **keys)
-    expected = local.predict("in.parquet", keep=["id"])
+    expected = local.predict("in.parquet", keep=["id"], interval=True)
     with Servers(tmp_path) as servers:
         servers.start_worker()
         with distributed.Client(servers.address) as client:
@@ -29,10 +29,14 @@ def test_a_cluster_gives_the_same_extras_and_predictions(tmp_path, monkeypatch):
             with distributed.get_task_stream() as tasks:
                 assert local.predict(frame, keep=["id"])["predicted"].equals(expected["predicted"])
             assert tasks.data
+        evaluation = local.evaluate("in.parquet", scheduler=servers.address)
         remote = subfit.fit("in.parquet", scheduler=servers.address, **keys)
-        command = f"predict fit.json in.parquet -o out.parquet --keep id --scheduler {servers.address}"
+        command = (
+            f"predict fit.json in.parquet -o out.parquet --keep id --interval --scheduler {servers.address}"
+        )
         assert CliRunner().invoke(cli, command).exit_code == 0
     assert pq.read_table("out.parquet").equals(expected)
+    assert evaluation.to_dict() == local.evaluate("in.parquet").to_dict()
     assert all(getattr(remote.document, name) == getattr(local.document, name) for name in EXTRAS)
 
 

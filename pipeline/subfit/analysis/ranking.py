@@ -66,7 +66,7 @@ class Ranks:
         return found[:, 0], float(np.nan_to_num(found[:, 1]).max())
 
     def better_edges(self) -> Floats:
-        """At about equal steps of weight, with the rows inside the class counting as much as those outside."""
+        """At about equal steps of weight, with the class counting as much as all the rows outside it."""
         edges = self.edges.copy()
         for own, table in zip(edges, self._all_cells(), strict=True):
             table = table[table[:, OUTSIDE] + table[:, INSIDE] > 0]
