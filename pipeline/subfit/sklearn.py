@@ -7,7 +7,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import (
+    assert_all_finite,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
 
 from subfit.api import fit
 from subfit.arrays import Floats
@@ -23,13 +29,18 @@ from subfit_io.errors import DataError, JobError
 __all__ = ["Classifier", "Regressor"]
 
 
+class InputError(DataError, ValueError):
+    """scikit-learn expects a ValueError for data that do not suit an estimator."""
+
+
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     _family: ClassVar[str]
     """Unless the keys name one."""
 
     def __init__(self, formula: str = ".", **keys: Any) -> None:
         self.formula = formula
-        vars(self).update(keys)
+        for name, value in keys.items():
+            setattr(self, name, value)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The formula, and the keys that were given."""
@@ -37,7 +48,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def set_params(self, **params: Any) -> Self:
         """Any key of `subfit.fit` may be set, whether or not it was given before."""
-        vars(self).update({name: params.pop(name) for name in params.keys() & {*SECTION_OF, "output"}})
+        for name in params.keys() & {*SECTION_OF, "output"}:
+            setattr(self, name, params.pop(name))
         super().set_params(**params)
         return self
 
@@ -66,10 +78,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             if keys.get("frequency_weights") or keys.get("sampling_weights"):
                 raise JobError("Give sample_weight or a column of weights, and not both.")
             keys["frequency_weights"] = name = _unused("sample_weight", columns)
-            columns[name] = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+            columns[name] = column_or_1d(sample_weight, dtype=float)
         self._require_suitable(keys["family"])
-        self.result_ = fit(columns, f"{left}~ {right.strip()}", **keys)
-        self.result_ = Result(self.result_.document)  # a pickle must not hold the rows
+        try:
+            fitted = fit(columns, f"{left}~ {right.strip()}", **keys)
+        except DataError as error:
+            raise InputError(str(error), error.key) from None
+        self.result_ = Result(fitted.document)  # without the rows, which a pickle would hold
         return self
 
     def _require_suitable(self, family: str) -> None:
@@ -80,6 +95,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _response(self, y: Any) -> Any:
         """A Categorical keeps its order."""
         values = column_or_1d(y, warn=True)
+        assert_all_finite(values, input_name="y")
         return y.array if isinstance(y, pd.Series) else values
 
     def _columns(self, X: Any, *, reset: bool) -> dict[str, Any]:
@@ -89,20 +105,20 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             if reset:
                 self.n_features_in_, self.feature_names_in_ = len(names), np.array(names, object)
             return {name: X[name] for name in names}
-        array = validate_data(self, X, reset=reset, dtype=None, ensure_all_finite="allow-nan")
+        array = validate_data(self, X, reset=reset, dtype=None)
         names = getattr(self, "feature_names_in_", [f"x{k}" for k in range(array.shape[1])])
         return dict(zip(names, array.T, strict=True))
 
     def _predicted(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
         result = Result(_decided(self.result_.document))
-        frame: pd.DataFrame = result.predict(self._columns(X, reset=False)).to_pandas()
-        frame = frame.filter(regex="^p_|^mean$")
+        table: Any = result.predict(self._columns(X, reset=False))
+        frame: pd.DataFrame = table.to_pandas().filter(regex="^p_|^mean$")
         if (gaps := frame.isna().any(axis=1)).any():
-            raise DataError(
-                f"There is no prediction for {gaps.sum():,} rows, the first being row {gaps.argmax()}: a value "
-                "is missing, a term is not finite, or cumulative curves cross. Impute or drop them, or use "
-                "result_.predict, which gives nulls."
+            raise InputError(
+                f"There is no prediction for {gaps.sum():,} rows, the first being row {gaps.argmax()}: a "
+                "value is missing, a term is not finite, or cumulative curves cross. Impute or drop them, "
+                "or use result_.predict, which gives nulls."
             )
         return frame
 
@@ -119,7 +135,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         super().fit(X, y, sample_weight)
         fitted = self.result_.document.design.classes
-        self.classes_ = np.unique(fitted if y is None else pd.Series(column_or_1d(y)).dropna().to_numpy())
+        self.classes_ = np.unique(fitted if y is None else column_or_1d(y))
         return self
 
     fit.__doc__ = _Estimator.fit.__doc__
@@ -139,7 +155,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def _response(self, y: Any) -> Any:
         values = super()._response(y)
-        check_classification_targets(np.asarray(values[~pd.isna(values)]))
+        check_classification_targets(np.asarray(values))
         return values
 
 
@@ -161,7 +177,7 @@ def _response_name(left: str, columns: dict[str, Any]) -> str:
     if not left:
         return _unused("y", columns)
     if left[0] == left[-1] == "`":
-        return left[1:-1]
+        return left[1:-1].replace("``", "`")
     if left in columns or left.replace(".", "_").isidentifier():
         return left
     raise JobError(

@@ -50,23 +50,23 @@ def test_the_metrics_are_scikit_learns(classes, terms, weighted):
     assert (found.auc_error, found.rmse, found.weights) == (0, None, "w" if weighted else None)
 
 
-@pytest.mark.parametrize(
-    ("scale", "tied", "stages"), [(1, 0, 1), (1, 0.5, 1), (1e-9, 0, 2), (1e-9, 0.5, 2), (1, 1, 1)]
-)
-def test_the_area_of_many_rows_is_within_its_bound(scale, tied, stages, monkeypatch):
+@pytest.mark.parametrize("pilot", [6, 20_000])
+@pytest.mark.parametrize(("scale", "tied"), [(1, 0), (1, 0.5), (1e-9, 0), (1e-9, 0.5), (1, 1)])
+def test_the_area_of_many_rows_is_within_its_bound(scale, tied, pilot, monkeypatch):
     """Also when the scores crowd into one cell, with or without a tie among them, beside a few far away."""
     monkeypatch.setattr("subfit.analysis.ranking.KEPT_SCORES", 1000)
-    monkeypatch.setattr("subfit_io.formats.memory.CUT_ROWS", 9000)
+    monkeypatch.setattr("subfit.analysis.evaluate.KEPT_SCORES", 1000)
+    monkeypatch.setattr("subfit.analysis.evaluate.PILOT_ROWS", pilot)
+    monkeypatch.setattr("subfit_io.formats.memory.CUT_ROWS", 15_000)
     fitted, seen = subfit.fit(ordinal(1000), "y ~ x", family="cumulative"), set()
-    test = (
-        ordinal(40_000, 1).assign(x=lambda f: f.x.where(f.index >= tied * len(f), 0) * scale).sort_values("x")
-    )
+    test = ordinal(40_000, 1).assign(x=lambda f: f.x.where(f.index >= tied * len(f), 0) * scale)
     test.loc[range(6), "x"] = [-30, -9, -1, 1, 9, 30]
     found = fitted.evaluate(test, progress=lambda stage, *_: seen.add(stage))
     exact = metrics.roc_auc_score(test.y, shares_of(fitted, test), multi_class="ovr", average=None)
     assert np.abs(list(found.class_auc.values()) - exact).max() <= found.auc_error + 1e-12
     assert found.auc_error <= MAX_ERROR
-    assert len(seen) == stages
+    if scale == 1 and pilot > 6:
+        assert seen == {"pilot", "evaluate"}
 
 
 def test_calibration_is_that_of_the_fit_on_its_own_rows():

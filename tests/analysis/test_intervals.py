@@ -90,7 +90,7 @@ def test_intervals_keep_their_digits_far_from_the_origin(terms, tmp_path):
 
 
 def test_far_out_a_doubtful_slope_leaves_every_class_possible():
-    frame = ordinal(300).assign(noise=np.random.default_rng(2).normal(size=300))
+    frame = pd.DataFrame({"y": [0, 1, 2] * 40 + [1, 2, 2], "noise": [-1, 1] * 60 + [1, 1, 1]})
     result = subfit.fit(frame, "y ~ noise", family="baseline")
     assert all(abs(c.z) < 1.5 for c in result.document.coefficients if c.kind == "slope")
     share, low, high = bounds(result, {"noise": [-1e6, -2000, 2000, 1e6]})

@@ -11,7 +11,7 @@ from subfit.analysis.calibration import calibration_bins, calibration_sums
 from subfit.analysis.evaluation import EvaluatedRows, Evaluation
 from subfit.analysis.opening import Reading, require_as_fitted
 from subfit.analysis.predictor import Predicted, Predictor, Unseen, faults, most_probable, narrowed
-from subfit.analysis.ranking import MAX_ERROR, Ranks, Scores, first_edges
+from subfit.analysis.ranking import KEPT_SCORES, MAX_ERROR, Ranks, Scores, first_edges
 from subfit.analysis.restore import Restored, restore
 from subfit.arrays import Floats
 from subfit.design.encoding.cells import label_numbers
@@ -19,6 +19,7 @@ from subfit.design.encoding.refusals import refuse
 from subfit.design.encoding.rows import Rows
 from subfit.document import Document
 from subfit.estimators.reading import batch_rows
+from subfit.execution.passes import Passes
 from subfit.numerics.model import Model
 from subfit_io.errors import DataError
 from subfit_io.names import listing
@@ -30,6 +31,11 @@ LEAST_PROBABILITY = float(np.finfo(float).eps)
 """scikit-learn's floor, without which one row that a limiting model rules out makes the log loss infinite."""
 REFINEMENTS = 4
 """Further passes for the areas. Each narrows a crowded cell thousands of times."""
+PILOT_BLOCKS, PILOT_ROWS = 6, 100_000
+
+_Summary = tuple[Counter[str], tuple[float, float, float, Any], Floats, Ranks | None]
+"""Counts of rows; sums of the weight, the log loss, the squared error, and the confusion or the deviance;
+the calibration's sums; and the classes' scores."""
 
 
 def evaluate(document: Document, reading: Reading, *, unseen: Unseen = "error") -> Evaluation:
@@ -40,16 +46,11 @@ def evaluate(document: Document, reading: Reading, *, unseen: Unseen = "error") 
         require_as_fitted(document, source, variables.columns)
         classes = model.matrix.design.classes
         predictor = Predictor(restored, unseen, observed=True, whole=not classes)
-        edges = first_edges(len(classes) if len(classes) > 2 else 1) if classes else None
         with reading.passes(source, variables.columns) as passes:
-            fold = partial(passes.fold, batch_rows=2 * batch_rows(model), fan_in=2)
-            counts, sums, calibration, ranks = fold("evaluate", partial(_summarize, predictor, edges))
+            edges = _pilot_edges(passes, predictor) if classes else None
+            counts, sums, calibration, ranks = _read(passes, "evaluate", predictor, edges)
             rows = _accounted(counts, source)
-            areas, error = ranks.areas() if ranks else (np.empty(0), 0.0)
-            for _ in range(REFINEMENTS):
-                if ranks and error > MAX_ERROR:
-                    ranks = fold("auc", partial(_summarize, predictor, ranks.better_edges()))[3]
-                    areas, error = ranks.areas() if ranks else (areas, error)
+            areas, error = _areas(passes, predictor, ranks) if ranks else (np.empty(0), 0.0)
         source.inventory.verify()
     weight, log_loss, squares, last = sums
     own = (
@@ -70,10 +71,31 @@ def _reading(restored: Restored, source: Source) -> Restored:
     return replace(restored, model=replace(restored.model, matrix=replace(matrix, design=design)))
 
 
-def _summarize(
-    predictor: Predictor, edges: Floats | None, batch: Batch
-) -> tuple[Counter[str], tuple[float, float, float, Any], Floats, Ranks | None]:
-    """The sums are of the weight, the log loss, the squared error, and the confusion or the deviance."""
+def _read(passes: Passes, stage: str, predictor: Predictor, edges: Floats | None, **part: Any) -> _Summary:
+    summarize, rows = partial(_summarize, predictor, edges), 2 * batch_rows(predictor.restored.model)
+    return passes.fold(stage, summarize, batch_rows=rows, fan_in=2, **part)
+
+
+def _pilot_edges(passes: Passes, predictor: Predictor) -> Floats:
+    """Cells that suit the scores at the heads of a few blocks, which nearly always saves a second pass."""
+    edges, sizes = first_edges(predictor.restored.model.matrix.design.shape.classes), passes.sizes
+    if len(edges) * sizes.sum() <= KEPT_SCORES:
+        return edges
+    blocks = np.unique(np.linspace(0, len(sizes) - 1, PILOT_BLOCKS).round().astype(int)).tolist()
+    head = min(PILOT_ROWS / sizes[blocks].sum(), 1.0)
+    ranks = _read(passes, "pilot", predictor, edges, blocks=blocks, head=head)[3]
+    return ranks.better_edges() if ranks else edges
+
+
+def _areas(passes: Passes, predictor: Predictor, ranks: Ranks) -> tuple[Floats, float]:
+    for _ in range(REFINEMENTS):
+        if (found := ranks.areas())[1] <= MAX_ERROR:
+            return found
+        ranks = _read(passes, "auc", predictor, ranks.better_edges())[3] or ranks
+    return ranks.areas()
+
+
+def _summarize(predictor: Predictor, edges: Floats | None, batch: Batch) -> _Summary:
     model, ((rows, eta, zero_weight), unseen_class) = predictor.restored.model, _observed(predictor, batch)
     with np.errstate(all="ignore"):
         outcomes = model.outcomes(eta, rows)
@@ -89,7 +111,7 @@ def _summarize(
     counts.update(used=len(rows), incomplete=batch.length - len(rows) - counts.total())
     calibration, ranks = calibration_sums(model, eta, outcomes, rows), None
     if edges is None:
-        sums = _number_sums(predictor.restored, eta, outcomes[0], rows)
+        sums: tuple[float, float, Any] = _number_sums(predictor.restored, eta, outcomes[0], rows)
     else:
         sums, skipped = _class_sums(outcomes, rows), len(outcomes) - len(edges)
         ranks = Ranks(edges) + Ranks(

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from subfit.analysis.intervals import Intervals
 from subfit.analysis.opening import Reading, require_as_fitted
 from subfit.analysis.predictor import Predictor, Unseen, faults, index_in, most_probable
 from subfit.analysis.restore import restore
-from subfit.arrays import Floats, Ints, Mask
+from subfit.arrays import Ints, Mask
 from subfit.document import Document
 from subfit.estimators.reading import batch_rows
 from subfit.execution.passes import Passes
@@ -184,7 +185,7 @@ def _rows_of(frame: Any, positions: Sequence[Ints]) -> object:
     return frame.iloc[:, :0].take(np.concatenate(positions))
 
 
-def _placed(length: int, index: Ints | None, sound: Mask, values: Floats | Ints, known: Mask) -> pa.Array:
+def _placed(length: int, index: Ints | None, sound: Mask, values: NDArray[Any], known: Mask) -> pa.Array:
     """A column of the batch, from values for the rows at `index`, or for all."""
     present = known & sound
     if index is not None:

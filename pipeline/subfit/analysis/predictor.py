@@ -75,7 +75,7 @@ class Predictor:
 
 
 def narrowed(batch: Batch, index: Ints) -> Batch:
-    return replace(batch, kept=index if batch.kept is None else batch.kept[index])
+    return replace(batch, kept=index.astype(np.intp) if batch.kept is None else batch.kept[index])
 
 
 def index_in(batch: Batch, rows: Rows) -> Ints:
@@ -86,7 +86,7 @@ def index_in(batch: Batch, rows: Rows) -> Ints:
 
 def faults(model: Model, eta: Floats, outcomes: Floats) -> tuple[Mask, Mask, Mask]:
     """Where eta is finite; where, besides, curves cross; and where instead some limit is open."""
-    finite = np.isfinite(eta).all(axis=0)
+    finite = np.asarray(np.isfinite(eta).all(axis=0))
     crossing = finite & (model.family.can_cross and (outcomes < 0).any(axis=0))
     return finite, crossing, finite & ~crossing & (bool(model.flat.size) and np.isnan(outcomes).any(axis=0))
 

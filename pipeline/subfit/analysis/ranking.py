@@ -56,10 +56,8 @@ class Ranks:
     def areas(self) -> tuple[Floats, float]:
         """Each curve's area, NaN if its class has no rows or all of them; and the most that any is off."""
         if self.cells is None:
-            tables = [
-                _tied(Scores(*map(np.hstack, zip(*self.kept, strict=True))), k)
-                for k in range(len(self.edges))
-            ]
+            scores = Scores._make(map(np.hstack, zip(*self.kept, strict=True)))
+            tables = [_tied(scores, k) for k in range(len(self.edges))]
         else:
             tables = list(self._all_cells())
         found = np.array([_area(table) for table in tables])
@@ -69,15 +67,8 @@ class Ranks:
         """At about equal steps of weight, with the class counting as much as all the rows outside it."""
         edges = self.edges.copy()
         for own, table in zip(edges, self._all_cells(), strict=True):
-            table = table[table[:, OUTSIDE] + table[:, INSIDE] > 0]
-            shares = table[:, :LOWEST] / np.maximum(table[:, :LOWEST].sum(axis=0), np.finfo(float).tiny)
-            ends = np.cumsum(shares.sum(axis=1))
-            knots = np.append(0, np.repeat(ends, 2)[:-1])
-            own[1:] = np.interp(
-                np.arange(1, len(own)) / len(own) * ends[-1], knots, table[:, LOWEST:].ravel()
-            )
-            # A score that is so common as to repeat among the edges gets a cell to itself.
-            own[1:] = np.sort(np.where(own[1:] == own[:-1], np.nextafter(own[1:], 2), own[1:]))
+            if len(filled := table[table[:, OUTSIDE] + table[:, INSIDE] > 0]):
+                own[1:] = _divided(filled, len(own))
         return edges
 
     def _all_cells(self) -> Floats:
@@ -86,17 +77,29 @@ class Ranks:
     def _counted(self) -> "Ranks":
         cells = np.zeros((*self.edges.shape, len(CELL))) if self.cells is None else self.cells.copy()
         for scores in self.kept:
-            given = Scores(*map(np.ascontiguousarray, scores))
+            given = Scores._make(map(np.ascontiguousarray, scores))
             run(_count, given, self.edges, cells, np.empty(TILE, np.int64))
         return replace(self, kept=(), cells=cells)
 
 
-def first_edges(curves: int) -> Floats:
-    """Close together in the logit, and closest where it is small."""
+def first_edges(classes: int) -> Floats:
+    """Close together in the logit, and closest where it is small. Two classes need only one curve."""
+    curves = classes if classes > 2 else 1
     cells = int(np.clip(ALL_CELLS >> (curves - 1).bit_length(), FEWEST_CELLS, MOST_CELLS))
     even = np.linspace(-1, 1, cells + 1)[1:-1]
     logits = np.clip(4 * even / (1 - np.abs(even)), -700, 700)
     return np.tile(np.append(0, 1 / (1 + np.exp(-logits))), (curves, 1))
+
+
+def _divided(table: Floats, cells: int) -> Floats:
+    """The edges between so many new cells. An old one that gets several is cut evenly, from end to end."""
+    weights = table[:, :LOWEST]
+    ends = np.cumsum((weights / np.where(weights.any(axis=0), weights.sum(axis=0), 1)).sum(axis=1))
+    old = np.searchsorted(ends, np.arange(1, cells) / cells * ends[-1])
+    first, last = np.searchsorted(old, old), np.searchsorted(old, old, "right") - 1
+    share = (np.arange(len(old)) - first) / np.maximum(last - first, 1)
+    lowest, above = table[old, LOWEST], np.nextafter(table[old, HIGHEST], 2)
+    return np.where(share < 1, np.minimum(lowest + share * (above - lowest), above), above)
 
 
 def _tied(scores: Scores, k: int) -> Floats:
