@@ -14,6 +14,7 @@ import numpy as np
 
 from subfit.arrays import Floats, Ints
 from subfit.document.diagnostics import EqualSlopes, Slope, SlopeTest
+from subfit.estimators.clusters.sandwich import cluster_sums
 from subfit.estimators.exact import summed_by_row
 from subfit.estimators.fit import Fit
 from subfit.estimators.reading import totals_of
@@ -24,6 +25,7 @@ from subfit.limits import MAX_PARAMETERS
 from subfit.numerics.limit import LimitingModel
 from subfit.numerics.model import Model
 from subfit.numerics.solver import Curvature
+from subfit.numerics.totals import INFORMATION
 from subfit_io.errors import JobError
 
 Pairs = list[tuple[int, int]]
@@ -54,20 +56,29 @@ def equal_slopes(fit: Fit) -> Steps[EqualSlopes]:
     theta, aliased = theta[parent], fit.inference.aliased[parent]
     if isinstance(full, LimitingModel):
         full = replace(full, null_space=full.null_space[parent], directions=full.directions[parent])
-    totals, _ = yield from totals_of(full, "extras", theta, problem.errors.sums)
+    problem, by_cluster, most = replace(problem, model=full), None, fit.inference.df
+    if problem.errors.clustering:
+        by_cluster = yield from cluster_sums(problem, theta, INFORMATION)
+        totals = by_cluster.totals
+    else:
+        totals, _ = yield from totals_of(full, "extras", theta, problem.errors.sums)
     assert totals.information is not None
     geometry = replace(problem.geometry, free=~aliased, scale=problem.geometry.scale[parent])
     curvature = Curvature.of(totals.information, geometry)
     stepped = theta + curvature.inverse @ totals.gradient
-    if (covariance := problem.errors.covariance(curvature.inverse, totals.meat)) is None:
-        covariance = yield from summed_by_row(replace(problem, model=full), theta, curvature.inverse)
+    if by_cluster:
+        covariance = (yield from by_cluster.sandwich(curvature.inverse)).covariance
+    elif (quick := problem.errors.covariance(curvature.inverse, totals.meat)) is not None:
+        covariance = quick
+    else:
+        covariance = yield from summed_by_row(problem, theta, curvature.inverse)
     found = infer(full, geometry, aliased, stepped, curvature, covariance)
     jacobian = full.natural(stepped)[1]
     unknown = found.unmeasured | fit.inference.separated[parent] | bool(totals.impossible)
 
     def test(pairs: Pairs) -> dict[str, Any]:
         a, b = np.array([] if totals.impossible else pairs, dtype=int).reshape(-1, 2).T
-        return wald(_measured(jacobian[a] - jacobian[b], curvature, geometry.scale), stepped, covariance)
+        return wald(_measured(jacobian[a] - jacobian[b], curvature, geometry.scale), stepped, covariance, most)
 
     return _compare(fit.model, full, replace(found, separated=unknown), test)
 

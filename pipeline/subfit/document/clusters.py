@@ -1,7 +1,23 @@
 """The record of clustered errors."""
 
 from subfit.document.base import Record
+from subfit.inference.errors import Definiteness
 
 
 class ClusterCounts(Record):
-    """The clusters behind the standard errors."""
+    """The clusters behind the standard errors.
+
+    `counts` has, for each column, the clusters with a fitted row, and `largest_shares` the heaviest one's share
+    of the weight. `strata` and `units` count the whole design, whatever the filter. `df` is the most hypotheses
+    that can be tested at once. If the sums were `sketched`, a count above 65,535 is an estimate. The
+    `understated` terms have errors that the clusters cannot measure.
+    """
+
+    counts: dict[str, int]
+    largest_shares: dict[str, float]
+    strata: int | None = None
+    units: int | None = None
+    df: int
+    sketched: bool = False
+    definiteness: Definiteness = "semidefinite"
+    understated: list[str] = []

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from subfit.arrays import Floats
 from subfit.design.encoding.tally import Tally
 from subfit.estimators import Fallback, Method
+from subfit.estimators.identification import Select
 from subfit.estimators.problem import Problem
 from subfit.execution.driver import Steps
 from subfit.inference.covariance import Inference
@@ -41,6 +42,8 @@ class Fit:
     """Rows that show any separation."""
     fallback: Fallback | None = None
     """Why `corrected` finished as `exact`."""
+    select: Select | None = None
+    """Set if the fit is not of all the usable rows."""
 
     @property
     def model(self) -> Model:

@@ -39,6 +39,15 @@ METHODS: dict[str, Estimator] = {
 
 
 def estimate(passes: Passes, model: Model, counts: LevelCounts, settings: Settings) -> Steps[Fit]:
+    fit = yield from _maximize(passes, model, counts, settings)
+    if settings.errors.clustering is None:
+        return fit
+    from subfit.estimators.clusters.step import with_clustered_errors
+
+    return (yield from with_clustered_errors(fit))
+
+
+def _maximize(passes: Passes, model: Model, counts: LevelCounts, settings: Settings) -> Steps[Fit]:
     """Draw a pilot, start from it in the family's own way, and go on by the chosen method."""
     method, columns = cast(FromStart, _load(METHODS[settings.method].function)), None
     search = _climb if model.family.search is None else cast(Search, _load(model.family.search))

@@ -23,7 +23,7 @@ SWAMPED = 1000 * FLAT_ROUNDING
 
 @dataclass(frozen=True)
 class Inference:
-    """On the user's scale, in the order of `Model.natural`, but for the last two fields."""
+    """On the user's scale, in the order of `Model.natural`, but for `curvature` and `working_covariance`."""
 
     estimate: Floats
     """Where a coefficient is separated, the limiting model's finite point."""
@@ -37,9 +37,15 @@ class Inference:
     separated: Mask
     unmeasured: Mask
     """Most of the variance is in directions with too little information to resolve."""
-    inverse: Floats
-    """H^-1. This and the next stay on the working scale, where they keep all their digits."""
+    curvature: Curvature
+    """H. This and the next stay on the working scale, where they keep all their digits."""
     working_covariance: Floats
+    df: int | None = None
+    """With clusters or strata, the most hypotheses that can be tested at once."""
+
+    @property
+    def inverse(self) -> Floats:
+        return self.curvature.inverse
 
     @property
     def ok(self) -> Mask:
@@ -75,7 +81,7 @@ def infer(
         aliased,
         product(jacobian, model.flat).any(axis=1) & ~aliased,
         np.square(jacobian @ curvature.flat).sum(axis=1) > model_variance,
-        curvature.inverse,
+        curvature,
         working,
     )
 

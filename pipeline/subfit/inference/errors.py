@@ -5,6 +5,7 @@ trusted, and otherwise the sandwich H^-1 M H^-1.
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -13,13 +14,31 @@ from subfit.design.encoding.rows import Rows
 from subfit.numerics.model import Model
 from subfit.numerics.totals import INFORMATION, MeatWeight, Sums
 
+Definiteness = Literal["semidefinite", "indefinite", "repaired"]
+"""Of a two-way covariance."""
+
 CANCELLED = 1e-10
 """A variance under this share of the terms that it is summed from has fewer than six digits left."""
 
 
 @dataclass(frozen=True)
+class Clustering:
+    """The columns that say which rows are not independent."""
+
+    clusters: tuple[str, ...]
+    strata: str | None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (*self.clusters, *([self.strata] if self.strata else []))
+
+
+@dataclass(frozen=True)
 class Errors:
     """From the observed information. Weights count rows."""
+
+    clustering: Clustering | None = None
+    """If given, these errors only steer the fit. A last step replaces them: see `clustered`."""
 
     @property
     def sums(self) -> Sums:

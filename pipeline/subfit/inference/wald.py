@@ -27,11 +27,14 @@ def z_test(estimate: float, variance: float, level: float) -> dict[str, Any]:
     }
 
 
-def wald(contrasts: Floats, theta: Floats, covariance: Floats) -> dict[str, Any]:
+def wald(contrasts: Floats, theta: Floats, covariance: Floats, most: int | None = None) -> dict[str, Any]:
     """The fields of a `WaldTest` that L theta = 0, for an L, (k, d), of full row rank.
 
     L V L' would square the ill conditioning of L, which is all that of the user's columns. So L is first
     made orthonormal, in units of theta's standard errors.
+
+    A clustered V supports at `most` so many hypotheses. Where it is singular or indefinite it says nothing of
+    the true variance, so there is no statistic.
     """
     spread = np.sqrt(covariance.diagonal().clip(0))
     contrasts = contrasts[(contrasts * spread).any(axis=1)]
@@ -42,6 +45,8 @@ def wald(contrasts: Floats, theta: Floats, covariance: Floats) -> dict[str, Any]
     basis /= spread[used, None]
     values, vectors = np.linalg.eigh(basis.T @ covariance[np.ix_(used, used)] @ basis)
     firm = values > SINGULAR * values[-1]
+    if most is not None and (len(contrasts) > most or not firm.all()):
+        return {"statistic": None, "df": len(contrasts), "p_value": None}
     along = _forward(factor.T, contrasts @ theta) @ vectors[:, firm]
     statistic, df = float(along**2 @ (1 / values[firm])), int(firm.sum())
     return {"statistic": statistic, "df": df, "p_value": _chi_squared_tail(statistic, df)}

@@ -7,6 +7,7 @@ from typing import Any
 
 from subfit.analysis.contrasts import CutPoint, cut_points
 from subfit.document import Coefficient, Document
+from subfit.document.clusters import ClusterCounts
 from subfit.document.diagnostics import RowInfluence
 from subfit.families import FAMILIES
 from subfit.text import Table, align, number, printable
@@ -125,7 +126,9 @@ def notes(document: Document) -> list[str]:
     )
     if noise:
         notes.append(f"Subsampling error: standard deviation {noise:.2g} standard errors, in the worst term")
-    if document.job.inference.errors == "robust":
+    if document.clusters:
+        notes.append(f"Standard errors: {_design(document, document.clusters)}")
+    elif document.job.inference.errors == "robust":
         notes.append("Standard errors: robust")
     if document.log_likelihood is not None:
         error = f" +/- {document.log_likelihood_error:.2g}" if document.log_likelihood_error else ""
@@ -134,3 +137,13 @@ def notes(document: Document) -> list[str]:
     if search := document.mixture:
         notes.append(f"Starts: {search.agreed} of {search.starts} agreed; {search.failed} failed")
     return notes + [f"Warning ({notice.code}): {notice.message}" for notice in document.warnings]
+
+
+def _design(document: Document, clusters: ClusterCounts) -> str:
+    about = "about " if clusters.sketched else ""
+    ways = " and ".join(f"{name} ({about}{count:,} clusters)" for name, count in clusters.counts.items())
+    parts = [f"clustered by {ways}"] if ways else []
+    if clusters.strata:
+        counts = f"{clusters.strata:,} strata, {clusters.units:,} sampling units"
+        parts.append(f"stratified by {document.job.inference.strata} ({counts})")
+    return ", ".join(parts)

@@ -1,12 +1,19 @@
 """The warnings that any fit can earn."""
 
+from collections.abc import Iterator
+
 from subfit.document import Coefficient, Notice
+from subfit.document.clusters import ClusterCounts
 from subfit.estimators.fit import Fit
 from subfit.results.limit import separation_causes
 from subfit.text import first_few
 
 MUCH_MISSING = 0.1
 """The share of incomplete rows above which the others may well describe another population."""
+FEW_DEGREES = 30
+"""With fewer degrees of freedom, a 95% interval covers under 94% even if the clusters are alike."""
+DOMINANT_SHARE, DOMINANT_SIZE = 0.1, 3
+"""A cluster dominates if it has this share of the weight, and this many times the mean."""
 
 
 def notices(fit: Fit, coefficients: list[Coefficient]) -> list[Notice]:
@@ -17,6 +24,7 @@ def notices(fit: Fit, coefficients: list[Coefficient]) -> list[Notice]:
         _crossing(fit),
         _missing(fit),
         _shares(fit),
+        *(_of_clusters(ClusterCounts(**record)) if (record := fit.details.get("clusters")) else ()),
     ]
     return [notice for notice in found if notice]
 
@@ -86,3 +94,38 @@ def _shares(fit: Fit) -> Notice | None:
         "as a success and as a failure, with their counts as frequency_weights."
     )
     return Notice(code="proportion_response", message=message)
+
+
+def _of_clusters(clusters: ClusterCounts) -> Iterator[Notice]:
+    if clusters.df < FEW_DEGREES:
+        message = (
+            f"The clusters and strata leave only {clusters.df} degrees of freedom. The standard errors are noisy "
+            "and tend to be too small, so intervals cover less than they claim, and tests of several "
+            "coefficients reject far too often."
+        )
+        yield Notice(code="few_clusters", message=message)
+    for name, share in clusters.largest_shares.items():
+        if share > max(DOMINANT_SHARE, DOMINANT_SIZE / clusters.counts[name]):
+            message = (
+                f"One of the {clusters.counts[name]:,} clusters of {name!r} holds {share:.0%} of the data. The "
+                "standard errors are as unreliable as with few clusters, and tend to be too small."
+            )
+            yield Notice(code="dominant_cluster", message=message)
+    if terms := clusters.understated:
+        message = (
+            f"The clustered standard errors of these terms are probably far too small: {first_few(terms)}. "
+            "A level that lies in a single cluster or stratum has no variation between clusters to measure. "
+            "Use such terms only as controls, and do not test them."
+        )
+        yield Notice(code="understated_errors", message=message, terms=terms)
+    if clusters.definiteness != "semidefinite":
+        outcome = (
+            "Some variances were negative, so its negative eigenvalues were set to zero"
+            if clusters.definiteness == "repaired"
+            else "The coefficients' variances are positive, but some contrasts and joint tests have none"
+        )
+        message = (
+            f"The two-way covariance is not positive semi-definite. {outcome}. If one column has few "
+            "clusters, consider making it a factor of the model and clustering by the other."
+        )
+        yield Notice(code="indefinite_covariance", message=message)

@@ -140,6 +140,7 @@ def two_step(problem: Problem, start: Solution) -> Steps[Fit]:
         {"left_out": left_out.listing(problem.passes.source)} if left_out else {},
         sample_size=drawn.size,
         witnesses=[drawn.sample],
+        select=select,
     )
 
 

@@ -1,0 +1,54 @@
+"""From a fit with the errors of independent rows, to the same fit with clustered errors."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from subfit.estimators.clusters.sandwich import Clustered, ClusterSums, cluster_sums
+from subfit.estimators.fit import Fit
+from subfit.execution.driver import Steps
+from subfit.inference.covariance import Inference, infer
+from subfit.numerics.solver import Curvature
+from subfit.numerics.totals import GRADIENT, INFORMATION
+
+COLLAPSED = 0.01
+"""A variance under this share of that for independent rows is more likely a fault of the design than a gain."""
+
+
+def with_clustered_errors(fit: Fit) -> Steps[Fit]:
+    """Noise in sampled information would count twice in a sandwich, so the pass sums that of all the rows."""
+    problem, curvature = fit.problem, fit.inference.curvature
+    sums = yield from cluster_sums(problem, fit.theta, GRADIENT if fit.method == "exact" else INFORMATION, fit.select)
+    if sums.totals.information is not None and not sums.totals.impossible:
+        whole = Curvature.of(sums.totals.information, problem.geometry)
+        if not whole.indefinite and whole.flat.shape == curvature.flat.shape:
+            curvature = replace(curvature, inverse=whole.inverse)
+    found = yield from sums.sandwich(curvature.inverse)
+    inference = infer(fit.model, problem.geometry, problem.aliased, fit.theta, curvature, found.covariance)
+    record = _record(fit, sums, found) | {"understated": _understated(fit, inference, found)}
+    return replace(fit, inference=replace(inference, df=found.df), details=fit.details | {"clusters": record})
+
+
+def _record(fit: Fit, sums: ClusterSums, found: Clustered) -> dict[str, Any]:
+    """Fields of `ClusterCounts`."""
+    strata, ways = sums.scorer.strata, {each.columns[0]: spread for each, spread in found.spreads.items() if each.kind == "clusters"}
+    return {
+        "counts": {name: spread.count for name, spread in ways.items()},
+        "largest_shares": {name: spread.heaviest / sums.weight for name, spread in ways.items()},
+        "strata": len(strata.keys) if strata else None,
+        "units": round(strata.units.sum()) if strata else None,
+        "df": found.df,
+        "sketched": found.sketched,
+        "definiteness": found.definiteness,
+    }
+
+
+def _understated(fit: Fit, inference: Inference, found: Clustered) -> list[str]:
+    model, slopes = fit.model, slice(fit.model.slopes)
+    suspect = (inference.covariance.diagonal() < COLLAPSED * fit.inference.covariance.diagonal())[slopes]
+    for grouping, spread in found.spreads.items():
+        if grouping.kind == "clusters":
+            suspect |= spread.nested(model)
+    columns = np.unique(model.columns[slopes][suspect & inference.ok[slopes]])
+    return [model.matrix.design.columns[column].name for column in columns]
