@@ -78,7 +78,9 @@ def equal_slopes(fit: Fit) -> Steps[EqualSlopes]:
 
     def test(pairs: Pairs) -> dict[str, Any]:
         a, b = np.array([] if totals.impossible else pairs, dtype=int).reshape(-1, 2).T
-        return wald(_measured(jacobian[a] - jacobian[b], curvature, geometry.scale), stepped, covariance, most)
+        return wald(
+            _measured(jacobian[a] - jacobian[b], curvature, geometry.scale), stepped, covariance, most
+        )
 
     return _compare(fit.model, full, replace(found, separated=unknown), test)
 

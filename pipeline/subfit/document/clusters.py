@@ -7,10 +7,10 @@ from subfit.inference.errors import Definiteness
 class ClusterCounts(Record):
     """The clusters behind the standard errors.
 
-    `counts` has, for each column, the clusters with a fitted row, and `largest_shares` the heaviest one's share
-    of the weight. `strata` and `units` count the whole design, whatever the filter. `df` is the most hypotheses
-    that can be tested at once. If the sums were `sketched`, a count above 65,535 is an estimate. The
-    `understated` terms have errors that the clusters cannot measure.
+    `counts` has, for each column, the clusters with a fitted row, and `largest_shares` the heaviest one's
+    share of the weight. `strata` and `units` count the whole design, whatever the filter. `df` is the most
+    hypotheses that can be tested at once. If the sums were `sketched`, a count above 65,535 is an estimate.
+    The `understated` terms have errors that the clusters cannot measure.
     """
 
     counts: dict[str, int]

@@ -6,9 +6,9 @@ that, a summary does one of two things.
 It keeps a *range* of the keys, from a given one up to where the room is full. Further passes take the other
 ranges, and the answer is exact.
 
-Or it keeps a *sketch*: each group is added to one of B buckets, with a random sign. The buckets' outer products
-are unbiased for the groups', with a relative noise of sqrt(2 / B). Two large groups in one bucket would do
-more harm, so the largest stay apart, and their products with each other are left out.
+Or it keeps a *sketch*: each group is added to one of B buckets, with a random sign. The buckets' outer
+products are unbiased for the groups', with a relative noise of sqrt(2 / B). Two large groups in one bucket
+would do more harm, so the largest stay apart, and their products with each other are left out.
 """
 
 from collections.abc import Callable, Sequence
@@ -75,7 +75,7 @@ class Groups:
     ) -> "Groups":
         """From entries with these keys, and the sketches and ranges of any `earlier` summaries."""
         numbers, first = distinct(keys)
-        keys, weights = keys[first], np.bincount(numbers, weights, len(first))
+        keys, weights = keys[first], np.asarray(np.bincount(numbers, weights), float)
         sketches = [each.sketch for each in earlier if each.sketch is not None]
         stop, smallest = min((each.stop for each in earlier), default=window.stop), keys[:0]
         rows, signs = np.full(len(keys), -1), np.ones(len(keys))
@@ -96,7 +96,9 @@ class Groups:
             sketch += each
         fill(values, rows[numbers], signs[numbers])
         parents = keys[kept] if parents is None else parents[first[kept]]
-        return cls(window, stop, keys[kept], parents, weights[kept], sums, sketch if sketched else None, smallest)
+        return cls(
+            window, stop, keys[kept], parents, weights[kept], sums, sketch if sketched else None, smallest
+        )
 
     def __add__(self, other: "Groups") -> "Groups":
         def fill(values: Floats, rows: Ints, signs: Floats) -> None:
@@ -179,7 +181,9 @@ class Gradients(NamedTuple):
 
 
 @compiled
-def _add_gradients(values: Floats, rows: Ints, weight: Floats, gradients: Gradients, tile: int, step: int) -> int:
+def _add_gradients(
+    values: Floats, rows: Ints, weight: Floats, gradients: Gradients, tile: int, step: int
+) -> int:
     for start in range(0, len(rows), TILE):
         stop = min(start + TILE, len(rows))
         for number in range(len(gradients.cells)):

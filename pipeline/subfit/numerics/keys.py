@@ -60,7 +60,12 @@ def _keys(values: Values, type_: pa.DataType) -> Ints:
     if kind_of(array.type) != "text":
         data = unpack(array)[0]
         # Adding zero makes -0.0 the same label as 0.0.
-        return salted((data + np.float64(0)).astype(float).view(np.int64) if data.dtype.kind == "f" else data.astype(np.int64), 0)
+        return salted(
+            (data + np.float64(0)).astype(float).view(np.int64)
+            if data.dtype.kind == "f"
+            else data.astype(np.int64),
+            0,
+        )
     array, keys = array.cast(pa.large_binary()), np.empty(len(array), np.int64)
     _, ends, text = array.buffers()
     offsets = np.frombuffer(ends, np.int64, len(array) + 1, 8 * array.offset)

@@ -99,16 +99,16 @@ def _shares(fit: Fit) -> Notice | None:
 def _of_clusters(clusters: ClusterCounts) -> Iterator[Notice]:
     if clusters.df < FEW_DEGREES:
         message = (
-            f"The clusters and strata leave only {clusters.df} degrees of freedom. The standard errors are noisy "
-            "and tend to be too small, so intervals cover less than they claim, and tests of several "
+            f"The clusters and strata leave only {clusters.df} degrees of freedom. The standard errors are "
+            "noisy and tend to be too small, so intervals cover less than they claim, and tests of several "
             "coefficients reject far too often."
         )
         yield Notice(code="few_clusters", message=message)
     for name, share in clusters.largest_shares.items():
         if share > max(DOMINANT_SHARE, DOMINANT_SIZE / clusters.counts[name]):
             message = (
-                f"One of the {clusters.counts[name]:,} clusters of {name!r} holds {share:.0%} of the data. The "
-                "standard errors are as unreliable as with few clusters, and tend to be too small."
+                f"One of the {clusters.counts[name]:,} clusters of {name!r} holds {share:.0%} of the data. "
+                "The standard errors are as unreliable as with few clusters, and tend to be too small."
             )
             yield Notice(code="dominant_cluster", message=message)
     if terms := clusters.understated:

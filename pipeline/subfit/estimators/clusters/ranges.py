@@ -16,7 +16,10 @@ FILL = 0.95
 
 
 def over_ranges(
-    passes: Passes, reduction: Callable[[Window], Reduction[Groups]], window: Window, use: Callable[[Groups], S]
+    passes: Passes,
+    reduction: Callable[[Window], Reduction[Groups]],
+    window: Window,
+    use: Callable[[Groups], S],
 ) -> Steps[S]:
     """The sum of `use` over the ranges, from that of `window` to the last."""
     total = None

@@ -5,15 +5,15 @@ Then `exact` takes them a range at a time, and the other methods take a sketch. 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from subfit.arrays import Floats
 from subfit.estimators.clusters.ranges import following, over_ranges, uncounted
 from subfit.estimators.clusters.scores import Scorer
-from subfit.estimators.clusters.strata import Strata, count_units
+from subfit.estimators.clusters.strata import count_units
 from subfit.estimators.corrected.assessment import STD_ERROR_NOISE
 from subfit.estimators.identification import Select
 from subfit.estimators.problem import Problem
@@ -22,8 +22,8 @@ from subfit.inference.clustered import Grouping, Spread, centred, groupings, neg
 from subfit.inference.errors import Definiteness, sandwich
 from subfit.numerics.groups import BUCKETS, COUNTED, Groups, Window
 from subfit.numerics.keys import KEYS
-from subfit.numerics.totals import MeatWeight, Sums, Totals
 from subfit.numerics.linear import product
+from subfit.numerics.totals import MeatWeight, Sums, Totals
 from subfit_io.errors import DataError
 
 Measure = Callable[[Groups], Spread]
@@ -69,7 +69,9 @@ class ClusterSums:
         while True:
             parts = {each: self._weighted(each, found) for each, found in spreads.items()}
             covariance = sum(parts.values(), of_rows)
-            if not sketched or draws >= (needed := self._draws([parts[each] for each in sketched], covariance)):
+            if not sketched or draws >= (
+                needed := self._draws([parts[each] for each in sketched], covariance)
+            ):
                 break
             # The parts nearly cancel, which magnifies their noise. Average more sketches, or be exact.
             if max(spreads[each].count for each in sketched) < (needed - draws) * self._room(None):
@@ -101,12 +103,17 @@ class ClusterSums:
         window = self.groups[grouping].window
         assert window.salt is not None
         reduction = self.scorer.groups(grouping, replace(window, salt=window.salt ^ draws))
-        change = spread((yield from read(uncounted(self.problem.passes, reduction)))).covariance - earlier.covariance
+        change = (
+            spread((yield from read(uncounted(self.problem.passes, reduction)))).covariance
+            - earlier.covariance
+        )
         return replace(earlier, covariance=earlier.covariance + change / draws)
 
     def _weighted(self, grouping: Grouping, spread: Spread) -> Floats:
         """A stratum's factor is in its rows' scores already."""
-        return grouping.sign * (1 if self.scorer.strata else grouping.factor(spread.count)) * spread.covariance
+        return (
+            grouping.sign * (1 if self.scorer.strata else grouping.factor(spread.count)) * spread.covariance
+        )
 
     def _of_rows(self, inverse: Floats) -> Steps[Floats]:
         if self.row_meat is None:
@@ -133,7 +140,11 @@ class ClusterSums:
         """Only two ways can be indefinite. That is left as it is in R, unless a variance is negative."""
         if len(self.scorer.clustering.clusters) < 2 or not (lack := negative_part(covariance, inverse)).any():
             return covariance, "semidefinite"
-        return (covariance + lack, "repaired") if (self._variances(covariance) < 0).any() else (covariance, "indefinite")
+        return (
+            (covariance + lack, "repaired")
+            if (self._variances(covariance) < 0).any()
+            else (covariance, "indefinite")
+        )
 
     def _degrees_of_freedom(self, spreads: dict[Grouping, Spread]) -> int:
         """The highest rank that the covariance can have; or for two ways, the lower of the two."""
@@ -143,14 +154,16 @@ class ClusterSums:
                 if spread.count < 2:
                     raise DataError(
                         f"All the fitted rows have the same {grouping.columns[0]!r}, and errors cannot be "
-                        "estimated from one cluster. Cluster by a finer column, or remove inference.clusters.",
+                        "estimated from one cluster. Cluster by a finer column, or by none.",
                         ("inference", "clusters"),
                     )
                 free.append(spread.count - 1)
         return int(min([*free, *([(strata.units - 1).clip(0).sum()] if strata else [])]))
 
 
-def cluster_sums(problem: Problem, theta: Floats, sums: Sums, select: Select | None = None) -> Steps[ClusterSums]:
+def cluster_sums(
+    problem: Problem, theta: Floats, sums: Sums, select: Select | None = None
+) -> Steps[ClusterSums]:
     """The first pass, which takes these `sums` of all the rows too."""
     model, settings, clustering = problem.model, problem.settings, problem.errors.clustering
     assert clustering

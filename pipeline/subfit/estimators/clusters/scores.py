@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar, cast
 from functools import cached_property, partial, reduce
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -65,10 +65,10 @@ class Scorer:
         units = self.strata.units_of(keys[name])
         if (units <= 1).any():
             label = batch.arrow(name)[np.searchsorted(batch.position, swept.position[units.argmin()])]
+            unit = "cluster" if self.clustering.clusters else "row"
             raise DataError(
-                f"The stratum {name} = {str(label)!r} has only one {'cluster' if self.clustering.clusters else 'row'}, so "
-                "its variance cannot be estimated. Merge it with a similar stratum, or leave it out with "
-                "data.filter.",
+                f"The stratum {name} = {str(label)!r} has only one {unit}, so its variance cannot be "
+                "estimated. Merge it with a similar stratum, or leave it out with data.filter.",
                 ("inference", "strata"),
             )
         return Scored(swept, keys, units)

@@ -13,13 +13,15 @@ from subfit.numerics.solver import Curvature
 from subfit.numerics.totals import GRADIENT, INFORMATION
 
 COLLAPSED = 0.01
-"""A variance under this share of that for independent rows is more likely a fault of the design than a gain."""
+"""A variance under this share of that for independent rows is more likely an artefact than a gain."""
 
 
 def with_clustered_errors(fit: Fit) -> Steps[Fit]:
     """Noise in sampled information would count twice in a sandwich, so the pass sums that of all the rows."""
     problem, curvature = fit.problem, fit.inference.curvature
-    sums = yield from cluster_sums(problem, fit.theta, GRADIENT if fit.method == "exact" else INFORMATION, fit.select)
+    sums = yield from cluster_sums(
+        problem, fit.theta, GRADIENT if fit.method == "exact" else INFORMATION, fit.select
+    )
     if sums.totals.information is not None and not sums.totals.impossible:
         whole = Curvature.of(sums.totals.information, problem.geometry)
         if not whole.indefinite and whole.flat.shape == curvature.flat.shape:
@@ -32,7 +34,10 @@ def with_clustered_errors(fit: Fit) -> Steps[Fit]:
 
 def _record(fit: Fit, sums: ClusterSums, found: Clustered) -> dict[str, Any]:
     """Fields of `ClusterCounts`."""
-    strata, ways = sums.scorer.strata, {each.columns[0]: spread for each, spread in found.spreads.items() if each.kind == "clusters"}
+    strata, ways = (
+        sums.scorer.strata,
+        {each.columns[0]: spread for each, spread in found.spreads.items() if each.kind == "clusters"},
+    )
     return {
         "counts": {name: spread.count for name, spread in ways.items()},
         "largest_shares": {name: spread.heaviest / sums.weight for name, spread in ways.items()},

@@ -31,7 +31,7 @@ class Strata:
     def of(cls, keys: Ints, units: Floats) -> "Strata":
         """From entries whose keys may repeat."""
         numbers, first = distinct(keys)
-        return cls(keys[first], np.bincount(numbers, units, len(first)))
+        return cls(keys[first], np.asarray(np.bincount(numbers, units), float))
 
     def __add__(self, other: "Strata") -> "Strata":
         return Strata.of(np.append(self.keys, other.keys), np.append(self.units, other.units))
