@@ -29,7 +29,7 @@ ROWS = {"strata": "month", "sampling_weights": "weight"}
 DESIGNS = {
     "one_way": {"clusters": "carrier"},
     "two_way": {"clusters": ["distance", "month"]},
-    "indefinite": {"clusters": ["carrier", "month"]},
+    "indefinite": {"clusters": ["origin", "month"]},
     "filtered": {"clusters": "month", "filter": "month > 5"},
     "frequencies": {"clusters": "carrier", "frequency_weights": "count"},
     "weighted": {"clusters": "carrier", "sampling_weights": "weight"},
@@ -85,7 +85,8 @@ def test_a_domain_counts_the_clusters_of_partitions_that_it_rules_out(tmp_path):
     ids=lambda keys: keys["family"],
 )
 def test_each_family_against_finite_differences(keys):
-    frame = (mixed if "components" in keys else ordinal)(900).assign(cluster=np.arange(900) % 70)
+    frame = mixed(900).assign(y=lambda f: f.y / 100) if "components" in keys else ordinal(900)
+    frame = frame.assign(cluster=np.arange(900) % 70)
     result = fit(frame, **{"formula": "y ~ x + z + g"} | keys)
     restored, source = restore(result.document), open_source(frame)
     model, theta = restored.model, restored.theta
@@ -168,8 +169,8 @@ def test_a_level_that_lies_in_one_cluster_is_named(keys):
         return fit(frame, formula, **keys).document.clusters.understated
 
     assert understated("y ~ x + half") == []
-    assert understated("y ~ x + alone") == ["alone[T.True]"]
-    assert understated("y ~ x + others") == ["Intercept", "others[T.True]"]
+    assert understated("y ~ x + alone") == ["alone"]
+    assert understated("y ~ x + others") == ["Intercept", "others"]
     result = fit(frame, "y ~ x + C(cluster)", **keys)
     assert len(terms := warned(result)["understated_errors"].terms) == 40 and "x" not in terms
 

@@ -39,12 +39,12 @@ METHODS: dict[str, Estimator] = {
 
 
 def estimate(passes: Passes, model: Model, counts: LevelCounts, settings: Settings) -> Steps[Fit]:
-    fit = yield from _maximize(passes, model, counts, settings)
+    fitting = _maximize(passes, model, counts, settings)
     if settings.errors.clustering is None:
-        return fit
+        return fitting
     from subfit.estimators.clusters.step import with_clustered_errors
 
-    return (yield from with_clustered_errors(fit))
+    return with_clustered_errors(fitting, model, small=passes.sizes.sum() <= max(settings.sample_size, settings.pilot_size))
 
 
 def _maximize(passes: Passes, model: Model, counts: LevelCounts, settings: Settings) -> Steps[Fit]:

@@ -7,7 +7,9 @@ import numpy as np
 
 from subfit.estimators.clusters.sandwich import Clustered, ClusterSums, cluster_sums
 from subfit.estimators.fit import Fit
-from subfit.execution.driver import Steps
+from subfit.execution.driver import Steps, together
+from subfit.estimators.clusters.held import hold, on_batches
+from subfit.numerics.model import Model
 from subfit.inference.covariance import Inference, infer
 from subfit.numerics.solver import Curvature
 from subfit.numerics.totals import GRADIENT, INFORMATION
@@ -16,7 +18,16 @@ COLLAPSED = 0.01
 """A variance under this share of that for independent rows is more likely an artefact than a gain."""
 
 
-def with_clustered_errors(fit: Fit) -> Steps[Fit]:
+def with_clustered_errors(fitting: Steps[Fit], model: Model, *, small: bool) -> Steps[Fit]:
+    """Data that are `small` are kept from the fit's first pass."""
+    if not small:
+        return (yield from _clustered((yield from fitting)))
+    both: list[Steps[Any]] = [fitting, hold(model.matrix.design.variables.columns)]
+    fit, batches = yield from together(both)
+    return on_batches(batches, _clustered(fit))
+
+
+def _clustered(fit: Fit) -> Steps[Fit]:
     """Noise in sampled information would count twice in a sandwich, so the pass sums that of all the rows."""
     problem, curvature = fit.problem, fit.inference.curvature
     sums = yield from cluster_sums(
