@@ -38,7 +38,11 @@ def labelled(folder, rows):
         high = table["y"].to_numpy() > 1
 
         def labels(count, high=high):
-            odd = np.where(random.random(len(high)) < min(0.9, (count / rows) ** 0.5), high, random.random(len(high)) < 0.5)
+            odd = np.where(
+                random.random(len(high)) < min(0.9, (count / rows) ** 0.5),
+                high,
+                random.random(len(high)) < 0.5,
+            )
             return 2 * random.integers(count // 2, size=len(high)) + odd
 
         columns = {
@@ -60,7 +64,11 @@ def one_fit(path, keys):
 
     document = subfit.fit(path, **json.loads(keys)).document
     used = resource.getrusage(resource.RUSAGE_SELF)
-    found = {"wall": time.perf_counter() - wall, "cpu": used.ru_utime + used.ru_stime, "passes": document.passes}
+    found = {
+        "wall": time.perf_counter() - wall,
+        "cpu": used.ru_utime + used.ru_stime,
+        "passes": document.passes,
+    }
     peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line)
     found |= {"memory": int(peak.split()[1]) / 1024, "errors": [c.std_error for c in document.coefficients]}
     print(json.dumps(found | {"counts": document.clusters and document.clusters.counts}))
@@ -70,7 +78,11 @@ def measure(path, name, method):
     """In a new process."""
     from benchmarks.workloads import PARTLY_SHARED
 
-    model = {"family": "cumulative", "formula": f"y ~ x1 + {' + '.join(PARTLY_SHARED)}", "shared": PARTLY_SHARED}
+    model = {
+        "family": "cumulative",
+        "formula": f"y ~ x1 + {' + '.join(PARTLY_SHARED)}",
+        "shared": PARTLY_SHARED,
+    }
     code = "import sys, benchmarks.clusters as b; b.one_fit(*sys.argv[1:])"
     keys = json.dumps(model | DESIGNS[name] | {"method": method})
     found = json.loads(subprocess.check_output([sys.executable, "-Wignore", "-c", code, path, keys]))
@@ -91,4 +103,6 @@ if __name__ == "__main__":
         errors = measure(data, design, "corrected")
         if options.exact:
             gap = errors / measure(data, design, "exact") - 1
-            print(f"{'':19}errors differ by {np.sqrt(np.mean(gap**2)):.2%} rms, {np.abs(gap).max():.2%} at most")
+            print(
+                f"{'':19}errors differ by {np.sqrt(np.mean(gap**2)):.2%} rms, {np.abs(gap).max():.2%} at most"
+            )

@@ -13,7 +13,7 @@ clustered <- function(fit, data, columns) vcovCL(fit, data[columns], type = "HC0
 binary <- glm(formula, binomial, complete, control = tight)
 answers$one_way <- clustered(binary, complete, "carrier")
 answers$two_way <- clustered(binary, complete, c("distance", "month"))
-answers$indefinite <- clustered(binary, complete, c("origin", "month"))
+answers$indefinite <- clustered(binary, complete, c("distance", "count"))
 summer <- subset(complete, month > 5)
 answers$filtered <- clustered(glm(formula, binomial, summer, control = tight), summer, "month")
 repeated <- complete[rep(seq_len(nrow(complete)), complete$count), ]

@@ -29,7 +29,7 @@ ROWS = {"strata": "month", "sampling_weights": "weight"}
 DESIGNS = {
     "one_way": {"clusters": "carrier"},
     "two_way": {"clusters": ["distance", "month"]},
-    "indefinite": {"clusters": ["origin", "month"]},
+    "indefinite": {"clusters": ["distance", "count"]},
     "filtered": {"clusters": "month", "filter": "month > 5"},
     "frequencies": {"clusters": "carrier", "frequency_weights": "count"},
     "weighted": {"clusters": "carrier", "sampling_weights": "weight"},
@@ -42,7 +42,9 @@ DESIGNS = {
 
 
 def fit(data, formula="y ~ x", **keys):
-    return subfit.fit(data, formula, **{"family": "baseline", "clusters": "cluster", "method": "exact"} | keys)
+    return subfit.fit(
+        data, formula, **{"family": "baseline", "clusters": "cluster", "method": "exact"} | keys
+    )
 
 
 def fit_late(data, **keys):
@@ -199,7 +201,11 @@ def test_negative_variances_are_repaired_whatever_the_units():
 def test_later_questions_see_through_copies_of_the_rows():
     """Three copies of each row, clustered by the row, say no more than the rows with robust errors."""
     frame = ordinal(1500).assign(cluster=np.arange(1500))
-    keys = {"formula": "y ~ x + g", "family": "cumulative", "extras": ["effects", "equal_slopes", "influence"]}
+    keys = {
+        "formula": "y ~ x + g",
+        "family": "cumulative",
+        "extras": ["effects", "equal_slopes", "influence"],
+    }
     copies, robust = fit(pd.concat([frame] * 3), **keys), fit(frame, **keys, clusters=[], errors="robust")
     for table, field, within in [
         ("term_tests", "statistic", 0.001),

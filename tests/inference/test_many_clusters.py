@@ -72,7 +72,9 @@ def test_corrected_takes_one_more_pass_and_keeps_its_estimates(path, name):
 
 def test_rows_in_memory_need_no_more_passes(frame):
     small = frame[:2000]
-    assert fit(small, clusters="few", strata="region").document.passes <= fit(small, clusters=[]).document.passes
+    assert (
+        fit(small, clusters="few", strata="region").document.passes <= fit(small, clusters=[]).document.passes
+    )
 
 
 @pytest.mark.parametrize("name", ["few", "third"])

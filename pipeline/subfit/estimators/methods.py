@@ -44,7 +44,9 @@ def estimate(passes: Passes, model: Model, counts: LevelCounts, settings: Settin
         return fitting
     from subfit.estimators.clusters.step import with_clustered_errors
 
-    return with_clustered_errors(fitting, model, small=passes.sizes.sum() <= max(settings.sample_size, settings.pilot_size))
+    return with_clustered_errors(
+        fitting, model, small=passes.sizes.sum() <= max(settings.sample_size, settings.pilot_size)
+    )
 
 
 def _maximize(passes: Passes, model: Model, counts: LevelCounts, settings: Settings) -> Steps[Fit]:

@@ -19,7 +19,9 @@ def on_batches(batches: Sequence[Batch], steps: Steps[R]) -> R:
     run = Run(steps)
     while run.waiting:
         encoded = cache(lambda encode: list(map(encode, batches)))
-        run.send([each.finalize(reduce(each.combine, map(each.map, encoded(each.encode)))) for each in run.waiting])
+        run.send(
+            [each.finalize(reduce(each.combine, map(each.map, encoded(each.encode)))) for each in run.waiting]
+        )
     return run.result
 
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from subfit.estimators.clusters.held import hold, on_batches
 from subfit.estimators.clusters.sandwich import Clustered, ClusterSums, cluster_sums
 from subfit.estimators.fit import Fit
 from subfit.execution.driver import Steps, together
-from subfit.estimators.clusters.held import hold, on_batches
-from subfit.numerics.model import Model
 from subfit.inference.covariance import Inference, infer
+from subfit.numerics.model import Model
 from subfit.numerics.solver import Curvature
 from subfit.numerics.totals import GRADIENT, INFORMATION
 
