@@ -97,13 +97,13 @@ def term_tests(document: Document) -> list[TermTest]:
     tests = []
     for term, numbers in members.items():
         known = [number for number in numbers if document.coefficients[number].status != "aliased"]
-        contrasts = _finite_contrasts(infinite[known]).T @ jacobian[known]
-        fields = wald(contrasts, restored.theta, covariance)
+        contrasts = finite_contrasts(infinite[known]).T @ jacobian[known]
+        fields = wald(contrasts, restored.theta, covariance, document.clusters and document.clusters.df)
         tests.append(TermTest(term=term, untested=len(numbers) - len(contrasts), **fields))
     return tests
 
 
-def _finite_contrasts(infinite: Floats) -> Floats:
+def finite_contrasts(infinite: Floats) -> Floats:
     """A basis of the combinations of some coefficients that are orthogonal to these directions."""
     sizes: Floats = np.abs(infinite).max(axis=1, initial=0)
     sizes[sizes == 0] = 1

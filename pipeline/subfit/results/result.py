@@ -10,6 +10,7 @@ from pydantic_core import from_json
 from subfit.document import Document
 from subfit.execution.progress import Progress, silent
 from subfit.job.protection import data_paths, protect
+from subfit.text import Shown
 from subfit_io.storage.location import address
 from subfit_io.storage.output import check_writable, write_bytes
 
@@ -20,13 +21,6 @@ if TYPE_CHECKING:
     from subfit.analysis.evaluate import Evaluation
     from subfit.analysis.hypotheses import HypothesisTest
     from subfit.analysis.predict import Counts
-
-
-class _Text(str):
-    """A string that a prompt or a notebook shows as it would be printed."""
-
-    def __repr__(self) -> str:
-        return str(self)
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,7 +35,7 @@ class Result:
         """The equation, the coefficient table, the row counts and any warnings, as text."""
         from subfit.results.display import summary_text
 
-        return _Text(summary_text(self.document))
+        return Shown(summary_text(self.document))
 
     def tidy(self, table: str = "coefficients") -> "pd.DataFrame":
         """A table as a DataFrame, with its fields as columns.
