@@ -1,9 +1,17 @@
 """Numbers and tables as plain text."""
 
 from collections.abc import Sequence
+from html import escape
 
 Table = Sequence[Sequence[str]]
 """Rows of cells, the header first."""
+
+
+class Shown(str):
+    """A string that a prompt or a notebook shows as it would be printed."""
+
+    def __repr__(self) -> str:
+        return str(self)
 
 
 def align(table: Table, text_columns: int) -> str:
@@ -19,6 +27,20 @@ def align(table: Table, text_columns: int) -> str:
     )
 
 
+def html_table(table: Table, text_columns: int) -> str:
+    """The same, as HTML."""
+
+    def line(tag: str, row: Sequence[str]) -> str:
+        sides = ["left"] * text_columns + ["right"] * (len(row) - text_columns)
+        cells = (
+            f'<{tag} style="text-align:{s}">{escape(c)}</{tag}>' for s, c in zip(sides, row, strict=True)
+        )
+        return f"<tr>{''.join(cells)}</tr>"
+
+    body = "".join(line("td", row) for row in table[1:])
+    return f"<table><thead>{line('th', table[0])}</thead><tbody>{body}</tbody></table>"
+
+
 def printable(text: str) -> str:
     """Spell out control characters, so that a label cannot steer the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
@@ -30,3 +52,7 @@ def first_few(items: Sequence[str], separator: str = ", ", most: int = 10) -> st
 
 def number(value: float | None, style: str = "#.5g") -> str:
     return "" if value is None else format(value, style).rstrip(".")
+
+
+def p_text(p_value: float | None) -> str:
+    return "<0.001" if p_value is not None and p_value < 0.001 else number(p_value, ".3f")
