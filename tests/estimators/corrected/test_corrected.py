@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 import subfit
+from subfit.estimators.corrected.assessment import allowance
 from subfit.simulate import Simulation
 from tests.support import assert_same, column
 from tests.tables import LINKS, assert_matches, classes_for, clean, fit, saved
@@ -146,3 +147,9 @@ def test_the_default_takes_about_one_pass():
     assert document["method_used"] == "corrected"
     assert document["passes"] < 1.3
     assert all(c["subsampling_error"] <= 0.05 * c["std_error"] for c in document["coefficients"])
+
+
+@pytest.mark.parametrize("coefficients", [5, 150, 1000, 3000])
+def test_the_worst_of_many_coefficients_stays_within_four_tolerances(coefficients):
+    errors = np.random.default_rng(0).normal(0, 0.05 / allowance(coefficients), (1000, coefficients))
+    assert np.mean(np.abs(errors).max(axis=1) > 0.2) < 0.02

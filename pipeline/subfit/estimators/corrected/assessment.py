@@ -6,6 +6,7 @@ and G the covariance of the corrected gradient (see `noise`).
 
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from statistics import NormalDist
 
 import numpy as np
 
@@ -23,6 +24,15 @@ ASSESSMENT_COST = 8.0
 """In gradients of the subsample. Cheaper information is not worth a rough look to avoid."""
 HOPELESS = 3.0
 """At this many tolerances by old information, a round cannot be the last, so fresh would be wasted."""
+
+
+REACH, RISK = 4.0, 0.01
+"""At most this chance is left that any coefficient is this many tolerances from the full-data fit."""
+
+
+def allowance(coefficients: int) -> float:
+    """The largest of very many normal errors lies further out, so each of them must be smaller."""
+    return max(1.0, -NormalDist().inv_cdf(RISK / 2 / max(coefficients, 1)) / REACH)
 
 
 @dataclass(frozen=True)
@@ -56,9 +66,9 @@ class Assessment:
         return ~self.inference.aliased & (self.inference.covariance.diagonal() > 0)
 
     def distance(self, variance: Floats) -> float:
-        """The largest subsampling error with these variances, in standard errors."""
+        """The largest subsampling error with these variances, in standard errors, with `allowance`."""
         shares = variance[self.judged] / self.inference.covariance.diagonal()[self.judged]
-        return float(np.sqrt(np.max(shares, initial=0)))
+        return float(np.sqrt(np.max(shares, initial=0))) * allowance(len(shares))
 
     @cached_property
     def error(self) -> float:
