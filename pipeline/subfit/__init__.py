@@ -7,10 +7,17 @@ from subfit_io.errors import DataError, FitError, JobError, NetworkError, Subfit
 
 if TYPE_CHECKING:
     from subfit.api import check, fit, load, run
+    from subfit.results.comparison import compare
     from subfit.results.result import Result
+    from subfit.results.table import table
 else:
     # Loaded on first use, so that `subfit --help` and a cluster's workers do not pay for them.
-    _HOMES = {"check": "api", "fit": "api", "load": "api", "run": "api", "Result": "results.result"}
+    _HOMES = {
+        **dict.fromkeys(["check", "fit", "load", "run"], "api"),
+        "Result": "results.result",
+        "compare": "results.comparison",
+        "table": "results.table",
+    }
 
     def __getattr__(name):
         if name in ("simulate", "sklearn"):
@@ -33,7 +40,9 @@ __all__ = [
     "SubfitError",
     "SubfitWarning",
     "check",
+    "compare",
     "fit",
     "load",
     "run",
+    "table",
 ]

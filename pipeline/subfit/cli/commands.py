@@ -145,6 +145,24 @@ def predict(result: str, data: tuple[str, ...], output: str, **options: Any) -> 
 
 
 @cli.command()
+@click.argument("results", nargs=-1, required=True, metavar="RESULT...")
+@click.option(
+    "--table",
+    type=click.Choice(["text", "markdown", "html", "latex"]),
+    help="Print the coefficients side by side instead, in this format.",
+)
+def compare(results: tuple[str, ...], table: Any) -> None:
+    """Compare fits of the same rows by AIC and BIC, and test each RESULT against the one before."""
+    fits = {redact(path): subfit.load(path) for path in results}
+    if table:
+        click.echo(subfit.table(fits, table))
+    else:
+        from subfit.results.comparison import comparison_page
+
+        click.echo(comparison_page(subfit.compare(fits)))
+
+
+@cli.command()
 @click.argument("result")
 @click.option("-o", "--output", default="report.html", metavar="OUT", help="Path or URL to write.")
 def report(result: str, output: str) -> None:

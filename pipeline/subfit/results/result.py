@@ -10,6 +10,7 @@ from pydantic_core import from_json
 from subfit.document import Document
 from subfit.execution.progress import Progress, silent
 from subfit.job.protection import data_paths, protect
+from subfit.results.labelled import Labelled
 from subfit.text import Shown
 from subfit_io.storage.location import address
 from subfit_io.storage.output import check_writable, write_bytes
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False)
-class Result:
+class Result(Labelled):
     """A fitted model. `document` has each field of the result's JSON as an attribute."""
 
     document: Document

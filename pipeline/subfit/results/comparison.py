@@ -1,0 +1,134 @@
+"""Several fits of the same rows: their information criteria, and likelihood-ratio tests where those hold."""
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from textwrap import fill
+from typing import Any
+
+import pandas as pd
+from scipy.special import chdtrc
+
+from subfit.analysis.nesting import why_not_nested
+from subfit.analysis.same_rows import Compared, require_same_rows
+from subfit.document import Document
+from subfit.results.display import PAGE_WIDTH
+from subfit.results.result import Result
+from subfit.results.several import Several, by_name
+from subfit.text import align, number, p_text, printable
+from subfit_io.errors import JobError, SubfitWarning
+
+BEARABLE_SPREAD, BEARABLE_SHARE = 0.1, 0.02
+"""A statistic bears an error of a tenth of its standard deviation under the null, or of 2% of itself."""
+ROUNDING = 1e-10
+"""The share of a log-likelihood by which a converged fit may miss the maximum."""
+NUMBERS = ("log_likelihood", "parameters", "aic", "bic", "lr_statistic", "df", "p_value")
+
+
+def compare(*results: Result | Several) -> pd.DataFrame:
+    """A row for each fit, with a likelihood-ratio test against the row above.
+
+    Give the results one by one, as a list, or as a dict whose keys then label the rows. Where the test does
+    not hold, its columns are NaN and `note` says why. Fits to different rows are an error.
+    """
+    given: Any = results[0] if len(results) == 1 else results
+    named = by_name(given)
+    if len(named) < 2:
+        raise JobError("A comparison needs two results or more.")
+    fits = [Compared(name, result.document, result._table) for name, result in named.items()]
+    doubts = {(a.name, b.name): require_same_rows(a, b) for a, b in pairwise(fits)}
+    rows = [_criteria(fits[0]) | {"note": ""}]
+    for above, fit in pairwise(fits):
+        test, notes = _ratio_test(above, fit)
+        if doubt := doubts[above.name, fit.name]:
+            notes.insert(0, f"Rows may differ: the counts agree, but {doubt}.")
+            warnings.warn(f"Models {above.name} and {fit.name}. {notes[0]}", SubfitWarning, stacklevel=2)
+        rows.append(_criteria(fit) | test | {"note": " ".join(notes)})
+    frame = pd.DataFrame(
+        rows, list(given) if isinstance(given, Mapping) else None, ["formula", *NUMBERS, "note"]
+    )
+    return frame.astype(dict.fromkeys(NUMBERS, float) | {"parameters": int})
+
+
+def comparison_page(frame: pd.DataFrame) -> str:
+    """What `compare` gave, as text with its notes in full."""
+    table = [["model", "log-likelihood", "parameters", "AIC", "BIC", "LR", "df", "p"]]
+    styles, notes = (",.2f", ",d", ",.2f", ",.2f", ",.2f", ".0f"), []
+    for name, row in frame.astype(object).where(frame.notna(), None).iterrows():
+        cells = (number(row[column], style) for column, style in zip(NUMBERS, styles, strict=False))
+        table.append([str(name), *cells, p_text(row["p_value"])])
+        if row["note"]:
+            notes.append(fill(printable(f"{name}: {row['note']}"), PAGE_WIDTH, subsequent_indent="  "))
+    return "\n".join([align(table, 1), *[""] * bool(notes), *notes])
+
+
+def _criteria(fit: Compared) -> dict[str, Any]:
+    document = fit.document
+    criteria = document.model_dump(include={"log_likelihood", "aic", "bic"})
+    return {"formula": document.job.model.formula, "parameters": _parameters(fit), **criteria}
+
+
+def _parameters(fit: Compared) -> int:
+    return fit.model.size - sum(c.status == "aliased" for c in fit.document.coefficients)
+
+
+def _ratio_test(*fits: Compared) -> tuple[dict[str, float], list[str]]:
+    """The test's columns, if it holds, and what should be said of it. Either fit may be the smaller."""
+    small, large = sorted(fits, key=_parameters)
+    documents, df = (small.document, large.document), _parameters(large) - _parameters(small)
+    low, high = (document.log_likelihood for document in documents)
+    if low is None or high is None:
+        return {}, ["No log-likelihood: a fit gives some rows a negative probability."]
+    statistic, error = 2 * (high - low), sum(map(_deviance_error, documents))
+    blurred = error > max(BEARABLE_SPREAD * math.sqrt(2 * max(df, 1)), BEARABLE_SHARE * abs(statistic))
+    notes = [_why_no_test(small, large, df)]
+    if blurred:
+        notes.append(
+            f"Too much subsampling error: the likelihood ratio and the gaps in AIC and BIC may be off by "
+            f"{error:,.1f}. Fit again with method exact, or corrected with a smaller tolerance."
+        )
+    elif not notes[0] and statistic < -error - ROUNDING * abs(low):
+        notes.append(
+            "Not at its maximum: the larger model fits worse. Check its data, or give it more starts."
+        )
+    if any(notes):
+        return {}, [note for note in notes if note]
+    statistic = max(statistic, 0)
+    p_value = float(chdtrc(df, statistic))
+    return {"lr_statistic": statistic, "df": df, "p_value": p_value}, _cautions(documents)
+
+
+def _why_no_test(small: Compared, large: Compared, df: int) -> str | None:
+    if reason := why_not_nested((small.document, small.model), (large.document, large.model)):
+        return f"Not nested: {reason}. Go by AIC or BIC."
+    if not df:
+        return "Nothing to test: the models are the same."
+    for job in (small.document.job, large.document.job):
+        if job.model.sampling_weights or job.inference.design_columns:
+            return (
+                "Survey weights, clusters or strata: the likelihood ratio is not chi-squared. For a Wald "
+                'test, use the larger result\'s test() or tidy("term_tests").'
+            )
+    return None
+
+
+def _cautions(documents: Sequence[Document]) -> list[str]:
+    cautions = []
+    if any(c.status == "separated" for document in documents for c in document.coefficients):
+        cautions.append("Separated: the p-value is rough, since some coefficients are infinite.")
+    if any(document.job.inference.errors == "robust" for document in documents):
+        cautions.append("Not robust: this test trusts the model. The larger result's test() does not.")
+    return cautions
+
+
+def _deviance_error(document: Document) -> float:
+    """How far twice the log-likelihood may be from twice its maximum.
+
+    An estimate with covariance S around the maximum falls short by tr(H S) on average, with H the
+    information. That is taken as the sum of each coefficient's subsampling variance over its full-data one.
+    The noise in estimating the log-likelihood at the estimate comes on top.
+    """
+    shares = [((c.subsampling_error or 0) / c.std_error) ** 2 for c in document.coefficients if c.std_error]
+    shortfall = sum(share / max(1 - share, ROUNDING) for share in shares)
+    return shortfall + 2 * (document.log_likelihood_error or 0)

@@ -1,0 +1,25 @@
+"""Several results, as they are given to `compare` and `table`."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from subfit.results.result import Result
+from subfit_io.errors import JobError
+
+Several = Iterable[Result] | Mapping[Any, Result]
+
+
+def by_name(results: Result | Several) -> dict[str, Result]:
+    """Those without names are (1), (2) and so on."""
+    if isinstance(results, Mapping):
+        pairs = [(str(name), result) for name, result in results.items()]
+    else:
+        listed = results if isinstance(results, Iterable) and not isinstance(results, str) else [results]
+        pairs = [(f"({number})", result) for number, result in enumerate(listed, 1)]
+    for name, result in pairs:
+        if not isinstance(result, Result):
+            kind = type(result).__name__
+            raise JobError(f"Model {name} is a {kind}, not a result. Get one from subfit.fit or subfit.load.")
+    if not pairs or len(named := dict(pairs)) < len(pairs):
+        raise JobError("Give a list of results, or a dict of them under names that differ.")
+    return named
