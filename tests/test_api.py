@@ -10,6 +10,7 @@ import pytest
 import subfit
 from subfit.job.schema import SECTION_OF, SECTIONS
 from tests.analysis.support import ordinal
+from tests.support import ROOT
 
 FRAME = ordinal(300)
 
@@ -95,5 +96,13 @@ def test_a_warning_points_at_the_users_line():
 
 
 def test_submodules_load_when_they_are_first_named():
-    code = "import subfit, sys; assert 'numpy' not in sys.modules; subfit.simulate.Simulation"
+    code = "import subfit, sys; assert 'numpy' not in sys.modules; subfit.sklearn.Classifier"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("page", ["python.md", "comparing.md"])
+def test_the_manuals_examples_run(page, monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    exec("\n".join(blocks), {})
+    assert "hour:origin" in capsys.readouterr().out

@@ -56,7 +56,7 @@ def test_a_mixture_has_a_column_for_each_component():
     frame = mixed(1000).rename(columns={"z": "sigma"})
     result = subfit.fit(frame, "y ~ x * sigma", family="mixture", components=2, starts=5)
     assert list(result.params.index) == ["Intercept", "x", 'Q("sigma")', "x:sigma", "sigma", "proportion"]
-    np.testing.assert_array_equal(result.params[2], result.tidy().query("component == 2").estimate)
+    np.testing.assert_array_equal(result.params[2], result.tidy().set_index("component").estimate[2])
     assert result.test('Q("sigma")[2]').tidy().estimate[0] == pytest.approx(result.params[2].iloc[2])
 
 
@@ -79,7 +79,7 @@ def test_aliased_and_separated_coefficients_are_nan():
 def test_results_of_format_1(path):
     result = subfit.load(path)
     np.testing.assert_allclose(np.ravel(result.bse.T) ** 2, np.diag(result.cov_params()))
-    assert sorted(np.ravel(result.params)) == sorted(result.tidy().estimate)
+    np.testing.assert_array_equal(np.sort(result.params, axis=None), np.sort(result.tidy().estimate))
     assert result.cov_params().index.is_unique and f"{result.llf:,.1f}" in subfit.table([result])
 
 
@@ -87,7 +87,7 @@ def test_other_libraries_names_get_advice():
     result = subfit.fit(FRAME, "high ~ x", family="baseline", level=0.8)
     pd.testing.assert_frame_equal(result.conf_int(), result.conf_int(0.2))
     assert pickle.loads(pickle.dumps(result)) == result
-    with pytest.raises(AttributeError, match="'coef_'. Use params"):
+    with pytest.raises(AttributeError, match="Use params"):
         _ = result.coef_
     with pytest.raises(subfit.JobError, match="between 0 and 1"):
         result.conf_int(95)

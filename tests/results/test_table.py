@@ -55,7 +55,7 @@ def test_a_list_is_numbered_and_other_input_is_refused():
     for given, style, message in (([], "text", "list of results"), (["r.json"], "text", "subfit.load")):
         with pytest.raises(subfit.JobError, match=message):
             subfit.table(given, style)
-    with pytest.raises(subfit.JobError, match="'latex'"):
+    with pytest.raises(subfit.JobError, match="html, latex"):
         subfit.table(results(), "tex")
 
 
@@ -64,5 +64,6 @@ def test_maketables_takes_results():
     table = maketables.ETable(fits, coef_fmt="b:.3f (ci95l:.3f)").df.droplevel(0)
     assert table.loc["x"].iloc[0] == f"{fits[0].params['x']:.3f} ({fits[0].conf_int().loc['x', 0]:.3f})"
     assert table.loc["x[2]"].iloc[1].startswith(f"{fits[1].params.loc['x', 2]:.3f}")
+    assert table.columns[0][0] == "y"
     assert list(table.loc["Observations"]) == ["600", "600"]
     assert "Log-likelihood" in maketables.ETable(fits).make(type="tex")

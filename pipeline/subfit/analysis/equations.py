@@ -22,15 +22,14 @@ Form = dict[int | str | None, float]
 
 _OPERATOR = re.compile(r"==|[-+*/(),;=]")
 _NUMBER = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
-_END = re.compile(r"(?<=\S)(?=\s*+(?:[-+*/),;=<>!]|\Z))")
+_STOP = re.compile(r"[-+*/),;=<>!]")
+_END = re.compile(rf"(?<=\S)(?=\s*+(?:{_STOP.pattern}|\Z))")
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
     str,
     lambda text: text.replace("`", ""),
     lambda text: ":".join(sorted(re.sub(r"[\s`]", "", text).split(":"))),
 )
 """From the exact to the loose, in which spaces and the order within an interaction do not matter."""
-_SLACK = 100
-"""Characters by which the spaces and backticks in a name may lengthen it."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ class _Lexicon:
 
     def __init__(self, names: Sequence[Name]) -> None:
         self.labels = [str(name) for name in names]
-        self.longest = max(map(len, self.labels)) + _SLACK
+        self.most_stops = max(len(_STOP.findall(label)) for label in self.labels)
         self.owned: dict[str, dict[object, int]] = defaultdict(dict)
         for number, (term, owner) in enumerate(names):
             if owner is not None:
@@ -138,14 +137,14 @@ class _Parser:
             sides = [self._sum(0)]
             while self._take("=", "=="):
                 sides.append(self._sum(0))
-            yield from (_sum(dict(a), b, -1) for a, b in pairwise(sides if sides[1:] else [*sides, {}]))
-            separated = self._take(",", ";")
-            if self.at == len(self.text):
-                return
-            if self.text[self.at] in "<>!":
+            separated, rest = self._take(",", ";"), self.text[self.at : self.at + 30]
+            if rest.startswith(("<", ">", "!")):
                 raise _refusal(self.text, "only equality can be tested")
-            if not separated:
-                raise _refusal(self.text, f"{self.text[self.at :][:30]!r} is out of place")
+            if rest and not separated:
+                raise _refusal(self.text, f"{rest!r} is out of place")
+            yield from (_sum(dict(a), b, -1) for a, b in pairwise(sides if sides[1:] else [*sides, {}]))
+            if not rest:
+                return
 
     def _sum(self, depth: int) -> Form:
         total = self._product(depth)
@@ -204,7 +203,8 @@ class _Parser:
 
     def _ends(self) -> Iterator[int]:
         """The places at which a name that starts here could end."""
-        for end in self.ends[bisect(self.ends, self.at) : bisect(self.ends, self.at + self.lexicon.longest)]:
+        first = bisect(self.ends, self.at)
+        for end in self.ends[first : first + self.lexicon.most_stops + 1]:
             if self.text.count("`", self.at, end) % 2 == 0:
                 yield end
 

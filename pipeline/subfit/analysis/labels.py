@@ -1,4 +1,4 @@
-"""One name for each coefficient, such as `age` or `age[late]`, for indexes, tables and hypotheses."""
+"""What indexes, tables and hypotheses call the parts of a result. A coefficient is `age` or `age[late]`."""
 
 from typing import NamedTuple
 
@@ -27,3 +27,15 @@ def coefficient_names(document: Document) -> list[Name]:
         )
         for c in coefficients
     ]
+
+
+def response_name(document: Document) -> str:
+    from subfit.job.planning import read_variables
+
+    return read_variables(document.job, document.design.kinds).formula.response
+
+
+def kind_of_errors(document: Document) -> str:
+    inference = document.job.inference
+    design = [f"by {' and '.join(inference.clusters)}"] if inference.clusters else []
+    return ", ".join(design + [f"strata {inference.strata}"] * bool(inference.strata)) or inference.errors

@@ -50,10 +50,10 @@ def why_not_nested(small: tuple[Document, Model], large: tuple[Document, Model])
     if model.family.ordered and ours.design.classes != theirs.design.classes:
         return "they order the response's levels differently"
     spanned, free = _products(wider), _free(wider)
-    # Against another reference, a slope that some categories share, or lack, is a slope for each.
-    recoded = _free(model) != free
     for each, (term, scope) in _products(model).items():
-        if not _lies_in(each, free if recoded else scope, spanned):
+        # Against another reference, only the slope of a category that is neither reference stays what it was.
+        kept = _free(model) == free or scope <= free - {_SHARED}
+        if not _lies_in(each, scope if kept else free, spanned):
             held = _lies_in(each, frozenset(), spanned)
             return f"the larger {'has fewer separate slopes for' if held else 'lacks'} {term}"
     return None

@@ -130,8 +130,8 @@ def _about_gaps(a: Compared, b: Compared) -> str:
     ours, theirs = (fit.document.rows.missing_by_column.keys() for fit in (a, b))
     if not (columns := sorted(ours ^ theirs)):
         return "Fit both to the same data, with the same filter."
-    wanted = first_few([f"{quote(name)} is not None" for name in columns], " and ")
-    return f"Only one of them drops the rows that lack {first_few(columns)}. Give both the filter: {wanted}"
+    wanted = first_few([f"{quote(name)} == {quote(name)}" for name in columns], " and ")
+    return f"Only one drops the rows that lack {first_few(columns)}. Give both the filter: {wanted}"
 
 
 def _incomparable(

@@ -8,9 +8,10 @@ from typing import Any
 import click
 
 import subfit
+from subfit.cli.scoring import evaluate, predict, protect_result
 from subfit.cli.terminal import progress_bars, reporting_failures
 from subfit.text import align, printable
-from subfit_io.storage.location import address, redact
+from subfit_io.storage.location import redact
 
 DEMO_SAMPLE_SIZE = 50_000
 
@@ -111,37 +112,8 @@ def check(job: str, overrides: tuple[str, ...]) -> None:
         click.echo("\n" + align([("predictor", "read as"), *plan.predictors.items()], 2))
 
 
-@cli.command()
-@click.argument("result")
-@click.argument("data", nargs=-1, required=True)
-@click.option("-o", "--output", required=True, metavar="OUT", help="Parquet path or URL to write.")
-@click.option("--keep", multiple=True, metavar="COLUMN", help="Copy this column to the output. Repeatable.")
-@click.option(
-    "--unseen",
-    type=click.Choice(["error", "null"]),
-    default="error",
-    help="What a factor level that the fit never saw gives.",
-)
-@click.option(
-    "--absent-chunks",
-    type=click.Choice(["error", "fill"]),
-    help="What an absent Zarr chunk gives.  [default: as in the fit]",
-)
-@click.option("--scheduler", metavar="ADDRESS", help="A Dask scheduler.  [default: local threads]")
-@click.option("--workers", type=int, help="Local threads.  [default: the cores available]")
-def predict(result: str, data: tuple[str, ...], output: str, **options: Any) -> None:
-    """Predict each row of DATA from the JSON file RESULT."""
-    _protect_result(result, output)
-    with progress_bars() as progress:
-        counts = subfit.load(result).predict(data, output=output, progress=progress, **options)
-    click.echo(f"Wrote {counts.rows:,} rows to {printable(redact(output))}", err=True)
-    for count, cause in (
-        (counts.incomplete, "a missing value, an unseen level or a term that is not finite"),
-        (counts.separated, "separated data that leave their limit open"),
-        (counts.crossing, "cumulative curves that cross"),
-    ):
-        if count:
-            click.echo(f"Null predictions for {count:,} of them, because of {cause}", err=True)
+cli.add_command(predict)
+cli.add_command(evaluate)
 
 
 @cli.command()
@@ -167,16 +139,9 @@ def compare(results: tuple[str, ...], table: Any) -> None:
 @click.option("-o", "--output", default="report.html", metavar="OUT", help="Path or URL to write.")
 def report(result: str, output: str) -> None:
     """Write the JSON file RESULT as one self-contained HTML page."""
-    _protect_result(result, output)
+    protect_result(result, output)
     subfit.load(result).report(output)
     click.echo(f"Wrote {printable(redact(output))}", err=True)
-
-
-def _protect_result(result: str, output: str) -> None:
-    from subfit_io.storage.overlap import is_one_of
-
-    if is_one_of(address(output), [address(result)]):
-        raise subfit.JobError("The output would overwrite the result. Choose another path.")
 
 
 @cli.command()

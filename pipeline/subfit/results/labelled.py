@@ -1,4 +1,4 @@
-"""A result under the names that statsmodels gives its own, and the hooks by which maketables reads one."""
+"""A result under the names that statsmodels gives its own."""
 
 import math
 from statistics import NormalDist
@@ -8,8 +8,8 @@ import numpy as np
 
 from subfit.analysis.labels import Name, coefficient_names
 from subfit.arrays import Floats
-from subfit.document import Document
 from subfit.families import FAMILIES
+from subfit.results.etable import Tabulated
 from subfit_io.errors import JobError
 
 if TYPE_CHECKING:
@@ -31,15 +31,13 @@ _INSTEAD = {
 }
 
 
-class Labelled:
+class Labelled(Tabulated):
     """Aliased and separated coefficients are NaN throughout.
 
     Where every term has a coefficient for each unordered category or component, values come as a DataFrame
     with a column for each, as MNLogit's do. Otherwise they are a Series, in which a coefficient of one
     category is `term[category]`.
     """
-
-    document: Document
 
     @property
     def params(self) -> "Values":
@@ -101,30 +99,6 @@ class Labelled:
     def bic(self) -> float:
         return _or_nan(self.document.bic)
 
-    @property
-    def __maketables_coef_table__(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        fields = {"b": "estimate", "se": "std_error", "t": "z", "p": "p_value"}
-        names = [str(name) for name in coefficient_names(self.document)]
-        table = pd.DataFrame({column: self._field(field) for column, field in fields.items()}, names)
-        for percent in (90, 95):
-            reach = NormalDist().inv_cdf(0.5 + percent / 200) * table["se"]
-            table[f"ci{percent}l"], table[f"ci{percent}u"] = table["b"] - reach, table["b"] + reach
-        return table
-
-    def __maketables_stat__(self, key: str) -> object:
-        known = {"N": self.nobs, "ll": self.llf, "aic": self.aic, "bic": self.bic}
-        return {**known, "se_type": kind_of_errors(self.document)}.get(key)
-
-    @property
-    def __maketables_default_stat_keys__(self) -> list[str]:
-        return ["N", "ll", "aic", "bic"]
-
-    @property
-    def __maketables_depvar__(self) -> str:
-        return response_name(self.document)
-
     if not TYPE_CHECKING:  # or a type checker would accept any attribute
 
         def __getattr__(self, name):
@@ -155,18 +129,6 @@ class Labelled:
         numbers = {name: number for number, name in enumerate(names)}
         index = pd.MultiIndex.from_product([owners, terms], names=[family.owner, "term"])
         return index, [numbers[Name(term, owner)] for owner in owners for term in terms]
-
-
-def response_name(document: Document) -> str:
-    from subfit.job.planning import read_variables
-
-    return read_variables(document.job, document.design.kinds).formula.response
-
-
-def kind_of_errors(document: Document) -> str:
-    inference = document.job.inference
-    design = [f"by {' and '.join(inference.clusters)}"] if inference.clusters else []
-    return ", ".join(design + [f"strata {inference.strata}"] * bool(inference.strata)) or inference.errors
 
 
 def _or_nan(value: float | None) -> float:

@@ -5,14 +5,12 @@ from collections.abc import Callable, Sequence
 from html import escape
 from typing import Literal
 
-from subfit.analysis.labels import coefficient_names
+from subfit.analysis.labels import coefficient_names, kind_of_errors, response_name
 from subfit.document import Coefficient, Document
-from subfit.results.labelled import kind_of_errors, response_name
 from subfit.results.result import Result
 from subfit.results.several import Several, by_name
 from subfit.text import Shown, Table, align, html_table, number, printable
 from subfit_io.errors import JobError
-from subfit_io.names import nearest
 
 STARS = (0.05, 0.01, 0.001)
 LEGEND = "Standard errors in parentheses. " + ", ".join(f"{'*' * n} p < {p}" for n, p in enumerate(STARS, 1))
@@ -34,7 +32,7 @@ def table(results: Result | Several, format: Literal["text", "markdown", "html",
     `results` is a list, or a dict whose keys head the columns.
     """
     if format not in _FORMATS:
-        raise JobError(f"A table's format cannot be {format!r}. {nearest(str(format), _FORMATS)}")
+        raise JobError(f"A table's format cannot be {format!r}. Choose one of {', '.join(_FORMATS)}.")
     named = by_name(results)
     documents = [result.document for result in named.values()]
     columns = [dict(zip(map(str, coefficient_names(d)), d.coefficients, strict=True)) for d in documents]
