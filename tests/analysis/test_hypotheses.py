@@ -73,6 +73,16 @@ def test_against_r():
     np.testing.assert_allclose(found, R["survey"], rtol=1e-5)
 
 
+def test_clustered_errors_are_used_as_far_as_the_clusters_go():
+    frame = FRAME.assign(site=FRAME.index % 3)
+    result = subfit.fit(frame, "high ~ x * z", family="baseline", clusters="site")
+    covariance = {"cov_type": "cluster", "cov_kwds": {"groups": frame.site, "use_correction": False}}
+    theirs = smf.logit("high ~ x * z", frame).fit(disp=0, **covariance).wald_test("x = 1, z = 0", scalar=True)
+    assert result.test("x = 1, z = 0").statistic == pytest.approx(theirs.statistic * 2 / 3, rel=1e-5)
+    found = result.test("x, z, x:z")
+    assert np.isnan(found.p_value) and (found.df, found.untested) == (0, 3) and found.tidy().z.notna().all()
+
+
 def test_a_bare_term_is_tested_in_every_category():
     result = subfit.fit(FRAME, "y ~ x + z", family="baseline")
     found, whole = result.test("z = 0"), result.tidy("term_tests").iloc[1]

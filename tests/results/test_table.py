@@ -63,7 +63,11 @@ def test_maketables_takes_results():
     fits = [subfit.fit(ordinal(600), "y ~ x", family=family) for family in ("cumulative", "baseline")]
     table = maketables.ETable(fits, coef_fmt="b:.3f (ci95l:.3f)").df.droplevel(0)
     assert table.loc["x"].iloc[0] == f"{fits[0].params['x']:.3f} ({fits[0].conf_int().loc['x', 0]:.3f})"
-    assert table.loc["x[2]"].iloc[1].startswith(f"{fits[1].params.loc['x', 2]:.3f}")
+    assert (
+        table.loc["x \N{MULTIPLICATION SIGN} category=2"]
+        .iloc[1]
+        .startswith(f"{fits[1].params.loc['x', 2]:.3f}")
+    )
     assert table.columns[0][0] == "y"
     assert list(table.loc["Observations"]) == ["600", "600"]
     assert "Log-likelihood" in maketables.ETable(fits).make(type="tex")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from subfit.analysis.contrasts import _finite_contrasts as finite_contrasts
+from subfit.analysis.contrasts import finite_contrasts
 from subfit.analysis.equations import Equation, read_equations
 from subfit.analysis.labels import coefficient_names
 from subfit.analysis.restore import REGRESSION, restore, restore_covariance
@@ -108,7 +108,8 @@ def test(document: Document, hypotheses: str | Sequence[str]) -> HypothesisTest:
     # `wald` tests against zero, so q joins as the weight of one more parameter, which is 1 for certain.
     offsets = gaps - gradients @ restored.theta
     tested = finite_contrasts(infinite[independent]).T @ np.column_stack([gradients, offsets])[independent]
-    joint = wald(tested, np.append(restored.theta, 1), np.pad(covariance, (0, 1)))
+    most = document.clusters.df if document.clusters else None
+    joint = wald(tested, np.append(restored.theta, 1), np.pad(covariance, (0, 1)), most)
     statistic, p_value = np.array([joint["statistic"], joint["p_value"]], float).tolist()
     rank, df = int(independent.sum()), joint["df"] if joint["statistic"] is not None else 0
     return HypothesisTest(statistic, df, p_value, len(equations) - rank, rank - df, level, contrasts)

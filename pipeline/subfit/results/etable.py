@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from subfit.analysis.labels import coefficient_names, kind_of_errors, response_name
 from subfit.document import Document
+from subfit.families import FAMILIES
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +28,12 @@ class Tabulated:
         import pandas as pd
 
         rows = [(c.estimate, c.std_error, c.z, c.p_value) for c in self.document.coefficients]
-        names = [str(name) for name in coefficient_names(self.document)]
+        # As an interaction, since maketables would show x[late] as x=late.
+        kind = FAMILIES[self.document.job.model.family].owner
+        names = [
+            term if owner is None else f"{term}:{kind}[{owner}]"
+            for term, owner in coefficient_names(self.document)
+        ]
         table = pd.DataFrame(rows, names, ["b", "se", "t", "p"], float)
         for percent in (90, 95):
             reach = NormalDist().inv_cdf(0.5 + percent / 200) * table["se"]
@@ -37,6 +43,8 @@ class Tabulated:
     def __maketables_stat__(self, key: str) -> object:
         document = self.document
         known = {"N": document.rows.used, "ll": document.log_likelihood, "se_type": kind_of_errors(document)}
+        if document.clusters and document.clusters.counts:
+            known["n_clusters"] = min(document.clusters.counts.values())
         return {**known, "aic": document.aic, "bic": document.bic}.get(key)
 
     @property

@@ -56,7 +56,7 @@ def _cells(coefficient: Coefficient | None) -> tuple[str, str]:
 
 
 def _facts(document: Document) -> dict[str, str]:
-    model = document.job.model
+    model, clusters = document.job.model, document.clusters.counts if document.clusters else {}
     return {
         "Response": response_name(document),
         "Family": model.family,
@@ -65,6 +65,7 @@ def _facts(document: Document) -> dict[str, str]:
         "Positive favours": model.direction or "",
         "Weights": model.weights or "",
         "Standard errors": kind_of_errors(document),
+        "Clusters": " and ".join(f"{count:,}" for count in clusters.values()),
         "Rows": f"{document.rows.used:,}",
         "Log-likelihood": number(document.log_likelihood, ",.1f"),
         "AIC": number(document.aic, ",.1f"),
