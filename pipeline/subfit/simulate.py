@@ -46,6 +46,7 @@ class Simulation:
     separation : sigmas between neighbouring components, whose slopes are then equal. Default 3, but two
         components default to Lee, Schifano and Wang's: coefficients all 1 and all 4, in shares 0.8 and 0.2.
     proportions : relative sizes of the components, or of the classes where the covariates are 0.
+    link : as `model.link`.
     """
 
     family: str = "baseline"
@@ -57,11 +58,12 @@ class Simulation:
     proportions: Sequence[float] | None = None
     float32: bool = False
     seed: int = 0
+    link: str | None = None
 
     def __post_init__(self) -> None:
         if self.family not in FAMILIES:
             raise JobError(f"family cannot be {self.family!r}. Choose from: {', '.join(FAMILIES)}.")
-        for name in ("classes", "components", "separation", "proportions"):
+        for name in ("classes", "components", "separation", "proportions", "link"):
             if getattr(self, name) is not None and name not in FAMILIES[self.family].example_keys:
                 raise JobError(f"{name} does not apply to family {self.family}. Remove it.")
         require_within("rows", self.rows, 1, 10**15)
@@ -87,7 +89,8 @@ class Simulation:
 
     def model(self) -> dict[str, Any]:
         """The `model` section of a job that fits these data."""
-        return {"family": self.family, "formula": "y ~ .", **self.example().keys}
+        link = {"link": self.link} if self.link else {}
+        return {"family": self.family, "formula": "y ~ .", **link, **self.example().keys}
 
     def truth(self) -> dict[tuple[str, Label | None], float]:
         """The true values, as a default fit reports them: by term, and by category or component."""

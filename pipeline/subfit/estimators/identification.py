@@ -29,7 +29,7 @@ from subfit.numerics.rounding import column_precision, inherited_precision
 from subfit.numerics.sampling import Reservoir, Sample, draw_rows, generator
 from subfit.numerics.scoring import Leverage
 from subfit.numerics.separation import Witnesses, candidate_space, scan
-from subfit.numerics.solver import Curvature, Options, Solution, climb
+from subfit.numerics.solver import Curvature, Options, Solution, Stop, climb
 from subfit.numerics.totals import Totals
 from subfit_io.errors import FitError
 
@@ -110,9 +110,15 @@ def maximize_in_limit(
     """The maximum of the model or of its limit, between the two answers of `settle_separation`."""
 
     def climbed(problem: Problem, start: Floats, **options: Unpack[Options]) -> Steps[Solution]:
-        defaults: Options = {"feasible": problem.feasible_start, "probing": problem.model.family.concave}
-        climbing = climb(start, problem.geometry, **defaults | options)
-        return answered(climbing, partial(objective, problem))
+        feasible, slopes = problem.feasible_start, problem.model.slopes
+        defaults: Options = {"feasible": feasible, "probing": problem.model.family.concave}
+        climbing = partial(climb, geometry=problem.geometry, **defaults | options)
+        solution = yield from answered(climbing(start), partial(objective, problem))
+        if solution.stop is Stop.SADDLE and feasible is not None:
+            # A sample can leave a constant at its boundary, where all the rows give it no gradient either.
+            start = np.append(solution.theta[:slopes], feasible[slopes:])
+            solution = yield from answered(climbing(start, hint=None), partial(objective, problem))
+        return solution
 
     if not problem.model.family.requirements():
         return problem, (yield from climbed(problem, start, hint=hint)), True
@@ -148,6 +154,8 @@ def settle_separation(
 
     If rounding hides the cone, the problem is left as it is, and the samples are not trusted.
     """
+    if not problem.model.family.requirements():
+        return problem, True
     try:
         return (yield from _settled(problem, samples, theta, select))
     except UndecidedError:

@@ -32,6 +32,8 @@ HEAD_BLOCKS, HEAD_ROWS = 8, 8192
 """The cheapest pilot reads at least this many rows from the start of each of this many blocks."""
 CLASS_ROWS = 10
 """Heads that hold fewer rows of some class will not do."""
+RUNS = 4 * HEAD_BLOCKS
+"""The scan has no counts of a numeric response, so its heads are cut into these, and held to each other."""
 CLASS_SHARE = 0.2
 """The part of a full pilot that is split evenly among the classes."""
 RIDGE = 0.1
@@ -49,15 +51,16 @@ def prepare(
 
     Data no larger than a subsample are kept whole.
     """
-    # Only counts of classes can tell whether the heads of blocks are typical, or which rows are rare.
-    uniform = settings.method == "two_step" or not model.family.categorical
+    # Where a search chooses among maxima, the heads of blocks could mislead it for good.
+    uniform = settings.method == "two_step" or model.family.search is not None
     whole = settings.method != "two_step" and counts.rows <= max(settings.sample_size, settings.pilot_size)
     pilot, tally, usable = None, None, counts.rows
     if not (uniform or whole):
         pilot = yield from _from_heads(passes, model, counts, settings)
     if pilot is None:
         size = counts.rows if whole else settings.pilot_size
-        pilot, tally = yield from _from_all(model, counts, size, settings.seed, even=uniform or whole)
+        even = uniform or whole or not model.family.categorical
+        pilot, tally = yield from _from_all(model, counts, size, settings.seed, even=even)
         usable = tally.used - tally.zero_weight
         if usable < counts.rows and (usable < counts.rows / 2 or not tally.class_counts.all()):
             raise Recount
@@ -69,7 +72,8 @@ def prepare(
     if columns is None:
         matrix = replace(model.matrix, precision=(yield from stored_precision(passes, model, pilot.rows)))
         columns = orthogonalize(replace(model, matrix=matrix), pilot.rows)
-    model, pilot = replace(model, matrix=columns), replace(pilot, rows=columns.working(pilot.rows))
+    model = replace(model, matrix=columns, family=model.family.scaled(pilot.rows.response, pilot.weight))
+    pilot = replace(pilot, rows=columns.working(pilot.rows))
     geometry, resident = (
         Geometry.of(model, pilot, settings.errors.lightest(pilot.rows.weight)),
         tally if whole else None,
@@ -159,8 +163,12 @@ def _from_heads(
             replace(over_batches(model, "pilot", work, blocks), head=head)
         )
         rows = reservoir.close()[0].rows
-        found = np.bincount(rows.response, minlength=len(design.classes))
-        if len(rows) >= size / 2 and found.min() >= CLASS_ROWS and _alike(seen, counts, model.size / size):
+        noise = model.size / size
+        if (
+            len(rows) >= size / 2
+            and _varied(rows, len(design.classes), noise)
+            and _alike(seen, counts, noise)
+        ):
             expected = counts.rows * (tally.used - tally.zero_weight) / seen.rows
             return Sample(rows, np.full(len(rows), len(rows) / expected))
     return None
@@ -174,6 +182,19 @@ def _head_choices(source: Source, seed: int) -> Iterator[Sequence[int]]:
         yield generator(seed, PILOT_DRAW).permutation(blocks)[:few].tolist()
     if not source.whole_blocks:
         yield list(range(blocks))
+
+
+def _varied(rows: Rows, classes: int, noise: float) -> bool:
+    """Whether every class has some rows; or a number varies, and no more between runs of rows than within."""
+    if classes:
+        return bool(np.bincount(rows.response, minlength=classes).min() >= CLASS_ROWS)
+    response = rows.response[np.argsort(rows.position)]
+    middle = np.median(response)
+    side = max(response > middle, response < middle, key=np.count_nonzero)
+    if side.sum() < CLASS_ROWS * RUNS:
+        return False
+    shares = np.array([run.mean() for run in np.array_split(side, RUNS)])
+    return bool(shares.var() / side.var() < 3 * RUNS / len(side) + 2 * HEAD_BLOCKS * noise)
 
 
 def _alike(part: LevelCounts, whole: LevelCounts, noise: float) -> bool:

@@ -23,8 +23,10 @@ Keys = Mapping[str, Any]
 Slopes = Callable[[Floats], Floats]
 """For m numbers, m rows of slopes for simulated covariates. Equal numbers give equal rows."""
 
-SCRATCH = 4
+SCRATCH = 14
 """`Terms.scratch` has this many rows more than eta."""
+SATURATED = 100.0
+"""A logit that is as good as infinite, and small enough to leave the others their digits."""
 
 
 class Terms(NamedTuple):
@@ -39,7 +41,7 @@ class Terms(NamedTuple):
     coupling: Floats
     """Its other entries, in the order of `Family.couplings`. It has no rows unless they are wanted."""
     impossible: Floats
-    """1 where the response has no positive probability; the other terms are then placeholders."""
+    """1 where the response has no probability to speak of; the other terms are then placeholders."""
     crossed: Floats
     """1 where some other outcome has a negative one. Both flags stay 0 unless they are written."""
     scratch: Floats
@@ -97,6 +99,8 @@ class Family(ABC):
     """Whether the classes need an order."""
     support: ClassVar[str] = "a number"
     """What `supports` accepts, in words."""
+    robust: ClassVar[bool] = False
+    """Whether standard errors are robust by default, since data seldom have the variance that it gives."""
 
     @classmethod
     def build(cls, keys: Keys, classes: int) -> Self:
@@ -117,10 +121,17 @@ class Family(ABC):
 
     # The likelihood
 
-    concave: ClassVar[bool] = True
-    """Whether the log density is concave in all of eta, so that any maximum is the only one."""
     search: ClassVar[str | None] = None
     """The function in `estimators`, as module:name, that finds a start if `start` will not do."""
+
+    @property
+    def concave(self) -> bool:
+        """Whether the log density is concave in the regressions, and any maximum is the only one."""
+        return True
+
+    def scaled(self, response: NDArray[Any], weight: Floats) -> Self:
+        """The same likelihood, in units that suit this pilot. To the solver, 1 is a large step in eta."""
+        return self
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -138,7 +149,10 @@ class Family(ABC):
 
     @property
     def couplings(self) -> list[tuple[int, int]]:
-        """The entries (j, k), j < k, in which the curvature may be other than zero."""
+        """The entries (j, k), j < k, in which the curvature may be other than zero.
+
+        A multiple of a regression's score is left out, since its sum over the rows is 0 at a maximum.
+        """
         return list(combinations(range(self.predictors), 2))
 
     def start(self, response: NDArray[Any], weight: Floats, prior: float) -> Floats | None:
@@ -154,19 +168,34 @@ class Family(ABC):
     """Compiled: writes the size of each row's score, given the inverse of each predictor's mean curvature."""
 
     def requirements(self) -> list[Floats]:
-        """For each class, an R of full row rank: its probability never falls along z iff R z >= 0.
+        """For each kind of response, an R: its probability never falls along z iff R z >= 0.
 
-        A family whose estimates cannot be infinite has none.
+        R has full row rank, but that a row may come with its negative. A family whose estimates cannot be
+        infinite has none.
         """
         return []
+
+    def kinds(self, response: NDArray[Any]) -> Ints:
+        """Each row's place in `requirements`. A class is a kind of its own."""
+        return response
+
+    @property
+    def saturated(self) -> float:
+        """A margin in a requirement that is as good as infinite."""
+        return SATURATED
+
+    ends: ClassVar[tuple[float, float]] = (np.nan, np.nan)
+    """The limits of a number's mean as its regression falls, and as it rises; NaN for infinity."""
 
     can_cross: ClassVar[bool] = False
     """Whether some eta gives an outcome a negative probability."""
 
     # Predictions
 
-    smooth_step: ClassVar[float] = 1e-7
-    """A step in the regressions' eta over which `outcome_jacobian` is linear, to about 7 digits."""
+    @property
+    def smooth_step(self) -> float:
+        """A step in the regressions' eta over which `outcome_jacobian` is linear, to about 7 digits."""
+        return 1e-7
 
     @abstractmethod
     def outcomes(self, eta: Floats) -> Floats:
@@ -180,9 +209,17 @@ class Family(ABC):
     def distribution(self, eta: Floats, response: NDArray[Any]) -> Floats:
         """P(Y <= response) for each row."""
 
+    def below(self, eta: Floats, response: Floats) -> Floats:
+        """P(Y < response) for a number. It differs from `distribution` if the number is discrete."""
+        return self.distribution(eta, response)
+
     @abstractmethod
     def draw(self, eta: Floats, random: np.random.Generator) -> NDArray[Any]:
         """A response for each row."""
+
+    def deviance(self, eta: Floats, response: Floats) -> Floats | None:
+        """Each row's unit deviance, as R's families define it; None if this one has none."""
+        return None
 
     @property
     def posterior_names(self) -> list[str]:
@@ -195,7 +232,6 @@ class Family(ABC):
 
     # What is reported
 
-    title: ClassVar[str]
     advice: ClassVar[str] = "Try fewer terms."
     """What to try when there is no valid maximum."""
     owner: ClassVar[Literal["category", "component"]] = "category"
@@ -204,6 +240,33 @@ class Family(ABC):
     shares: ClassVar[tuple[str, ...]] = ()
     """The kinds of constant that are parts of a whole, and are drawn as bars."""
     has_cut_points: ClassVar[bool] = False
+    fixed_variance: ClassVar[bool] = False
+    """Whether the mean decides the variance, so that the dispersion is a check of the model."""
+
+    def pearson(self, eta: Floats, response: Floats) -> Floats:
+        """Each row's squared residual over that variance."""
+        raise NotImplementedError
+
+    @property
+    @abstractmethod
+    def title(self) -> str: ...
+
+    @property
+    def ratio(self) -> str | None:
+        """What exp(slope) is: an odds ratio, a rate ratio, a ratio of means, or nothing."""
+        return None
+
+    def doubt(self, response: NDArray[Any]) -> tuple[str, str] | None:
+        """The code and message of a warning that these responses earn, though they can be fitted."""
+        return None
+
+    def boundary(self, constants: Floats, variances: Floats) -> tuple[str, str] | None:
+        """Likewise, if these constant predictors are estimated where what they report is infinite."""
+        return None
+
+    def reported_gap(self, constants: Floats) -> float:
+        """The log-likelihood that R reports less the maximum, for each unit of weight."""
+        return 0.0
 
     @abstractmethod
     def equation(self, response: str, labels: Sequence[Label]) -> str:
@@ -241,9 +304,12 @@ class Family(ABC):
 
     @classmethod
     def example(cls, settings: Keys, slopes: Slopes) -> Example:
-        family = cls.build(cls.keys, 0)
-        rows = slopes(np.arange(1.0, family.regressions + 1))
-        constants = family.natural(np.zeros(family.predictors - family.regressions))[0]
+        """Intercepts of 0, and constants that are reported as 2."""
+        family = cls.build({**cls.keys, "link": settings["link"]}, 0)
+        rows, constants = (
+            slopes(np.arange(1.0, family.regressions + 1)),
+            np.full(len(family.constants()), 2.0),
+        )
         return Example(family, np.column_stack([np.zeros(len(rows)), rows]), constants)
 
     # Derived from the above

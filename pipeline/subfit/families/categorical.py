@@ -5,7 +5,7 @@ eta has the sign of their models (2.1) to (2.4), and the classes are numbered fr
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from subfit.arrays import Floats, Ints, Label
 from subfit.compiled import TILE, compiled
 from subfit.compiled.elementary import SAFE_EXPONENT, exp
 from subfit.families.base import Block, Example, Family, Keys, Slopes, Terms
+from subfit.families.links import Link
 from subfit.families.shares import example_shares
 from subfit.limits import MAX_CLASSES
 
@@ -24,7 +25,8 @@ class Categorical(Family):
 
     categorical = True
     advice = "Try fewer terms, or shared slopes."
-    example_keys = ("classes", "proportions")
+    example_keys: ClassVar[tuple[str, ...]] = ("classes", "proportions")
+    example_classes: ClassVar[int] = 3
 
     @abstractmethod
     def logits(self, shares: Floats) -> Floats:
@@ -59,7 +61,11 @@ class Categorical(Family):
         bounds = self.outcomes(eta)[:-1].cumsum(axis=0)
         return np.asarray((bounds < random.random(eta.shape[1])).sum(axis=0, dtype=np.int8))
 
-    def owners(self, labels: Sequence[Label], constants: Floats) -> list[Label]:
+    @property
+    def ratio(self) -> str | None:
+        return "odds ratio"
+
+    def owners(self, labels: Sequence[Label], constants: Floats) -> Sequence[Label | None]:
         return [labels[number] for number in self.targets]
 
     def equation(self, response: str, labels: Sequence[Label]) -> str:
@@ -71,9 +77,11 @@ class Categorical(Family):
 
     @classmethod
     def example(cls, settings: Keys, slopes: Slopes) -> Example:
-        shares = example_shares(settings, "classes", 3, (2, MAX_CLASSES))
-        family = cls.build(cls.keys, len(shares))
-        patterns = np.ones(len(shares) - 1) if cls.keys["shared"] == "all" else np.arange(1.0, len(shares))
+        shares = example_shares(settings, "classes", cls.example_classes, (2, MAX_CLASSES))
+        family = cls.build({**cls.keys, "link": settings["link"]}, len(shares))
+        patterns = (
+            np.ones(len(shares) - 1) if cls.keys.get("shared") == "all" else np.arange(1.0, len(shares))
+        )
         return Example(family, np.column_stack([family.logits(shares), slopes(patterns)]))
 
 
@@ -100,9 +108,37 @@ class Ordinal(Categorical):
         ranking = " < ".join(map(str, labels))
         return f"The levels are {ranking}, and a positive coefficient favours {self.direction} ones."
 
-    def odds(self, category: Label | None, labels: Sequence[Label]) -> str:
+    def odds(self, category: Label | None, labels: Sequence[Label]) -> str | None:
+        if self.ratio is None:
+            return None
         lower, higher = self.sides(category, None if category is None else labels[labels.index(category) + 1])
         return f"{higher} vs {lower}" if self.direction == "higher" else f"{lower} vs {higher}"
+
+
+@dataclass(frozen=True)
+class LinkedOrdinal(Ordinal):
+    """In which any link may stand for the logit."""
+
+    link: Link = field(default_factory=Link)
+
+    keys: ClassVar[Keys] = {**Ordinal.keys, "link": "logit"}
+    example_keys = (*Ordinal.example_keys, "link")
+
+    @classmethod
+    def build(cls, keys: Keys, classes: int) -> Self:
+        return cls(classes, keys["direction"], Link.of(keys))
+
+    @property
+    def concave(self) -> bool:
+        return self.link.concave
+
+    @property
+    def saturated(self) -> float:
+        return self.link.saturated
+
+    @property
+    def ratio(self) -> str | None:
+        return self.link.ratio
 
 
 def softmax(logits: Floats) -> tuple[Floats, Floats]:
@@ -113,8 +149,3 @@ def softmax(logits: Floats) -> tuple[Floats, Floats]:
     total = shares.sum(axis=0) + np.exp(-shift)
     shares *= 1 / total
     return shares, np.log(total) + shift
-
-
-def logistic(eta: Floats) -> Floats:
-    share: Floats = 1 / (1 + np.exp(np.minimum(-eta, SAFE_EXPONENT)))
-    return share

@@ -10,6 +10,10 @@ at an eta that is moved just far enough to saturate those requirements, and no f
 
 On any row, each class is judged by its own requirements. It has that limit if no direction gives one a
 negative margin, and the limit 0 if all directions do so for the same one. Otherwise it is *open*.
+
+A numeric response has *kinds* in place of classes, such as zero and positive counts. Its mean goes to one of
+the family's `ends` if the directions move its regression only that way, and is open if they move it both
+ways.
 """
 
 from collections.abc import Callable, Iterator
@@ -21,14 +25,13 @@ import numpy as np
 
 from subfit.arrays import Floats, Ints, Mask
 from subfit.design.encoding.rows import Rows
+from subfit.families.base import SATURATED
 from subfit.numerics.kernel import Sampling
 from subfit.numerics.layout import KEEP_ALL, Layout
-from subfit.numerics.linear import TIE, tied
+from subfit.numerics.linear import TIE, pruned, tied
 from subfit.numerics.model import Model
 from subfit.numerics.sweep import GivenSweep, Sweep
 
-SATURATED = 100.0
-"""A logit that is as good as infinite, and small enough to leave the others their digits."""
 VANISHED = float(np.exp(-SATURATED / 2))
 """A derivative under this is what saturation leaves of zero."""
 STRAY = 1e-9
@@ -101,7 +104,7 @@ class LimitingModel(Model):
     def sweep(self, theta: Floats, layout: Layout, sampling: Sampling = KEEP_ALL) -> Sweep:
         plain = vars(super().sweep(theta, layout, sampling))
         return GivenSweep(
-            **plain, eta=partial(self._observed_eta, theta), crossed=partial(self._crossed, theta)
+            **plain, eta=partial(self.observed_eta, theta), crossed=partial(self._crossed, theta)
         )
 
     def _crossed(self, theta: Floats, rows: Rows) -> int:
@@ -109,12 +112,11 @@ class LimitingModel(Model):
             return 0
         return int((self.outcomes(self.linear_predictor(theta, rows), rows) < 0).any(axis=0).sum())
 
-    def _observed_eta(self, theta: Floats, rows: Rows) -> Floats:
-        """The eta at which each row's own response is scored."""
-        eta = self.linear_predictor(theta, rows)
+    def observed_eta(self, theta: Floats, rows: Rows) -> Floats:
+        eta, kinds = self.linear_predictor(theta, rows), self.family.kinds(rows.response)
         for tile in moved_tiles(self, self.null_space, rows, self.directions.shape[1]):
-            for y in np.unique(rows.response[tile]):
-                some = tile[rows.response[tile] == y]
+            for y in np.unique(kinds[tile]):
+                some = tile[kinds[tile] == y]
                 margin = margins(self, self.directions, rows[some])(self._requirements[y][0])
                 eta[:, some] = self._saturated(eta[:, some], y, np.sign(margin.max(axis=0).clip(0)))
         return eta
@@ -135,6 +137,18 @@ class LimitingModel(Model):
         return found
 
     def _limits(self, eta: Floats, rows: Rows) -> Iterator[_Limits]:
+        return self._class_limits(eta, rows) if self.family.categorical else self._mean_limits(eta, rows)
+
+    def _mean_limits(self, eta: Floats, rows: Rows) -> Iterator[_Limits]:
+        (low, high), regression = self.family.ends, np.eye(self.family.predictors)[:1]
+        for tile in moved_tiles(self, self.null_space, rows, self.directions.shape[1]):
+            rises, falls = _signs(margins(self, self.directions, rows[tile]), regression)
+            at = eta[:, tile]
+            mean = np.select([rises & falls, rises, falls], [np.nan, high, low], self.family.outcomes(at))
+            at[:1] = np.select([rises, falls], [self.family.saturated, -self.family.saturated], at[:1])
+            yield _Limits(tile, mean, np.isnan(mean), [at])
+
+    def _class_limits(self, eta: Floats, rows: Rows) -> Iterator[_Limits]:
         (distinct, places), can_cross = self._distinct, self.family.can_cross
         for tile in moved_tiles(self, self.null_space, rows, self.directions.shape[1]):
             rises, falls = _signs(margins(self, self.directions, rows[tile]), distinct)
@@ -158,7 +172,7 @@ class LimitingModel(Model):
     def _saturated(self, eta: Floats, y: int, sign: Floats) -> Floats:
         """With each requirement of class y met for certain where its sign is 1, and broken where -1."""
         requirements, inverse = self._requirements[y]
-        return eta + inverse @ (sign * np.maximum(SATURATED - sign * (requirements @ eta), 0))
+        return eta + inverse @ (sign * np.maximum(self.family.saturated - sign * (requirements @ eta), 0))
 
     @cached_property
     def _distinct(self) -> tuple[Floats, list[Ints]]:
@@ -177,7 +191,9 @@ class LimitingModel(Model):
     @cached_property
     def _requirements(self) -> list[tuple[Floats, Floats]]:
         """Each R_y, with its right inverse."""
-        return [(each, np.asarray(np.linalg.pinv(each), float)) for each in self.family.requirements()]
+        return [
+            (each, pruned(np.asarray(np.linalg.pinv(each), float))) for each in self.family.requirements()
+        ]
 
 
 def _signs(margin: Callable[[Floats], Floats], requirements: Floats) -> tuple[Mask, Mask]:

@@ -139,6 +139,10 @@ class Model:
         """
         return self.eta_change(theta, rows)
 
+    def observed_eta(self, theta: Floats, rows: Rows) -> Floats:
+        """The eta at which each row's own response is scored. A limiting model moves it."""
+        return self.linear_predictor(theta, rows)
+
     def eta_change(self, direction: Floats, rows: Rows) -> Floats:
         """Z_i direction, the derivative of `linear_predictor`, in the same shapes."""
         stacked = np.moveaxis(self.coefficients(direction), (0, 1), (-2, -1))

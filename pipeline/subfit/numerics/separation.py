@@ -37,7 +37,7 @@ from subfit.numerics.model import Model
 from subfit.numerics.sampling import Sample
 
 Groups = list[tuple[Floats, Rows]]
-"""Each class's requirements and rows. A list of weights has an (m, n) array for each."""
+"""The requirements and rows of each kind of response. A list of weights has an (m, n) array for each."""
 
 UNLIKELY = 1e-6
 """Requirements with less weight than this, in rows, are too light for the proof's sums to feel."""
@@ -60,10 +60,10 @@ def candidate_space(
 
     It is right for any theta, and small if theta nearly maximizes the likelihood.
     """
-    groups, weights = [], []
+    groups, weights, kinds = [], [], model.family.kinds(sample.rows.response)
     for y, requirements in enumerate(model.family.requirements()):
-        if len(some := sample[sample.rows.response == y]):
-            broken = np.linalg.pinv(requirements.T) @ model.derivatives(theta, some.rows).score
+        if len(some := sample[kinds == y]):
+            broken = _shares(requirements, model.derivatives(theta, some.rows).score)
             likely = broken * np.minimum(some.weight / geometry.mean_weight, 1) > UNLIKELY
             groups.append((requirements, some.rows))
             weights.append(broken * some.weight * likely)
@@ -84,6 +84,14 @@ def candidate_space(
             for w, move in zip(weights, moves, strict=True)
         ]
     return basis, (theta * geometry.scale)[loose]
+
+
+def _shares(requirements: Floats, score: Floats) -> Floats:
+    """The l with R'l = score. A requirement and its negative cancel, so both are raised until positive."""
+    shares: Floats = np.linalg.pinv(requirements.T) @ score
+    paired = (requirements[:, None] == -requirements).all(axis=2).any(axis=1)
+    shares[paired] += 1 + 2 * np.abs(shares[paired])
+    return shares
 
 
 def _total(model: Model, groups: Groups, weights: list[Floats]) -> Floats:
@@ -163,10 +171,10 @@ def scan(model: Model, basis: Floats, cone: Cone, rows: Rows) -> Witnesses:
     span, edges = product(basis, cone.span), cone.edges.shape[1]
     directions = np.column_stack([generic(span), product(basis, np.column_stack([cone.centre, cone.edges]))])
     found = Witnesses(np.empty((0, basis.shape[1])), np.empty((0, edges)), np.empty(0))
-    lists = model.family.requirements()
+    lists, kinds = model.family.requirements(), model.family.kinds(rows.response)
     for tile in moved_tiles(model, span, rows, directions.shape[1]):
-        for y in np.unique(rows.response[tile]):
-            some = rows[tile[rows.response[tile] == y]]
+        for y in np.unique(kinds[tile]):
+            some = rows[tile[kinds[tile] == y]]
             margin = margins(model, directions, some)(lists[y]).reshape(directions.shape[1], -1)
             moved = np.flatnonzero(margin.any(axis=0))
             if not moved.size:

@@ -1,0 +1,59 @@
+"""What a family adds to a finished fit: its warnings, its dispersion and the likelihood that R reports."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from subfit.arrays import Floats
+from subfit.design.encoding.rows import Rows
+from subfit.estimators.fit import Fit
+from subfit.execution.driver import Steps
+from subfit.numerics.model import Model
+
+OVERDISPERSED = 1.1
+"""A dispersion at which errors that trust the model are 5% too small."""
+
+
+def complete(fit: Fit) -> Steps[Fit]:
+    family, slopes, inference = fit.model.family, fit.model.slopes, fit.inference
+    constants, details = fit.theta[slopes:], fit.details
+    variances = inference.inverse.diagonal()[slopes:] / fit.problem.rows_per_weight(fit.tally)
+    notices = [
+        family.doubt(fit.problem.pilot.rows.response),
+        boundary := family.boundary(constants, variances),
+    ]
+    if boundary:
+        infinite = np.arange(len(inference.separated)) >= slopes
+        inference = replace(inference, separated=inference.separated | infinite)
+    if family.fixed_variance and (dispersion := (yield from _dispersion(fit))) is not None:
+        details = details | {"dispersion": dispersion}
+        if dispersion > OVERDISPERSED and not fit.problem.errors.sums.meat:
+            message = (
+                f"The response varies {dispersion:.3g} times as much as the family allows, so the standard "
+                f"errors are about {dispersion**0.5:.3g} times too small. Set inference.errors to robust."
+            )
+            notices.append(("overdispersion", message))
+    return replace(
+        fit,
+        inference=inference,
+        details=details,
+        log_likelihood=fit.log_likelihood + family.reported_gap(constants) * fit.tally.weight_sum,
+        notices=(*fit.notices, *filter(None, notices)),
+    )
+
+
+def _dispersion(fit: Fit) -> Steps[float | None]:
+    """Pearson's statistic for each residual degree of freedom. A subsampled fit estimates it."""
+    problem, scale = fit.problem, fit.problem.rows_per_weight(fit.tally)
+    pearson = partial(_pearson, fit.model, fit.theta)
+    if samples := [problem.pilot] if problem.resident else fit.samples:
+        total = problem.over(samples, lambda tile: pearson(replace(tile.rows, weight=tile.weight)))
+    else:
+        total, _ = yield from problem.read("dispersion", pearson)
+    freedom = scale * fit.tally.weight_sum - problem.parameters
+    return scale * total / freedom if freedom > 0 else None
+
+
+def _pearson(model: Model, theta: Floats, rows: Rows) -> float:
+    return float(model.family.pearson(model.observed_eta(theta, rows), rows.response) @ rows.weight)
