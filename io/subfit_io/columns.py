@@ -215,7 +215,11 @@ def categories(values: Values) -> tuple[Label, ...]:
 
 
 def take(values: Values, rows: Array) -> Values:
-    return values[rows] if isinstance(values, np.ndarray) else values.take(arrow(rows, pa.int64()))
+    if isinstance(values, np.ndarray):
+        return values[rows]
+    if types.is_string_view(values.type) or types.is_binary_view(values.type):  # Arrow cannot take from these
+        values = values.cast(plain(values.type))
+    return values.take(arrow(rows, pa.int64()))
 
 
 def not_missing(data: Array, present: Mask | None) -> Mask:

@@ -25,6 +25,7 @@ from subfit.job.protection import protect_files
 from subfit.job.schema import Job
 from subfit.results.writeup import write_up
 from subfit_io.errors import DataError, about
+from subfit_io.filter.syntax import time_columns
 from subfit_io.formats import open_source
 from subfit_io.source import Source
 from subfit_io.storage.output import Outputs
@@ -48,7 +49,12 @@ def plan(job: Job) -> Plan:
     """What a run would do, from the data's metadata alone."""
     with open_job(job, None, silent) as (job, source, variables):
         formula = variables.formula
-    roles = {name: "factor" if name in formula.factor_columns else "numeric" for name in formula.columns}
+    others = {name: "time" if name in formula.times else "text" for name in formula.columns}
+    roles = (
+        others
+        | dict.fromkeys(formula.numeric_columns, "numeric")
+        | dict.fromkeys(formula.factor_columns, "factor")
+    )
     name = job.estimator.method
     method = f"{name}: {METHODS[name].description.format_map(dict(job.estimator))}"
     return Plan(source.rows, len(source.sizes), formula.text, formula.response, roles, method)
@@ -92,7 +98,7 @@ def open_job(job: Job, data: object, progress: Progress) -> Iterator[tuple[Job, 
         for location in filter(None, (job.output, job.estimator.save_sample)):
             protect_files(location, source.files)
         job = with_declared_factors(job, source)
-        variables = read_variables(job, source.schema, source.unusable)
+        variables = read_variables(job, source.schema, source.unusable, time_columns(source))
         with about("model", job.model.weights_key):
             source.require([job.model.weights] if job.model.weights else [])
         with about("inference", "clusters"):
@@ -128,7 +134,8 @@ def scan_levels(
         (variables.columns, COMPLETE_SCAN_ROWS) if complete else (variables.scan_columns, SCAN_ROWS)
     )
     counts = yield from read(Reduction[LevelCounts]("levels", count, columns, rows))
-    return counts, build_design(variables, counts, levels=job.model.levels, categorical=source.categorical)
+    design = build_design(variables, counts, levels=job.model.levels, categorical=source.categorical)
+    return replace(counts, summaries={}), design  # they may hold a million values each
 
 
 def _fit_design(job: Job, passes: Passes, design: Design, counts: LevelCounts) -> Steps[Fit]:
@@ -143,7 +150,7 @@ def _fit_design(job: Job, passes: Passes, design: Design, counts: LevelCounts) -
     _check_missing(job, fit)
     if settings.method != job.estimator.method:
         fit = replace(fit, fallback="small_data")
-    return replace(fit, notices=fit.notices + lost_orders(job, passes.source, counts))
+    return replace(fit, notices=fit.notices + lost_orders(job, passes.source, design.variables, counts))
 
 
 def _check_missing(job: Job, fit: Fit) -> None:

@@ -23,8 +23,8 @@ MAX_FORMULA_LENGTH = 200_000
 """Characters: room for the largest model with its "." written out."""
 MAX_FORMULA_DEPTH = 32
 """Brackets inside brackets."""
-MAX_EXPRESSION_DEPTH = 200
-"""Operations applied one to the result of another, as in a long sum inside `I()`."""
+MAX_DEGREE = 10
+"""Of a spline or a polynomial."""
 MAX_TERMS = 3_000
 MAX_TERM_PARTS = 8
 """Variables multiplied in one interaction, and so the highest power in `(a + b)**n`."""

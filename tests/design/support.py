@@ -12,6 +12,7 @@ from subfit.design.encoding.rows import Rows
 from subfit.design.formula.parse import parse_formula
 from subfit.families import FAMILIES
 from subfit.numerics.matrix import Matrix
+from subfit_io.filter.syntax import time_columns
 from subfit_io.formats import open_source
 
 
@@ -43,7 +44,8 @@ def batches(data, columns, filter=None):
 
 
 def design_of(data, text, *, categorical=True, weights=None, levels=None, ordinal=False, **keys):
-    formula = parse_formula(text, source_of(data).schema, exclude=[weights] if weights else [], **keys)
+    source, exclude = source_of(data), [weights] if weights else []
+    formula = parse_formula(text, source.schema, exclude=exclude, times=time_columns(source), **keys)
     variables = Variables(
         formula, FAMILIES["cumulative" if ordinal else "baseline" if categorical else "mixture"], weights
     )

@@ -1,1 +1,1 @@
-"""Row filters: their syntax, their three-valued logic, and the comparisons that formulas share."""
+"""Row filters: their syntax, and their three-valued logic."""

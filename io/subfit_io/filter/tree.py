@@ -1,4 +1,4 @@
-"""A row filter as a tree of tests, and the rows that it keeps.
+"""A row filter as a tree of comparisons, and the rows that it keeps.
 
 Each node gives two masks: where it is true and where it is false. A missing value makes it neither, as
 in SQL. A column that is not at hand makes it both, so the same tree tells which partitions may hold rows.
@@ -7,115 +7,54 @@ in SQL. A column that is not at hand makes it both, so the same tree tells which
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Literal
 
 import numpy as np
-import pyarrow as pa
 
-from subfit_io.columns import (
-    Array,
-    Values,
-    categories,
-    kind_of,
-    labels,
-    not_missing,
-    type_of,
-    unpack,
-)
+from subfit_io.columns import Array, Values, categories, missing, numbers
 from subfit_io.declared import common_order
 from subfit_io.errors import DataError
-from subfit_io.filter.comparison import compare
-from subfit_io.filter.times import microseconds, ticks, unit_of
+from subfit_io.expressions.conditions import Pair, Test
+from subfit_io.expressions.evaluate import verdict
+from subfit_io.expressions.tree import Apply, columns_in
 from subfit_io.names import listing
 from subfit_io.types import Label, Mask
 
-Constant = Label | datetime
 Verdict = tuple[Mask, Mask]
 
 
 @dataclass(frozen=True)
-class Test:
-    """A column against a constant, or against any of several."""
+class _Columns:
+    """As expressions read them."""
 
-    column: str
-    comparison: str
-    """The name of a function in `operator`."""
-    constants: tuple[Constant, ...]
-    ranked: bool = False
-    """Whether text is compared by its place among the column's categories."""
+    held: Mapping[str, Values]
 
-    def verdict(self, values: Mapping[str, Values], rows: int) -> Verdict:
-        if self.column not in values:
-            return _either(rows)
-        column = values[self.column]
-        type_ = type_of(column)
-        if pa.types.is_null(type_):
-            return _neither(rows)
-        holds = np.zeros(rows, np.bool_)
-        if kind_of(type_) == "text":
-            codes, found = labels(column)
-            present = codes >= 0
-            for constant in self.constants if present.any() else ():
-                holds |= getattr(operator, self.comparison)(*self._keys(column, found, constant))[codes]
-        else:
-            present = not_missing(*unpack(column))
-            for constant in self.constants:
-                number = ticks(constant, type_) if isinstance(constant, datetime) else constant
-                holds |= compare(self.comparison, column, number)
-        return holds & present, ~holds & present
+    def numbers(self, name: str) -> Array:
+        return numbers(self.held[name]).astype(np.float64, copy=False)
 
-    def _keys(self, column: Values, found: list[Label], constant: Constant) -> tuple[Array, object]:
-        """What to compare in place of each label, and of the constant."""
-        if isinstance(constant, datetime):
-            return _times(found, on_its_clock=not constant.tzinfo), microseconds(constant)
-        if not self.ranked:
-            return np.array(found, object), constant
-        if constant not in (order := categories(column)):
-            raise DataError(
-                f"data.filter ranks {self.column!r} against {constant!r}, which is not among its ordered "
-                f"categories ({listing(order)}). Choose one of them, or list those to keep with in [...]."
-            )
-        ranks: dict[Constant, int] = {label: rank for rank, label in enumerate(order)}
-        return np.array([ranks.get(label, -1) for label in found]), ranks[constant]
+    def values(self, name: str) -> Values:
+        return self.held[name]
+
+    stored = values
 
 
 @dataclass(frozen=True)
-class Pair:
-    """A column against another."""
+class Leaf:
+    comparison: Apply | Test | Pair
 
-    left: str
-    comparison: str
-    right: str
-    holds: str
-    """What both hold: "time", or their kind."""
+    @cached_property
+    def columns(self) -> frozenset[str]:
+        return frozenset(columns_in(self.comparison))
 
     def verdict(self, values: Mapping[str, Values], rows: int) -> Verdict:
-        if self.left not in values or self.right not in values:
-            return _either(rows)
-        columns = values[self.left], values[self.right]
-        (left, has_left), (right, has_right) = map(self._comparable, columns)
-        if not (present := has_left & has_right).any():
-            return _neither(rows)
-        if self.holds == "number":
-            holds = compare(self.comparison, *columns)
-        else:
-            holds = getattr(operator, self.comparison)(left, right)
-        return holds & present, ~holds & present
-
-    def _comparable(self, column: Values) -> tuple[Array, Mask]:
-        type_ = type_of(column)
-        if kind_of(type_) == "text":
-            codes, found = labels(column)
-            if self.holds == "time":
-                return np.append(_times(found), 0).view("datetime64[us]")[codes], codes >= 0
-            return np.array([*found, ""], object)[codes], codes >= 0
-        data, not_null = unpack(column)
-        present = not_missing(data, not_null)
-        if kind_of(type_) == "other":
-            data = data.astype(np.int64).view(f"datetime64[{unit_of(type_)}]")
-        return data, present
+        if not self.columns <= values.keys():
+            return np.ones(rows, np.bool_), np.ones(rows, np.bool_)
+        holds, known = verdict(self.comparison, _Columns(values))
+        for name in self.columns if isinstance(self.comparison, Apply) else ():
+            if (gaps := missing(values[name])) is not None:
+                known = known & ~gaps
+        return (holds, ~holds) if known is True else (holds & known, ~holds & known)
 
 
 @dataclass(frozen=True)
@@ -132,7 +71,7 @@ class Logic:
         return reduce(operator.or_, true), reduce(operator.and_, false)
 
 
-Node = Test | Pair | Logic
+Node = Leaf | Logic
 
 
 @dataclass(frozen=True)
@@ -154,16 +93,3 @@ class Filter:
 
 def unrankable(column: str, reason: str) -> DataError:
     return DataError(f"data.filter cannot rank {column!r}: {reason}. List the labels to keep with in [...].")
-
-
-def _either(rows: int) -> Verdict:
-    return np.ones(rows, np.bool_), np.ones(rows, np.bool_)
-
-
-def _neither(rows: int) -> Verdict:
-    return np.zeros(rows, np.bool_), np.zeros(rows, np.bool_)
-
-
-def _times(texts: list[Label], *, on_its_clock: bool = False) -> Array:
-    moments = (datetime.fromisoformat(str(text)) for text in texts)
-    return np.array([microseconds(moment, on_its_clock=on_its_clock) for moment in moments], np.int64)

@@ -115,9 +115,9 @@ def _steps(design: Design) -> dict[str, str]:
     steps, parts = {}, design.variables.formula.parts
     for part in parts:
         if part.factor:
-            base, *others = design.factor_levels[part.columns[0]]
+            base, *others = design.factor_levels[part.key]
             steps.update({f"{part.name}[T.{level}]": f"{level} vs {base}" for level in others})
-        elif not part.spline and sum(bool({*part.columns} & {*other.columns}) for other in parts) == 1:
+        elif sum(bool({*part.columns} & {*other.columns}) for other in parts) == 1:
             steps[part.name] = "+1"
     return steps
 
@@ -130,7 +130,7 @@ def _conditions(design: Design) -> dict[str, str]:
 
     def origin(part: Part) -> str:
         if part.factor:
-            return f"{part.columns[0]} = {design.factor_levels[part.columns[0]][0]}"
+            return f"{part.key} = {design.factor_levels[part.key][0]}"
         return f"{part.name} = 0"
 
     partners = {

@@ -7,13 +7,16 @@ import numpy as np
 
 from subfit.analysis.naming import listed_order, name_coefficients
 from subfit.arrays import Floats
+from subfit.design.bases.base import Constants
 from subfit.design.encoding.design import Design
 from subfit.document import Document
+from subfit.document.design import DesignRecord
 from subfit.document.working import Combination, Limit, Replacement
 from subfit.job.planning import build_model, read_variables
 from subfit.numerics.limit import LimitingModel
 from subfit.numerics.model import Model
 from subfit_io.errors import DataError
+from subfit_io.source import Source
 
 REGRESSION = "intercept", "slope"
 """The kinds of coefficient that are not a family's constants."""
@@ -29,13 +32,34 @@ class Restored:
     """For each of the result's coefficients, its entry of `Model.natural`."""
 
 
+def record_design(design: Design, source: Source) -> DesignRecord:
+    variables, outcome = design.variables, design.variables.outcome
+    if outcome.plain:
+        response_type = str(source.arrow_type(outcome.key))
+    else:
+        types = {type(label) for label in design.classes}
+        small = types == {int} and all(abs(int(label)) < 2**63 for label in design.classes)
+        response_type = "bool" if types == {bool} else "int64" if small else "double"
+    return DesignRecord(
+        classes=list(design.classes),
+        factor_levels={name: list(levels) for name, levels in design.factor_levels.items()},
+        kinds={name: source.schema[name] for name in variables.columns},
+        response_type=response_type,
+        constants=dict(design.constants),
+        times={name: zone for name, zone in variables.formula.times.items() if name in variables.columns},
+    )
+
+
 def restore_design(document: Document) -> Design:
     record = document.design
-    variables = read_variables(document.job, record.kinds)
+    variables = read_variables(document.job, record.kinds, times=record.times)
     levels = {name: tuple(labels) for name, labels in record.factor_levels.items()}
-    if levels.keys() != set(variables.formula.factor_columns):
+    if levels.keys() != variables.formula.factors.keys():
         raise _damaged()
-    return Design(variables, tuple(record.classes), levels)
+    for part in variables.formula.learners:
+        if not (part.basis and part.basis.suits(record.constants.get(part.name, Constants()))):
+            raise _damaged()
+    return Design(variables, tuple(record.classes), levels, record.constants)
 
 
 def restore(document: Document) -> Restored:

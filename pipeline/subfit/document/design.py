@@ -3,6 +3,7 @@
 from typing import Literal
 
 from subfit.arrays import Label
+from subfit.design.bases.base import Constants
 from subfit.document.base import Record
 
 
@@ -13,3 +14,7 @@ class DesignRecord(Record):
     factor_levels: dict[str, list[Label]]
     kinds: dict[str, Literal["number", "boolean", "text", "other"]]
     response_type: str
+    constants: dict[str, Constants] = {}
+    """What each term such as `scale(x)` or `bs(x, df=5)` learnt."""
+    times: dict[str, str | None] = {}
+    """The columns of dates and times, each with the zone on whose clock it is read."""

@@ -1,5 +1,6 @@
 """From a job to its model, and to the defaults that depend on the model's size."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import fields
 
@@ -36,7 +37,10 @@ SKETCH_ROWS, SKETCH_ROWS_PER_PARAMETER = 5000, 50
 
 
 def read_variables(
-    job: Job, schema: Mapping[str, Kind], unusable: Mapping[str, str] | None = None
+    job: Job,
+    schema: Mapping[str, Kind],
+    unusable: Mapping[str, str] | None = None,
+    times: Mapping[str, str | None] | None = None,
 ) -> Variables:
     spec = job.model
     formula = parse_formula(
@@ -47,6 +51,7 @@ def read_variables(
         shared=spec.shared or "none",
         extra_terms=spec.extra_terms,
         unusable=unusable,
+        times=times,
     )
     if spec.weights and schema.get(spec.weights) in ("text", "other"):
         message = f"The weight column {spec.weights!r} does not hold numbers. Store it as numbers."
@@ -72,10 +77,17 @@ def build_model(job: Job, design: Design) -> Model:
             "With no intercept and only shared slopes, two cumulative curves coincide, and the class between "
             "them has probability 0. Keep the intercept in the formula: it gives the cut points."
         )
-    if not 0 < model.size <= MAX_PARAMETERS:
+    if not model.size:
+        raise JobError("The model has 0 parameters; it needs at least one. Add a term, or the intercept.")
+    if model.size > MAX_PARAMETERS:
+        terms = Counter(design.columns[number].term for number in model.columns[: model.slopes])
+        ((term, count),) = terms.most_common(1)
+        classes = f" for the {len(design.classes)} classes of {design.variables.formula.response!r}"
         raise JobError(
-            f"The model has {model.size:,} parameters; it needs at least one, and the limit is "
-            f"{MAX_PARAMETERS:,}. Share slopes among categories (model.shared), or change the terms."
+            f"The model has {model.size:,} parameters, and the limit is {MAX_PARAMETERS:,}. The largest term "
+            f"is {term}, with {count:,}{classes if len(design.classes) > 2 else ''}. Group its rare levels, "
+            "drop terms, or share slopes (model.shared).",
+            ("model", "formula"),
         )
     return model
 

@@ -10,10 +10,10 @@ import pyarrow
 
 import subfit
 from subfit.analysis.naming import listed_order, name_coefficients
+from subfit.analysis.restore import record_design
 from subfit.arrays import Floats, Mask
 from subfit.document import Coefficient, Document, Notice, SampleSizes
 from subfit.document.base import Cells, cells_of
-from subfit.document.design import DesignRecord
 from subfit.document.rows import FilesRead, RowCounts
 from subfit.estimators.fit import Fit
 from subfit.execution.stopwatch import Stopwatch
@@ -67,12 +67,7 @@ def write_up(job: Job, fit: Fit, watch: Stopwatch) -> Document:
         log_likelihood_error=fit.log_likelihood_error,
         aic=fit.aic,
         bic=fit.bic,
-        design=DesignRecord(
-            classes=list(design.classes),
-            factor_levels={name: list(levels) for name, levels in design.factor_levels.items()},
-            kinds={name: source.schema[name] for name in variables.columns},
-            response_type=str(source.arrow_type(variables.formula.response_column)),
-        ),
+        design=record_design(design, source),
         job=_written_out(job, fit),
         timings=watch.timings(),
         versions={

@@ -1,9 +1,12 @@
 """Encoding batches: missing values, weights, bad values, extra terms and new data."""
 
 import json
+from datetime import date, datetime
 
 import formulaic
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -107,6 +110,45 @@ def test_new_data():
     assert (index.tolist(), rows.dense[2].tolist()) == ([0, 3, 4], [1, 1, 1])
     rows, index = design.encode_new(batch, unseen="null", overrides={"x": np.exp(np.arange(5))})
     np.testing.assert_allclose(rows.dense[1], [0, 1, 2, 4])
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        *({"a": "p"}, {"a": np.array(["r", "p", "Q"] * 20)}, {"k": 9}, {"x": np.linspace(0, 12, 60)}),
+        *({"t": "2021-03-04 05:00"}, {"t": np.datetime64("2021-03-04")}, {"t": datetime(1950, 3, 4, 5)}),
+    ],
+)
+def test_an_override_reaches_every_form(overrides):
+    data = frame(60).astype({"a": object}).assign(t=pd.date_range("2020", periods=60, freq="217h"))
+    design = design_of(data, "y ~ I(a == 'p'):z + C(k % 2) + C(x > 5) + ns(x, 3) + C(month(t)) + hour(t)")
+    data = data.assign(z=data.z.mask(data.index == 3), **{name: data[name].shift() for name in overrides})
+    (batch,), (changed,) = (
+        batches(each, design.variables.columns, "`unit price` < 3")
+        for each in (data, data.assign(**overrides))
+    )
+    found, truth = (
+        design.encode_new(b, unseen="error", overrides=o)[0] for b, o in [(batch, overrides), (changed, {})]
+    )
+    assert len(found) == 59
+    np.testing.assert_array_equal(matrix(design, found), matrix(design, truth))
+
+
+def test_missing_text_and_times_drop_their_rows():
+    days = [date(2020, 1, 5), None, date(1960, 2, 1), date(2020, 2, 1), date(2020, 1, 1), date(2020, 7, 1)]
+    data = {
+        "y": [0, 1, 1, 0, 1, 0],
+        "t": days,
+        "g": pa.array(["a", "a", "b", None, "b", "a"], pa.string_view()),
+    }
+    fitted = {name: values[:5] for name, values in data.items()}
+    design = design_of(fitted, "y ~ I(g != 'a') + factor(month(t))")
+    rows, tally = encode(design, data, "month(t) < 7 or y == 1")
+    assert (rows.dense[1:].tolist(), tally.missing_by_column) == ([[0, 1, 1], [0, 1, 0]], {"t": 1, "g": 1})
+    (batch,) = batches(data, ["t", "g"])
+    assert design.encode_new(batch, unseen="null")[1].tolist() == [0, 2, 4]
+    with pytest.raises(DataError, match=r"'month\(t\)' is 7 at row 5"):
+        design.encode_new(batch, unseen="error")
 
 
 def test_mixture_response():

@@ -79,9 +79,52 @@ def test_bad_responses(values, keys, error, message):
         design_of({"y": values}, "y ~ 1", **keys)
 
 
-def test_a_categorical_response_is_a_column():
-    with pytest.raises(JobError, match="must be a column"):
-        design_of(frame(), "I(x > 5) ~ z")
+@pytest.mark.parametrize(
+    ("response", "classes", "numbers"),
+    [
+        ("I(k > 1)", (False, True), [0, 1, 1]),
+        ("I(k // 2 - 0.5)", (-0.5, 0.5), [0, 1, 1]),
+        ("I(g == 'a')", (False, True), [1, 0, 1]),
+        ("ordered(g, levels=c('b', 'unused', 'a'))", ("b", "a"), [1, 0, 1]),
+    ],
+)
+def test_a_categorical_response_may_be_an_expression(response, classes, numbers):
+    data = {"k": [1, 2, None, 3], "g": ["a", "b", None, "a"]}
+    design = design_of(data, f"{response} ~ 1", ordinal=True)
+    rows, tally = encode(design, data)
+    assert repr(design.classes) == repr(classes)
+    assert (rows.response.tolist(), list(tally.missing_by_column.values())) == (numbers, [1])
+
+
+@pytest.mark.parametrize(
+    ("term", "levels"),
+    [
+        ("C(k, Treatment(10))", (10, 8, 9, 11)),
+        ("C(k, Treatment(1))", (9, 8, 10, 11)),
+        ("C(k, Treatment(-1))", (11, 8, 9, 10)),
+        ("C(k, Treatment)", (8, 9, 10, 11)),
+        ("C(k, Treatment(9), levels=[11, 10, 9, 8])", (9, 11, 10, 8)),
+        ("relevel(factor(k), ref=2)", (9, 8, 10, 11)),
+        ("relevel(factor(k), ref='10')", (10, 8, 9, 11)),
+        ("C(k):x + C(k, Treatment(11))", (11, 8, 9, 10)),
+    ],
+)
+def test_base_levels_in_the_formula(term, levels):
+    assert design_of(frame(), f"y ~ {term}").factor_levels == {"k": levels}
+
+
+@pytest.mark.parametrize(
+    ("term", "message"),
+    [
+        ("C(a, Treatment('q'))", "base level 'q'"),
+        ("relevel(factor(k), 10)", "by its place, but it has 4"),
+        ("factor(a, levels=['p', 'r'])", "do not list: 'Q'"),
+        ("factor(floor(sqrt(z)))", r"'floor\(sqrt\(z\)\)' is nan at row 0"),
+    ],
+)
+def test_levels_that_the_data_lack(term, message):
+    with pytest.raises(DataError, match=message):
+        design_of(frame().assign(z=-1), f"y ~ {term}")
 
 
 def test_an_identifier_is_refused_as_the_counts_merge():

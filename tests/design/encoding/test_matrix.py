@@ -6,7 +6,7 @@ import formulaic
 import numpy as np
 import pytest
 
-from subfit.design.formula.expressions import FUNCTIONS
+from subfit_io.expressions.functions import FUNCTIONS
 from tests.design.support import design_of, encode, frame, matrix, names
 
 DATA = frame()

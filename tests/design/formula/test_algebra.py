@@ -6,8 +6,11 @@ import formulaic
 import pytest
 
 from subfit.design.formula.syntax import Parser
+from subfit_io.expressions.translate import Translator
 
-PARSER = Parser(dict.fromkeys(["a", "b", "c", "d", "unit price"], "number"), factors=(), dot=["c", "a"])
+PARSER = Parser(
+    Translator(dict.fromkeys(["a", "b", "c", "d", "unit price"], "number"), {}), factors=(), dot=["c", "a"]
+)
 OPERANDS = ["a", "b", "c", "d", "`unit price`", "np.log(a)", "np.log( a )", "I((a + b) / 2)"]
 OPERATORS = ["+", "+", "-", "*", ":", "/", "%in%", "+ -", "- -"]
 

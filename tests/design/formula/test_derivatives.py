@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from subfit.design.formula.expressions import FUNCTIONS
+from subfit_io.expressions.functions import FUNCTIONS
 from subfit_io.formats import open_source
 from tests.design.support import design_of, encode, frame
 from tests.support import assert_close
@@ -15,6 +15,8 @@ SMOOTH = [
     *(f"np.{name}({ARGUMENTS[count]})" for name, count in FUNCTIONS.items() if name not in [*STEPS, "where"]),
     *("np.where(z > 0, np.log(u * z), u)", "I(-u / (1 + u) - +u**0)", "u:np.log(u):a", "I(u * np.floor(z))"),
     "bs(np.log(u), knots=[-1], lower_bound=-4, upper_bound=0):z",
+    *("scale(log(u)):a", "center(u)", "poly(u, 4)", "poly(sqrt(u), 3, raw=True):z", "bs(u, df=6):poly(u, 2)"),
+    *("ns(u, df=4, Boundary.knots=[0.2, 0.6])", "bs(u, df=6, degree=5)", "u:I(a == 'p') + u:C(z > 0)"),
 ]
 
 
@@ -36,3 +38,8 @@ def test_the_chain_rule(right):
 )
 def test_a_jump_has_no_derivative(right):
     assert np.isnan(rates(right)[1][1]).all()
+
+
+@pytest.mark.parametrize("right", ["C(u > 0.5)", "factor(floor(20 * u))", "bs(u, df=2, degree=0)"])
+def test_nor_has_a_factor_of_an_expression_or_a_spline_of_steps(right):
+    assert np.isnan(rates(right)[1]).any(axis=0).all()

@@ -43,6 +43,8 @@ def test_dot_is_written_out_without_response_and_weights():
         ("np.log(µg) + C(class)", ("µg", "class")),
         ("np.log(Sepal.Length)*`a:b`", ("Sepal.Length", "a:b")),
         ("(I(`2020` - 2020) + log(log))", ("2020", "log")),
+        ("""Q("unit price") + I(g == 'x  ~ (\\'`z`\\\\')""", ("unit price", "g")),
+        ("as.factor(class) + bs(x, Boundary.knots=c(0, 1)) + I(g %in% c('a'))", ("class", "x", "g")),
         ("x +\n  np.log(`log`)\n", ("x", "log")),
     ],
 )
@@ -54,7 +56,8 @@ def test_awkward_names(text, columns):
 
 def test_response_may_be_an_expression():
     formula = parse_formula("np.log(y / z) ~ .", dict.fromkeys("xyz", "number"))
-    assert (formula.response, formula.response_column, formula.columns) == ("np.log(y / z)", "y", ("x",))
+    assert (formula.response, formula.columns) == ("np.log(y / z)", ("x",))
+    assert parse_formula("I(y - x) ~ x", SCHEMA).columns == ("x",)
 
 
 def test_simple_formulas_import_nothing_heavy():
@@ -76,7 +79,24 @@ print({"formulaic", "pandas", "scipy"} & sys.modules.keys())
         ("y ~", "needs a response"),
         ("y + z ~ x", "one response"),
         ("y ~ x ~ z", "Cannot read"),
-        ("y ~ x | g", "Cannot read"),
+        ("y ~ x | g", r"fixed effects.*factor\(g\)"),
+        ("y ~ x + (1 + x | g)", "random effect.*inference.clusters"),
+        ("y ~ s(x, k=5)", r"smooths.*ns\(x"),
+        ("y ~ cut(x, 3)", r"Binning.*factor\(x // 10"),
+        ("y ~ pd.cut(x, [0, 1])", "Binning"),
+        ("y ~ x + (x > 0)", r"inside I\("),
+        ("y >= 3 ~ x", r"inside I\("),
+        ("C(y, Treatment(1)) ~ x", "model.reference"),
+        ("y ~ C(g, Sum)", "only treatment contrasts"),
+        ("y ~ ordered(g)", r"write factor\(g\)"),
+        ("y ~ C(g, Treatment('a')) + relevel(g, 'b'):x", "different levels"),
+        ("y ~ I(g > 'a')", "cannot rank"),
+        ("y ~ I(g == 1)", "holds text"),
+        ("y ~ I(x == 'a')", "holds numbers"),
+        ("y ~ I(g.isin(['a']))", r"g in \["),
+        ("y ~ I(x %% 2)", "%% as %"),
+        ("y ~ year(x)", "dates or timestamps"),
+        ("y ~ Q('unit prise')", "Did you mean 'unit price'"),
         ("y ~ x +", "Cannot read"),
         ("y ~ (x + z", "Cannot read"),
         ("y ~ x + 2", "Cannot read"),
@@ -95,20 +115,20 @@ print({"formulaic", "pandas", "scipy"} & sys.modules.keys())
         ("y ~ . - huor", "Did you mean 'hour'"),
         ("y ~ np.log(`unit prise`)", "Did you mean 'unit price'"),
         ("y ~ x + np.log(y)", "both the response and a predictor"),
-        ("y ~ scale(x)", r"I\(\(x - 50\) / 10\)"),
+        ("y ~ log(poly(x, 2))", "must stand alone"),
         ("y ~ I(x - x.mean())", r"other rows.*I\(x - 50\)"),
         ("y ~ I(x - np.mean(x))", "other rows"),
-        ("y ~ poly(x, 2)", r"I\(x\*\*2\)"),
+        ("y ~ poly(x, z)", "must be numbers"),
+        ("y ~ poly(x, 11)", "from 1 to 10"),
         ("y ~ x + x**2", r"Write I\(x\*\*2\)"),
-        ("y ~ I(x^2)", "power with"),
         ("y ~ 2:x", r"I\(2 \* x\)"),
-        ("y ~ I(x > 1 & z > 2)", "each comparison in brackets"),
+        ("y ~ I(x & z > 2)", "x is not a condition"),
         ("y ~ np.log(g)", "holds text"),
         ("y ~ np.log(x, z)", "exactly 1"),
         ("y ~ np.log(x, out=z)", "exactly 1"),
         ("y ~ I(3)", "uses no column"),
-        ("y ~ C(g, levels=['a'])", "model.factors"),
-        ("y ~ bs(x, df=4)", "learnt from the data"),
+        ("y ~ factor(g, labels=['a'])", "the arguments are"),
+        ("y ~ bs(x, df=2)", "df must be a whole number from 3"),
         ("y ~ bs(x, knots=[12], lower_bound=0, upper_bound=9)", "lie between"),
         ("y ~ bs(x, lower_bound=0, upper_bound=z)", "must be numbers"),
         ("y ~ bs(x, lower_bound=0, upper_bound=9, degree=1e9)", "degree must be"),

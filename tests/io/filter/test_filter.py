@@ -49,6 +49,16 @@ TABLE = pa.table(
         ("at > day", [1]),
         ("local < '2020-01-02'", [0, 1]),
         ("x > 100", []),
+        ("abs(x) + 1 > 2.5", [3]),
+        ("-x^2 == -4 | x < 0 & ok", [0, 3]),
+        ("not np.sqrt(x) > 5", [3]),
+        ("(x > 0) + ok >= 1", [0, 3]),
+        ("class % 10 == 5", [1]),
+        ("class % 10 not in [4, 0]", [1]),
+        ("not 1 // class == 7", [0, 1]),
+        ("year(day) == 2020 and month(at) in [11]", [3]),
+        ("hour(local) == 19 and year(local) == 2019", [0]),
+        ("weekday(day) != 2", [1, 3]),
     ],
 )
 def test_rows_kept(text, rows):
@@ -60,13 +70,13 @@ def test_rows_kept(text, rows):
     [
         *[
             "x = 1",
-            "abs(x) > 1",
+            "print(x) > 1",
             "x.real > 1",
-            "x + 1 > 2",
+            "x + 1",
             "x",
             "1 < 2",
             "x is None",
-            "(x > 1) & ok",
+            "x & ok",
             "g in 'ab'",
         ],
         *["x > 1 # and ok", "g == f'{x}'", "x > 1j", "`x > 1", "x > 1" + "0" * 400, "x > 1\0"],
@@ -96,6 +106,9 @@ def test_a_filter_is_never_run(tmp_path):
         ("day > '01/02/2020'", "ISO date"),
         ("x < g", "another type"),
         ("nested == 1", "cannot compare 'nested'"),
+        ("g + 1 > 2", "holds text"),
+        ("day + 1 > 2", r"year\(day\)"),
+        ("year(x) == 1", "dates or timestamps"),
     ],
 )
 def test_a_filter_must_suit_the_columns(text, message):
@@ -119,6 +132,32 @@ def test_pruning_keeps_positions_and_forgives_pruned_files(tmp_path):
         open_source(tmp_path, "year > 2020")
 
 
+@pytest.mark.parametrize(
+    ("type_", "first"),
+    [(pa.int8(), 100), (pa.int64(), 2**63 - 30), (pa.int64(), -(2**63)), (pa.uint64(), 2**64 - 30)]
+    + [(pa.decimal128(38, 0), first) for first in (2**60, 10**30)],
+)
+def test_whole_numbers_keep_every_digit(type_, first):
+    ids = range(first, first + 20)
+    table = pa.table({"id": pa.array([*ids, None], type_)})
+    for text, holds in {
+        "id % 10 < 8": lambda n: n % 10 < 8,
+        "id * 2654435761 % 7 > 2": lambda n: n * 2654435761 % 7 > 2,
+        f"(id - 3) // 2 == {first // 2}": lambda n: (n - 3) // 2 == first // 2,
+        "-id % 3 == id**2 % 3": lambda n: -n % 3 == n**2 % 3,
+        "id % (id % 3) != 1": lambda n: n % 3 and n % (n % 3) != 1,
+    }.items():
+        assert kept(table, text) == [row for row, n in enumerate(ids) if holds(n)], text
+
+
+def test_arithmetic_and_parts_of_dates_prune_folders(tmp_path):
+    for day, shard in [("1969-12-31", 1), ("2020-01-01", 2), ("2020-06-01", 3)]:
+        write(tmp_path / f"day={day}" / f"shard={shard}" / "a", x=[1, 2])
+    for text, rows in [("year(day) == 1969", [0, 1]), ("shard % 2 == 0 and x * shard > 2", [3])]:
+        source = open_source(tmp_path, text)
+        assert (source.sizes, positions(source)) == ([2], rows)
+
+
 def test_random_filters_agree_with_sql(tmp_path):
     rng = random.Random(0)
     parts = []
@@ -134,7 +173,17 @@ def test_random_filters_agree_with_sql(tmp_path):
                 f"{rng.choice(['', 'not '])}({draw(depth - 1)} {rng.choice(['and', 'or'])} {draw(depth - 1)})"
             )
         sign = rng.choice(["<", "<=", "==", "!=", ">", ">="])
-        return rng.choice([f"x {sign} 0", f"1 {sign} k", f"g {sign} 'a'", f"x {sign} k", "k not in (0, 2)"])
+        return rng.choice(
+            [
+                f"x {sign} 0",
+                f"1 {sign} k",
+                f"g {sign} 'a'",
+                f"x {sign} k",
+                "k not in (0, 2)",
+                f"(k + 1) % 2 {sign} 0",
+                f"abs(x) * k {sign} k - 1",
+            ]
+        )
 
     for _ in range(60):
         text = f"{draw(rng.randrange(4))} or k == 0 and x == 1"

@@ -8,40 +8,46 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from subfit.arrays import Floats, Ints, Label, Mask
+from subfit.design.formula.terms import Part
 from subfit.limits import MAX_WEIGHT
-from subfit_io.columns import Values, take
+from subfit_io.columns import Values, labels, missing, take
 from subfit_io.errors import DataError
+from subfit_io.expressions.evaluate import evaluate
+from subfit_io.expressions.tree import is_condition
 from subfit_io.source import Batch
 
 Overrides: TypeAlias = Mapping[str, Label | NDArray[Any]]
 
 
 class Cells:
-    """With `drop`, methods speak only of the rows with no missing value and a positive weight."""
+    """What these parts read. With `drop`, only on the rows with no missing value and a positive weight."""
 
     def __init__(
         self,
         batch: Batch,
+        parts: Sequence[Part] = (),
         *,
-        numeric: Iterable[str] = (),
-        labelled: Iterable[str] = (),
         required: Iterable[str] = (),
         weights: str | None = None,
         overrides: Overrides | None = None,
         drop: bool = True,
     ) -> None:
         given = overrides or {}
-        self._batch, self._overridden = batch, given.keys()
+        self._batch, self._given = batch, given
+        numeric = [name for part in parts for name in part.numeric_columns]
         self._numbers = {
             name: np.broadcast_to(given[name], batch.length) if name in given else batch.numbers(name)
-            for name in (*numeric, *([] if weights is None else [weights]))
+            for name in dict.fromkeys([*numeric, *([] if weights is None else [weights])])
         }
+        self._factors = {part.key: part for part in parts if part.factor}
         self._labels = {
             name: _as_labels(given[name], batch.length) if name in given else batch.labels(name)
-            for name in labelled
+            for name, part in self._factors.items()
+            if part.plain
         }
         self.length, self._index = batch.length, None
         if not drop:
@@ -50,7 +56,9 @@ class Cells:
         """The numeric columns that may have a NaN or an infinity on some row of the batch."""
         gaps = {name: np.isnan(values) for name, values in self._numbers.items() if name in self.doubtful}
         gaps |= {name: codes < 0 for name, (codes, _) in self._labels.items() if codes.min(initial=0) < 0}
-        gaps |= {name: gap for name in required if (gap := batch.missing(name)) is not None}
+        others = {*required, *(name for part in parts for name in part.columns)}
+        others -= {*self._numbers, *self._labels}
+        gaps |= {name: gap for name in others if (gap := self._missing(name)) is not None}
         dropped = np.zeros(batch.length, dtype=bool)
         for gap in gaps.values():
             dropped |= gap
@@ -79,8 +87,18 @@ class Cells:
 
     def stored(self, name: str) -> Values:
         """A numeric column in its own type, with every digit."""
-        values = self._numbers[name] if name in self._overridden else self._batch.stored(name)
+        values = self._numbers[name] if name in self._given else self._batch.stored(name)
         return values if self._index is None else take(values, self._index)
+
+    def values(self, name: str) -> Values:
+        """A column of text or times."""
+        if name in self._given:
+            values, rows = _as_arrow(self._given[name], self._batch.length), None
+        else:
+            values, rows = self._batch.values[name], self._batch.kept
+        if self._index is not None:
+            rows = self._index if rows is None else rows[self._index]
+        return values if rows is None else take(values, rows)
 
     def categories(self, name: str) -> tuple[Label, ...]:
         return self._batch.categories(name)
@@ -94,13 +112,23 @@ class Cells:
             out[...] = self._remaining(values)
 
     def labels(self, name: str) -> tuple[Ints, Sequence[Label]]:
-        codes, values = self._labels[name]
-        return self._remaining(codes), values
+        """Of a factor, by its key. A condition's are False and True."""
+        if name in self._labels:
+            codes, found = self._labels[name]
+            return self._remaining(codes), found
+        expression = self._factors[name].expression
+        values = evaluate(expression, self)
+        return labels(values != 0 if is_condition(expression) else values)
 
     def level_numbers(self, name: str, numbers: Mapping[Label, int]) -> NDArray[np.intp]:
         """Each row's label, as its number; -1 for one that has none."""
         codes, values = self.labels(name)
         return np.append(label_numbers(values, numbers), -1).take(codes)
+
+    def _missing(self, name: str) -> Mask | None:
+        if name in self._given:
+            return missing(_as_arrow(self._given[name], self._batch.length))
+        return self._batch.missing(name)
 
     def _remaining(self, values: NDArray[Any]) -> NDArray[Any]:
         return values if self._index is None else values.take(self._index)
@@ -135,6 +163,12 @@ def _single(value: float) -> float:
 def _finite(values: NDArray[Any]) -> bool:
     """False may be a false alarm, from values whose squares overflow. A dot product is the quickest test."""
     return values.dtype.kind != "f" or math.isfinite(np.vdot(values, values))
+
+
+def _as_arrow(value: Label | NDArray[Any], length: int) -> Values:
+    if np.ndim(value):
+        return pa.array(value, from_pandas=True)
+    return take(pa.array(np.atleast_1d(value), from_pandas=True).dictionary_encode(), np.zeros(length, int))
 
 
 def _as_labels(value: Label | NDArray[Any], length: int) -> tuple[Ints, list[Label]]:

@@ -14,10 +14,11 @@ from typing import TypeAlias
 import numpy as np
 
 from subfit.arrays import Floats, Ints, Label
+from subfit.design.bases.base import Constants
 from subfit.design.encoding.cells import Cells
 from subfit.design.formula.derivatives import derivative
-from subfit.design.formula.expressions import evaluate
 from subfit.design.formula.terms import Part, Term
+from subfit_io.expressions.evaluate import evaluate
 
 MAX_DENSE_INDICATORS = 6
 """Beyond this, one row of codes is cheaper than the indicator columns."""
@@ -35,6 +36,8 @@ class Run:
     reduced: tuple[bool, ...]
     suffixes: tuple[tuple[str, ...], ...]
     """For each part, what follows its name in each of its columns."""
+    constants: tuple[Constants, ...]
+    """For each part, those of its basis."""
 
     @cached_property
     def width(self) -> int:
@@ -54,8 +57,8 @@ class Run:
 
     @cached_property
     def factor(self) -> str | None:
-        """The data column, when the run is just the indicators of one."""
-        return self.parts[0].columns[0] if len(self.parts) == 1 and self.parts[0].factor else None
+        """The factor's key, when the run is just the indicators of one."""
+        return self.parts[0].key if len(self.parts) == 1 and self.parts[0].factor else None
 
     def names(self) -> Iterator[str]:
         for suffixes in product(*reversed(self.suffixes)):
@@ -64,7 +67,7 @@ class Run:
 
     def codes(self, levels: Mapping[str, Ints]) -> Ints:
         """For a run of indicators: which column holds each row's 1, from 1; or 0 for none."""
-        offsets = [levels[part.columns[0]] - cut for part, cut in zip(self.parts, self.reduced, strict=True)]
+        offsets = [levels[part.key] - cut for part, cut in zip(self.parts, self.reduced, strict=True)]
         if len(offsets) == 1:
             return offsets[0] + 1
         strides = np.cumprod([1, *map(len, self.suffixes[:-1])])
@@ -76,34 +79,46 @@ class Run:
         if self.source is not None:
             return cells.copy(self.source, out[0])
         with np.errstate(all="ignore"):
-            out[...] = reduce(_row_products, self._pieces(cells, levels))
+            if len(self.parts) == 1 and (basis := self.parts[0].basis):
+                return basis.fill(out, evaluate(self.parts[0].expression, cells), self.constants[0])
+            *first, last = self._pieces(cells, levels)
+            if not first:
+                return np.copyto(out, last)
+            fast = reduce(_row_products, first)
+            np.multiply(last[:, None], fast, out=out.reshape(len(last), *fast.shape, copy=False))
 
     def add_rates(self, out: Floats, cells: Cells, levels: Mapping[str, Ints], name: str) -> None:
         """Add the columns' derivatives in the data column `name` to `out`, by the product rule."""
         for number, part in enumerate(self.parts):
-            if name in part.columns:
-                pieces = self._pieces(cells, levels)
-                pieces[number] = np.ones((1, cells.length)) * derivative(part.expression, name, cells)
+            if name in part.columns and not part.factor:
                 with np.errstate(all="ignore"):
-                    if part.spline:
-                        values = evaluate(part.expression, cells)
-                        pieces[number] = pieces[number] * part.spline.basis(values, 1)
+                    pieces = self._pieces(cells, levels, sloped=part)
+                    pieces[number] = pieces[number] * derivative(part.expression, name, cells)
                     out += reduce(_row_products, pieces)
 
-    def _pieces(self, cells: Cells, levels: Mapping[str, Ints]) -> list[Floats]:
-        """Each part's own columns."""
+    def _pieces(self, cells: Cells, levels: Mapping[str, Ints], sloped: Part | None = None) -> list[Floats]:
+        """Each part's own columns; or for the `sloped` one, their derivatives in its expression."""
         pieces = []
-        for part, reduced, suffixes in zip(self.parts, self.reduced, self.suffixes, strict=True):
+        for number, part in enumerate(self.parts):
+            width = len(self.suffixes[number])
             if part.factor:
-                pieces.append(levels[part.columns[0]] == np.arange(len(suffixes))[:, None] + reduced)
-            else:
+                pieces.append(levels[part.key] == np.arange(width)[:, None] + self.reduced[number])
+            elif part.basis:
+                pieces.append(np.empty((width, cells.length)))
                 values = evaluate(part.expression, cells)
-                pieces.append(part.spline.basis(values) if part.spline else values[None])
+                part.basis.fill(pieces[-1], values, self.constants[number], slopes=part is sloped)
+            else:
+                pieces.append(
+                    np.ones((1, cells.length)) if part is sloped else evaluate(part.expression, cells)[None]
+                )
         return pieces
 
 
 def code_terms(
-    terms: Iterable[Term], levels: Mapping[str, Sequence[Label]], spanned: set[Coding]
+    terms: Iterable[Term],
+    levels: Mapping[str, Sequence[Label]],
+    learnt: Mapping[str, Constants],
+    spanned: set[Coding],
 ) -> Iterator[Run]:
     """The runs for these terms. Adds what they span to `spanned`."""
     for term in terms:
@@ -116,7 +131,8 @@ def code_terms(
             parts = tuple(part for part in term.parts if part in coding)
             suffixes = tuple(_suffixes(part, coding[part], levels) for part in parts)
             if all(suffixes):
-                yield Run(term, parts, tuple(coding[part] for part in parts), suffixes)
+                constants = tuple(_constants(part, learnt) for part in parts)
+                yield Run(term, parts, tuple(coding[part] for part in parts), suffixes, constants)
 
 
 def _merge(codings: Iterable[Coding]) -> list[Coding]:
@@ -136,8 +152,12 @@ def _merge(codings: Iterable[Coding]) -> list[Coding]:
 
 def _suffixes(part: Part, reduced: bool, levels: Mapping[str, Sequence[Label]]) -> tuple[str, ...]:
     if part.factor:
-        return tuple(f"[{'T.' * reduced}{label}]" for label in levels[part.columns[0]][reduced:])
-    return tuple(f"[{number + 1}]" for number in range(part.spline.width)) if part.spline else ("",)
+        return tuple(f"[{'T.' * reduced}{label}]" for label in levels[part.key][reduced:])
+    return part.basis.suffixes if part.basis else ("",)
+
+
+def _constants(part: Part, learnt: Mapping[str, Constants]) -> Constants:
+    return (part.basis.given or learnt[part.name]) if part.basis else Constants()
 
 
 def _row_products(fast: Floats, slow: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """The design: a formula with its levels fixed, replayed on every batch."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 from typing import Literal
@@ -9,17 +9,19 @@ from typing import Literal
 import numpy as np
 
 from subfit.arrays import Floats, Ints, Label
+from subfit.design.bases.base import Constants
 from subfit.design.encoding.cells import Cells, Overrides
 from subfit.design.encoding.coding import Coding, Run, code_terms
 from subfit.design.encoding.columns import Shape
-from subfit.design.encoding.levels import LevelCounts, order_classes, order_levels
+from subfit.design.encoding.learning import learn
+from subfit.design.encoding.levels import LevelCounts, as_ordered, order_classes, order_levels
 from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.variables import Variables
-from subfit.design.formula.expressions import evaluate
 from subfit.design.labels import match_label
 from subfit.limits import MAX_PARAMETERS
 from subfit_io.declared import Categorical
 from subfit_io.errors import DataError, JobError, about
+from subfit_io.expressions.evaluate import evaluate
 from subfit_io.names import listing
 from subfit_io.source import Batch
 
@@ -41,11 +43,13 @@ class Design:
     classes: tuple[Label, ...]
     """The response's labels, in order; empty if it is a number."""
     factor_levels: Mapping[str, tuple[Label, ...]]
-    """Each factor's labels, the base first."""
+    """Each factor's labels, the base first, by `Part.key`."""
+    constants: Mapping[str, Constants] = field(default_factory=dict)
+    """What the terms learnt, by name."""
 
     def __post_init__(self) -> None:
-        if sum(run.width for run in self._runs) + self.variables.formula.intercept > MAX_PARAMETERS:
-            widest = max(self._runs, key=lambda run: run.width)
+        if sum(run.width for run in self.runs) + self.variables.formula.intercept > MAX_PARAMETERS:
+            widest = max(self.runs, key=lambda run: run.width)
             raise JobError(
                 f"The formula gives more than {MAX_PARAMETERS:,} columns, the limit on parameters; "
                 f"{widest.term.text} alone gives {widest.width:,}. Drop terms, or group rare levels."
@@ -57,7 +61,7 @@ class Design:
         shared = self.variables.formula.shared
         rest = (
             Column(name, run.term.name, run.term in shared, categories)
-            for run, categories in self._runs.items()
+            for run, categories in self.runs.items()
             for name in run.names()
         )
         return (Column("Intercept", "Intercept", shared=False), *rest)
@@ -65,13 +69,13 @@ class Design:
     @cached_property
     def dense(self) -> Ints:
         """For each row of `Rows.dense`, its index in `columns`."""
-        spans = (range(at.start, at.stop) for run, at in _place(list(self._runs)) if not run.coded)
+        spans = (range(at.start, at.stop) for run, at in _place(list(self.runs)) if not run.coded)
         return np.array([0, *(index for span in spans for index in span)], dtype=np.intp)
 
     @cached_property
     def coded(self) -> tuple[slice, ...]:
         """For each row of `Rows.codes`, its run of `columns`."""
-        return tuple(at for run, at in _place(list(self._runs)) if run.coded)
+        return tuple(at for run, at in _place(list(self.runs)) if run.coded)
 
     def class_number(self, label: Label) -> int:
         """The place in `classes` of a label as typed in a job."""
@@ -96,13 +100,11 @@ class Design:
         `overrides` gives a column one value for all rows, or an array as long as the batch.
         """
         formula = self.variables.formula
-        cells = Cells(
-            batch, numeric=formula.numeric_columns, labelled=formula.factor_columns, overrides=overrides
-        )
+        cells = Cells(batch, formula.parts, overrides=overrides)
         advice = "Leave such rows out, or set unseen to null to give them no prediction."
         levels = {
             name: self.level_numbers(cells, name, advice if unseen == "error" else None)
-            for name in formula.factor_columns
+            for name in formula.factors
         }
         dense, codes = self.matrix(cells, levels)
         scorable = np.ones(cells.length, dtype=bool)
@@ -115,50 +117,52 @@ class Design:
         return (rows, cells.index) if scorable.all() else (rows[scorable], cells.index[scorable])
 
     def rates(self, batch: Batch, name: str, overrides: Overrides | None = None) -> Floats:
-        """The derivative of `Rows.dense` in a numeric data column, on rows that can all be scored."""
-        formula = self.variables.formula
-        cells = Cells(
-            batch, numeric=formula.numeric_columns, labelled=formula.factor_columns, overrides=overrides
-        )
+        """The derivative of `Rows.dense` in a data column, on rows that can all be scored.
+
+        Some of it is NaN if there is none, as when the column enters a condition or is made a factor.
+        """
+        cells = Cells(batch, self.variables.formula.parts, overrides=overrides)
         levels = {factor: self.level_numbers(cells, factor) for factor in self.factor_levels}
         rates = np.zeros((len(self.dense), cells.length))
         for run, at in self.dense_runs:
             run.add_rates(rates[at], cells, levels, name)
+        if any(name in part.columns and not part.plain for part in self.variables.formula.factors.values()):
+            rates[0] = np.nan
         return rates
 
     def encode_response(self, batch: Batch) -> Floats:
         """A numeric response on every row of the batch; NaN where it is missing or not finite."""
         outcome = self.variables.formula.outcome
-        cells = Cells(batch, numeric=outcome.columns)
+        cells = Cells(batch, [outcome])
         values = evaluate(outcome.expression, cells)
         response = np.full(batch.length, np.nan)
         response[cells.index] = np.where(np.isfinite(values), values, np.nan)
         return response
 
     @cached_property
-    def _runs(self) -> dict[Run, tuple[int, ...] | None]:
+    def runs(self) -> dict[Run, tuple[int, ...] | None]:
         """Every run in order, with the classes that have it if its term is extra."""
         formula = self.variables.formula
         spanned: set[Coding] = {frozenset()} if formula.intercept else set()
         runs: dict[Run, tuple[int, ...] | None] = dict.fromkeys(
-            code_terms(formula.terms, self.factor_levels, spanned)
+            code_terms(formula.terms, self.factor_levels, self.constants, spanned)
         )
         for label, terms in formula.extra_terms.items():
             with about("model", "extra_terms", str(label)):
                 number = self.class_number(label)
-            for run in code_terms(terms, self.factor_levels, set(spanned)):
+            for run in code_terms(terms, self.factor_levels, self.constants, set(spanned)):
                 runs[run] = tuple(sorted({*(runs.get(run) or ()), number}))
         return runs
 
     @cached_property
     def dense_runs(self) -> list[tuple[Run, slice]]:
         """The runs held in `Rows.dense`, with their rows there."""
-        return _place([run for run in self._runs if not run.coded])
+        return _place([run for run in self.runs if not run.coded])
 
     @cached_property
     def tile_rows(self) -> dict[Run, int]:
         """Where each run starts in a tile."""
-        coded = enumerate((run for run in self._runs if run.coded), len(self.dense))
+        coded = enumerate((run for run in self.runs if run.coded), len(self.dense))
         return {run: at.start for run, at in self.dense_runs} | {run: row for row, run in coded}
 
     @cached_property
@@ -179,8 +183,9 @@ class Design:
         if advice and numbers.min(initial=0) < 0:
             row = int(numbers.argmin())
             codes, values = cells.labels(name)
+            value = values[codes[row]] if codes[row] >= 0 else np.nan
             raise DataError(
-                f"Column {name!r} is {values[codes[row]]!r} at {cells.where(row)}, which is not one of the "
+                f"Column {name!r} is {value!r} at {cells.where(row)}, which is not one of the "
                 f"model's levels ({listing(self.labels[name])}). {advice}"
             )
         return numbers
@@ -190,7 +195,7 @@ class Design:
         dense[0] = 1
         for run, at in self.dense_runs:
             run.fill(dense[at], cells, levels)
-        codes = np.array([run.codes(levels) for run in self._runs if run.coded], dtype=np.intp)
+        codes = np.array([run.codes(levels) for run in self.runs if run.coded], dtype=np.intp)
         return dense, codes.reshape(len(self.coded), cells.length)
 
     def _doubtful(self, cells: Cells) -> Iterator[tuple[Run, slice]]:
@@ -207,7 +212,7 @@ def build_design(
     levels: Sequence[Label] | None,
     categorical: Mapping[str, Categorical] | None = None,
 ) -> Design:
-    """Fix the classes and the factors' levels, from the counts over all the data."""
+    """Fix the classes, the factors' levels and the terms' constants, from the counts over all the data."""
     formula = variables.formula
     if counts.rows == 0:
         raise DataError(
@@ -218,14 +223,14 @@ def build_design(
     classes: tuple[Label, ...] = ()
     if variables.family.categorical:
         name = formula.response_column
-        classes = order_classes(
-            name, counts.columns[name], levels, declared[name], ordinal=variables.family.ordered
-        )
+        found, order = counts.columns[name], formula.outcome.order
+        listed = as_ordered(name, found, order) or declared[name]
+        classes = order_classes(name, found, levels, listed, ordinal=variables.family.ordered)
     factor_levels = {
-        name: order_levels(name, counts.columns[name], formula.bases.get(name), declared[name])
-        for name in formula.factor_columns
+        name: order_levels(name, counts.columns[name], part.order, formula.bases.get(name), declared[name])
+        for name, part in formula.factors.items()
     }
-    return Design(variables, classes, factor_levels)
+    return Design(variables, classes, factor_levels, learn(formula.learners, counts.summaries))
 
 
 def _place(runs: Sequence[Run]) -> list[tuple[Run, slice]]:

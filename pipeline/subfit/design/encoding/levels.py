@@ -4,12 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from subfit.arrays import Ints, Label
 from subfit.compiled import compiled, run
 from subfit.design.encoding.cells import Cells
+from subfit.design.formula.terms import Order
 from subfit.design.labels import match_label
 from subfit.limits import MAX_CLASSES, MAX_FACTOR_LEVELS
 from subfit_io.declared import Categorical, common_order
@@ -27,13 +29,15 @@ class LevelCounts:
     """The column whose labels are classes, if any."""
     lists: Mapping[str, frozenset[tuple[Label, ...]]] = field(default_factory=dict)
     """For each column that lists its categories, the different lists that came with its rows."""
+    summaries: Mapping[str, Any] = field(default_factory=dict)
+    """What terms learn their constants from."""
 
     def __post_init__(self) -> None:
         for name, counts in self.columns.items():
             if name == self.response and len(counts) > MAX_CLASSES:
                 raise DataError(
                     f"The response {name!r} has more than {MAX_CLASSES} different values, the limit for "
-                    "classes. Group them, or use the mixture family if it is continuous."
+                    "classes. Group them, or use a family for numbers, such as gaussian or mixture."
                 )
             if len(counts) > MAX_FACTOR_LEVELS:
                 raise DataError(
@@ -46,7 +50,13 @@ class LevelCounts:
             name: dict(Counter(own) + Counter(other.columns[name])) for name, own in self.columns.items()
         }
         lists = {name: own | other.lists[name] for name, own in self.lists.items()}
-        return LevelCounts(self.rows + other.rows, merged, self.response, lists)
+        both = {
+            name: own + other.summaries[name]
+            for name, own in self.summaries.items()
+            if name in other.summaries
+        }
+        summaries = {**self.summaries, **other.summaries, **both}
+        return LevelCounts(self.rows + other.rows, merged, self.response, lists, summaries)
 
     def declared_order(self, name: str, declared: Categorical | None) -> list[Label] | None:
         """The labels that have rows, in the order that all the data declare, if they do."""
@@ -94,19 +104,46 @@ def order_classes(
     return tuple(labels)
 
 
-@about("model", "factors")
 def order_levels(
-    name: str, found: Mapping[Label, int], base: Label | None, declared: list[Label] | None
+    name: str, found: Mapping[Label, int], order: Order, base: Label | None, declared: list[Label] | None
 ) -> tuple[Label, ...]:
-    """A factor's levels: the base, then the others in the data's order, or else sorted."""
-    labels = declared or sorted(found)
-    first = labels[0] if base is None else match_label(base, labels)
+    """A factor's levels: the base, then the others in the formula's order, or the data's, or else sorted.
+
+    `base` is the one in `model.factors`.
+    """
+    labels = as_ordered(name, found, order) or declared or sorted(found)
+    key, base = ("formula", order.base) if base is None else ("factors", base)
+    first = None if base is None else match_label(base, labels)
+    if first is None and (base is None or order.place is not None):
+        if not -len(labels) <= (place := order.place or 0) < len(labels):
+            raise DataError(
+                f"The formula gives the base level of {name!r} by its place, but it has {len(labels)}. "
+                f"Give one of {listing(map(str, labels))}, in quotes.",
+                ("model", key),
+            )
+        first = labels[place]
     if first is None:
         raise DataError(
-            f"model.factors gives {name!r} the base level {base!r}, which no usable row has. "
-            f"Choose one of {listing(labels)}."
+            f"model.{key} gives {name!r} the base level {base!r}, which no usable row has. "
+            f"Choose one of {listing(labels)}.",
+            ("model", key),
         )
     return (first, *(label for label in labels if label != first))
+
+
+def as_ordered(name: str, found: Collection[Label], order: Order) -> list[Label] | None:
+    """The labels that have rows, in the order of `levels=` in the formula, if that is given."""
+    if not order.levels:
+        return None
+    matches = (match_label(level, found) for level in order.levels)
+    labels = list(dict.fromkeys(label for label in matches if label is not None))
+    if outside := sorted({*found} - {*labels}):
+        raise DataError(
+            f"{name!r} has values that its levels in the formula do not list: {listing(outside)}. "
+            "Mend the list, or leave those rows out with data.filter.",
+            ("model", "formula"),
+        )
+    return labels
 
 
 def _count(cells: Cells, name: str) -> dict[Label, int]:
@@ -116,10 +153,11 @@ def _count(cells: Cells, name: str) -> dict[Label, int]:
     totals = partial.sum(axis=0)
     counts: dict[Label, int] = {}
     for code in np.flatnonzero(totals).tolist():
-        label = values[code]
-        if label in (math.inf, -math.inf):
+        label = values[code] if code < len(values) else math.nan  # only an expression can still be missing
+        if isinstance(label, float) and not math.isfinite(label):
+            row = int((codes == (code if code < len(values) else -1)).argmax())
             raise DataError(
-                f"Column {name!r} is {label} at {cells.where(int((codes == code).argmax()))}. "
+                f"Column {name!r} is {label} at {cells.where(row)}. "
                 "Mend the data, or leave such rows out with data.filter."
             )
         counts[label] = counts.get(label, 0) + int(totals[code])

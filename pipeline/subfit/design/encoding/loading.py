@@ -15,8 +15,8 @@ from subfit.design.encoding.refusals import refuse
 from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tally import Tally
 from subfit.design.encoding.variables import Variables
-from subfit.design.formula.expressions import evaluate
 from subfit_io.columns import buffer
+from subfit_io.expressions.evaluate import evaluate
 from subfit_io.source import Batch
 
 EVERY_ROW = np.ones(1)
@@ -35,17 +35,17 @@ def columns_in(design: Design, batch: Batch, *, observed: bool = True) -> Column
     Unless `observed`, only the predictors are read: the response is 0 and the weight 1.
     """
     variables, response, shape = design.variables, design.variables.formula.response_column, design.shape
-    columns, wanted = (
-        Columns(shape, batch.position),
-        variables.columns if observed else variables.formula.columns,
-    )
-    labels = {name: batch.labels(name) for name in design.labels if name in wanted}
+    wanted = variables.columns if observed else variables.formula.columns
+    parts = variables.labelled if observed else variables.formula.factors
+    columns, cells = Columns(shape, batch.position), Cells(batch, list(parts.values()), drop=False)
+    labels = {name: cells.labels(name) for name in parts}
     numbers = {name: label_numbers(found, design.labels[name]) for name, (_, found) in labels.items()}
 
     def look_up(row: int, name: str, values: NDArray[Any]) -> None:
         """Each label becomes its value. A null is missing, and an unknown label is refused as infinite."""
         lookup = np.where(numbers[name] < 0, np.inf, values)
-        columns.read(row, buffer(labels[name][0]), name, [np.nan, *lookup.tolist(), np.inf])
+        tallied = name if parts[name].plain else None  # an expression is missing only where its columns are
+        columns.read(row, buffer(labels[name][0]), tallied, [np.nan, *lookup.tolist(), np.inf])
 
     computed = []
     for run, row in design.tile_rows.items():
@@ -69,7 +69,7 @@ def columns_in(design: Design, batch: Batch, *, observed: bool = True) -> Column
     for name in [name for name in wanted if name not in columns.names]:
         if name in labels:
             look_up(shape.spare, name, numbers[name])
-        elif name not in variables.required:
+        elif name in variables.numeric_columns:
             columns.read(shape.spare, batch.buffer(name), name)
         elif (gaps := batch.missing(name)) is not None:
             columns.read(shape.spare, buffer(np.where(gaps, np.float32("nan"), np.float32(0))), name)
@@ -86,9 +86,7 @@ def tally_of(design: Design, batch: Batch, columns: Columns, swept: Swept) -> Ta
 def _computed(design: Design, runs: Sequence[Run], batch: Batch) -> Iterator[tuple[Run, Floats]]:
     """Each run on every row of the batch. It is NaN where a level is unknown."""
     parts = [part for run in runs for part in run.parts]
-    factors = {part.columns[0] for part in parts if part.factor}
-    numeric = {name for part in parts if not part.factor for name in part.columns}
-    cells = Cells(batch, numeric=numeric, labelled=factors, drop=False)
+    cells, factors = Cells(batch, parts, drop=False), {part.key for part in parts if part.factor}
     levels = {name: design.level_numbers(cells, name, None) for name in factors}
     for run in runs:
         values = np.empty((1 if run.coded else run.width, cells.length))
@@ -98,14 +96,14 @@ def _computed(design: Design, runs: Sequence[Run], batch: Batch) -> Iterator[tup
             run.fill(values, cells, levels)
         for part in run.parts:
             if part.factor:
-                values[:, np.flatnonzero(levels[part.columns[0]] < 0)] = np.nan
+                values[:, np.flatnonzero(levels[part.key] < 0)] = np.nan
         yield run, values
 
 
 def _numeric_response(variables: Variables, batch: Batch) -> Floats:
     """On every row of the batch. It is NaN where the family does not support it."""
     outcome = variables.formula.outcome
-    values = evaluate(outcome.expression, Cells(batch, numeric=outcome.columns, drop=False))
+    values = evaluate(outcome.expression, Cells(batch, [outcome], drop=False))
     with np.errstate(all="ignore"):
         possible = variables.family.supports(values)
     return values if possible is None else np.where(possible, values, np.nan)

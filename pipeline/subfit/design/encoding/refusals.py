@@ -9,9 +9,9 @@ from subfit.design.encoding.cells import Cells
 from subfit.design.encoding.design import Design
 from subfit.design.encoding.tiles import LARGEST
 from subfit.design.encoding.variables import Variables
-from subfit.design.formula.expressions import evaluate
 from subfit.design.formula.terms import Term
 from subfit_io.errors import DataError
+from subfit_io.expressions.evaluate import evaluate
 from subfit_io.source import Batch
 
 
@@ -44,16 +44,14 @@ def _require_finite(values: Floats, term: Term, cells: Cells) -> None:
     if values.min(initial=0) > -LARGEST and values.max(initial=0) < LARGEST:
         return
     row = int((np.abs(values) < LARGEST).all(axis=0).argmin())
-    columns = [name for part in term.parts if not part.factor for name in part.columns]
+    columns = [name for part in term.parts for name in part.numeric_columns]
     inputs = " and ".join(f"{name!r} is {cells.numbers(name)[row]:.15g}" for name in columns)
     problem, advice = "is not a finite number", "Mend the data or the term"
     if np.isfinite(values[:, row]).all():
         problem, advice = "is too large to compute with", "Rescale it, store missing values as null"
     for part in term.parts:
-        if part.spline:
-            lower, *_, upper = part.spline.breaks
-            if not lower <= evaluate(part.expression, cells)[row] <= upper:
-                problem, advice = "is outside its bounds", "Widen the bounds, use np.clip inside bs"
+        if part.basis and part.basis.refuses(evaluate(part.expression, cells)[row]):
+            problem, advice = "is outside its bounds", "Widen the bounds, use np.clip inside bs"
     raise DataError(
         f"{term.text} {problem} at {cells.where(row)}, where {inputs}. "
         f"{advice}, or leave such rows out with data.filter."

@@ -1,14 +1,16 @@
 """What a fit reads, as far as that is known before any row is."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from subfit.design.encoding.cells import Cells
+from subfit.design.encoding.learning import summarize
 from subfit.design.encoding.levels import LevelCounts, count_levels
 from subfit.design.formula.parse import Formula
+from subfit.design.formula.terms import Part
 from subfit.families import Family
-from subfit_io.errors import DataError, JobError
+from subfit_io.errors import DataError
 from subfit_io.source import Batch
 
 
@@ -22,11 +24,6 @@ class Variables:
 
     def __post_init__(self) -> None:
         outcome = self.formula.outcome
-        if self.family.categorical and not outcome.plain:
-            raise JobError(
-                f"The response of a categorical family must be a column, and {outcome.name} is not. "
-                "Store the classes as a column of the data."
-            )
         if not self.family.categorical and outcome.factor:
             raise DataError(
                 f"The response {outcome.name!r} holds text or categories, and this family needs numbers. "
@@ -34,30 +31,39 @@ class Variables:
             )
 
     @cached_property
+    def outcome(self) -> Part:
+        """The response, as a factor if it has classes."""
+        return replace(self.formula.outcome, factor=self.family.categorical)
+
+    @cached_property
+    def labelled(self) -> dict[str, Part]:
+        """By key: a categorical response, and the factors."""
+        return ({self.outcome.key: self.outcome} if self.outcome.factor else {}) | self.formula.factors
+
+    @cached_property
     def scan_columns(self) -> tuple[str, ...]:
-        """Those that fix the levels: the response, the factors and the weights."""
+        """Those that fix the levels and the constants of terms."""
+        parts = (self.outcome, *self.formula.factors.values(), *self.formula.learners)
         weights = [] if self.weights is None else [self.weights]
-        return tuple(dict.fromkeys([*self.formula.outcome.columns, *self.formula.factor_columns, *weights]))
+        return tuple(dict.fromkeys([*(name for part in parts for name in part.columns), *weights]))
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*self.scan_columns, *self.formula.columns, *self.required]))
 
-    def count(self, batch: Batch, complete: bool, listed: Collection[str] = ()) -> LevelCounts:
-        """Count the labels on usable rows, judged by `columns` if `complete`, else by `scan_columns`.
+    @cached_property
+    def numeric_columns(self) -> frozenset[str]:
+        return frozenset([*self.outcome.numeric_columns, *self.formula.numeric_columns])
 
-        Also note the categories of the `listed` columns.
+    def count(self, batch: Batch, complete: bool, listed: Collection[str] = ()) -> LevelCounts:
+        """Count the labels on usable rows, judged by all `columns` if `complete`, else by the labels' own.
+
+        Also note the categories of the `listed` columns, and summarize the values that terms learn from.
         """
-        response = self.formula.response_column if self.family.categorical else None
-        return count_levels(self.cells(batch, complete), self._labelled, response, listed)
+        response = self.outcome.key if self.outcome.factor else None
+        counts = count_levels(self.cells(batch, complete), list(self.labelled), response, listed)
+        return replace(counts, summaries=summarize(self.formula.learners, batch))
 
     def cells(self, batch: Batch, complete: bool) -> Cells:
-        response = () if self.family.categorical else self.formula.outcome.columns
-        predictors = self.formula.numeric_columns if complete else ()
-        numeric, required = (*response, *predictors), self.required if complete else ()
-        return Cells(batch, numeric=numeric, labelled=self._labelled, required=required, weights=self.weights)
-
-    @property
-    def _labelled(self) -> tuple[str, ...]:
-        response = self.formula.outcome.columns if self.family.categorical else ()
-        return (*response, *self.formula.factor_columns)
+        parts = self.formula.parts if complete else self.formula.factors.values()
+        return Cells(batch, [self.outcome, *parts], required=self.required * complete, weights=self.weights)

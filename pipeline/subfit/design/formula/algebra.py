@@ -30,6 +30,14 @@ _NUMBER = re.compile(r"[0-9.]+")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _SIGNS = ("+", "-")
 _END = ""
+_RANDOM = (
+    "A term such as (1 | g) is a random effect, which subfit does not fit. Write factor(g) for an intercept "
+    "in each group, or name g in inference.clusters for standard errors that allow for the groups."
+)
+_ABSORBED = (
+    "A formula cannot have a part after |, such as absorbed fixed effects or instruments. Write "
+    "+ factor(g) for an intercept in each group, or name g in model.by for a fit in each."
+)
 
 
 def expand(code: str, read_part: Callable[[str], Part], dot: Sequence[str]) -> list[Term]:
@@ -44,7 +52,12 @@ def expand(code: str, read_part: Callable[[str], Part], dot: Sequence[str]) -> l
 def _tokens(code: str) -> list[str]:
     """Checked before any name is looked up, so that `unit price` is not taken for two unknown columns."""
     tokens = list(_split(code))
+    if "|" in tokens:
+        before = tokens[: tokens.index("|")]
+        raise JobError(_RANDOM if before.count("(") > before.count(")") else _ABSORBED)
     for token in tokens:
+        if token in ("<", ">", "=", "!", "&"):
+            raise JobError('In a formula, a condition goes inside I(), as in I(x > 0) or I(g == "a").')
         if not _OPERAND.match(token) and token not in _SYMBOLS:
             raise SyntaxError(f"{token} has no meaning between terms")
     for left, right in pairwise(tokens):

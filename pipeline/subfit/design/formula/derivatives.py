@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from subfit.arrays import Floats
-from subfit.design.formula.expressions import Apply, Columns, Expression, columns_in, evaluate
+from subfit_io.expressions.evaluate import Columns, evaluate
+from subfit_io.expressions.tree import Apply, Expression, columns_in
 
 
 def _above(a: Floats, b: Floats) -> Floats:
@@ -51,9 +52,9 @@ _PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
 
 def derivative(expression: Expression, name: str, columns: Columns) -> Any:
     """Of an expression that uses the column `name`. It is not finite where there is none."""
-    if not isinstance(expression, Apply):
+    if isinstance(expression, str):
         return 1.0
-    if expression.function not in _PARTIALS:
+    if not isinstance(expression, Apply) or expression.function not in _PARTIALS:
         return np.nan
     values = (np.asarray(evaluate(argument, columns)) for argument in expression.arguments)
     with np.errstate(all="ignore"):

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from subfit.arrays import Label
+from subfit.design.formula.calls import FormulaTranslator
 from subfit.design.formula.names import quote
 from subfit.design.formula.syntax import Parser
-from subfit.design.formula.terms import INTERCEPT, Part, Term, check_size
+from subfit.design.formula.terms import INTERCEPT, Order, Part, Term, check_size
 from subfit_io.errors import DataError, JobError, about
+from subfit_io.expressions.translate import time_advice
 from subfit_io.names import nearest
 from subfit_io.source import Kind
 
@@ -25,7 +27,9 @@ class Formula:
     extra_terms: Mapping[Label, tuple[Term, ...]]
     """By category, its label still as typed."""
     bases: Mapping[str, Label | None]
-    """Base levels, as typed."""
+    """Base levels, as typed in `model.factors`."""
+    times: Mapping[str, str | None]
+    """The data's columns of dates and times, each with its zone."""
 
     @property
     def response(self) -> str:
@@ -33,8 +37,8 @@ class Formula:
 
     @property
     def response_column(self) -> str:
-        """The first of `outcome.columns`; only a mixture's response can use more."""
-        return self.outcome.columns[0]
+        """What the classes are counted under. For an expression it is no column of the data."""
+        return self.outcome.key
 
     @property
     def text(self) -> str:
@@ -54,12 +58,27 @@ class Formula:
 
     @cached_property
     def factor_columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(part.columns[0] for part in self.parts if part.factor))
+        """The columns that are factors as they stand."""
+        return tuple(key for key, part in self.factors.items() if part.plain)
+
+    @cached_property
+    def factors(self) -> dict[str, Part]:
+        """By `Part.key`. Of the parts with one key, the one that orders the levels, if any does."""
+        found: dict[str, Part] = {}
+        for part in self.parts:
+            if part.factor and (part.key not in found or part.order != Order()):
+                found[part.key] = part
+        return found
+
+    @cached_property
+    def learners(self) -> tuple[Part, ...]:
+        """The parts that have constants to learn from the data."""
+        return tuple(part for part in self.parts if part.basis and not part.basis.given)
 
     @cached_property
     def numeric_columns(self) -> tuple[str, ...]:
         """Read as numbers. In `x + C(x)`, a column is both this and a factor."""
-        return tuple(dict.fromkeys(name for part in self.parts if not part.factor for name in part.columns))
+        return tuple(dict.fromkeys(name for part in self.parts for name in part.numeric_columns))
 
 
 @about("model", "formula")
@@ -72,13 +91,15 @@ def parse_formula(
     shared: str | Sequence[str] = "none",
     extra_terms: Mapping[Label, Sequence[str]] | None = None,
     unusable: Mapping[str, str] | None = None,
+    times: Mapping[str, str | None] | None = None,
 ) -> Formula:
     """Read a formula, and the job keys that name its terms.
 
     `exclude` names the weight columns, and `unusable` says what is wrong with those of the kind "other".
+    `times` has the columns of dates and times, each with its zone.
     """
     bases = dict(factors or {})
-    parser = Parser(schema, bases)
+    parser = Parser(FormulaTranslator(schema, times or {}), bases)
     sides = parser.sides(text)
     if len(sides) != 2 or not all(side.strip() for side in sides):
         raise JobError(f"The formula {text[:200]!r} needs a response, ~ and predictors, as in y ~ x + g.")
@@ -95,18 +116,30 @@ def parse_formula(
             label: _read_extra(typed, listed, parser) for label, typed in (extra_terms or {}).items()
         },
         bases=bases,
+        times=times or {},
     )
     if not formula.intercept and not formula.parts:
         raise JobError("The formula has no terms and no intercept. Add a predictor, or write y ~ 1.")
     _check_columns(formula, schema, unusable or {})
+    _check_factors(formula)
     return formula
 
 
 def _read_response(text: str, parser: Parser) -> Part:
     match parser.terms(_quoted(text, parser)):
-        case [Term(parts=()), Term(parts=(part,))] if part.spline is None:
+        case [Term(parts=()), Term(parts=(part,))] if part.basis:
+            raise JobError(
+                f"The response must be worked out row by row, and {part.name} is not. Write the numbers in, "
+                "as in I((y - 50) / 10)."
+            )
+        case [Term(parts=()), Term(parts=(part,))]:
+            if part.order.base is not None or part.order.place is not None:
+                raise JobError(f"In place of {part.name}, name the reference class in model.reference.")
             return part
-    raise JobError(f"The formula must have one response, but has {text.strip()!r} before the ~.")
+    raise JobError(
+        f"The formula must have one response, but has {text.strip()!r} before the ~. "
+        "Put arithmetic inside I()."
+    )
 
 
 @about("model", "shared")
@@ -159,13 +192,13 @@ def _named(text: str, parser: Parser) -> list[Term]:
 
 def _quoted(text: str, parser: Parser) -> str:
     """Supply the backticks, where a name stands alone and so cannot be misread without them."""
-    pieces = [text] if text.strip() in parser.schema or "`" in text else text.split(":")
+    pieces = [text] if text.strip() in parser.schema or {*text} & {*"`'\""} else text.split(":")
     return ":".join(quote(piece.strip()) if piece.strip() in parser.schema else piece for piece in pieces)
 
 
 def _ignoring_coding(term: Term) -> frozenset[object]:
     """A key under which g and C(g) are the same."""
-    return frozenset((part.expression, part.spline) for part in term.parts)
+    return frozenset((part.expression, part.basis) for part in term.parts)
 
 
 def _index(terms: Sequence[Term]) -> dict[object, Term]:
@@ -173,17 +206,37 @@ def _index(terms: Sequence[Term]) -> dict[object, Term]:
 
 
 def _check_columns(formula: Formula, schema: Mapping[str, Kind], unusable: Mapping[str, str]) -> None:
-    for column in (*formula.outcome.columns, *formula.columns):
-        if schema[column] == "other":
-            reason = unusable.get(column, f"Column {column!r} is neither numbers nor text.")
-            raise DataError(f'{reason} Or leave it out of the formula (after ".", with "- {quote(column)}").')
-    for column in formula.outcome.columns:
-        if column in formula.columns:
-            raise JobError(f"Column {column!r} is both the response and a predictor. Remove the predictor.")
-    for column in formula.bases:
-        if column not in formula.factor_columns:
+    for part in (formula.outcome, *formula.parts):
+        for column in part.columns:
+            if schema[column] == "other" and (part.plain or column not in formula.times):
+                reason = unusable.get(column, f"Column {column!r} is neither numbers nor text.")
+                reason = time_advice(column) if column in formula.times else reason
+                raise DataError(
+                    f'{reason} Or leave it out of the formula (after ".", with "- {quote(column)}").'
+                )
+    # A change, as in I(after - before) ~ before, may share a column with the predictors.
+    if {*formula.outcome.columns} <= {*formula.columns}:
+        column = formula.outcome.columns[0]
+        raise JobError(f"Column {column!r} is both the response and a predictor. Remove the predictor.")
+
+
+def _check_factors(formula: Formula) -> None:
+    for key, base in formula.bases.items():
+        if key not in formula.factors:
             raise JobError(
-                f"model.factors names {column!r}, which is not a predictor that can be a factor. "
-                + nearest(column, (part.columns[0] for part in formula.parts if part.plain)),
+                f"model.factors names {key!r}, which is not a predictor that can be a factor. "
+                + nearest(key, (part.key for part in formula.parts if part.plain or part.factor)),
                 ("model", "factors"),
             )
+        order = formula.factors[key].order
+        if base is not None and (order.base, order.place) != (None, None) and str(order.base) != str(base):
+            raise JobError(f"{formula.factors[key].name} and model.factors both set a base level. Keep one.")
+    for part in (part for part in formula.parts if part.factor):
+        if part.order.ranked:
+            raise JobError(
+                f"{part.name} asks for polynomial contrasts, and only treatment contrasts are supported. "
+                f"They give the same fit: write factor({part.inner})."
+            )
+        other = formula.factors[part.key]
+        if part.expression != other.expression or part.order not in (Order(), other.order):
+            raise JobError(f"{part.name} and {other.name} give one factor different levels. Keep to one.")

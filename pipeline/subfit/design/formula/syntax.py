@@ -1,29 +1,36 @@
 """One side of a formula, from its text to its terms, within the limits on size."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
 
 from subfit.design.formula.algebra import expand
-from subfit.design.formula.names import alias, column_of, with_aliases, without_aliases
-from subfit.design.formula.terms import Part, Term, check_size, read_part
+from subfit.design.formula.names import column_of, sides, with_aliases
+from subfit.design.formula.parts import read_part
+from subfit.design.formula.terms import Part, Term, check_size
 from subfit.limits import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH
 from subfit_io.errors import JobError
-from subfit_io.source import Kind
+from subfit_io.expressions.aliases import alias, without_aliases
+from subfit_io.expressions.translate import Translator
 
 
 @dataclass(frozen=True)
 class Parser:
-    schema: Mapping[str, Kind]
+    translator: Translator
     factors: Collection[str]
     dot: Sequence[str] = ()
     """The columns that "." stands for."""
 
+    @property
+    def schema(self) -> Collection[str]:
+        return self.translator.kinds
+
     def sides(self, text: str) -> list[str]:
-        """The text before and after the first ~, still to be expanded."""
-        return [without_aliases(side) for side in self._prepare(text).split("~", 1)]
+        """The text before and after the ~, still to be expanded."""
+        self._prepare(text)
+        return sides(text)
 
     def terms(self, text: str) -> list[Term]:
         """The terms, those with fewer parts first. The intercept leads, unless the text removes it."""
@@ -56,4 +63,4 @@ class Parser:
             code = code[1:-1]
         elif not code.endswith((")", "]")):
             code = alias(column_of(code, self.schema))  # an unknown name need not be valid Python
-        return read_part(code, self.schema, self.factors)
+        return read_part(code, self.translator, self.factors)

@@ -65,7 +65,9 @@ def _near(operand: Operand) -> Any:
 
 def _rounded(*operands: Operand) -> bool:
     """Whether both are exact numbers, and one of them lost digits on the way to a float."""
-    types = [type_of(each) for each in operands if not isinstance(each, int | float)]
+    # Python's own integers, in an array of objects, compare exactly as they are.
+    arrays = [each for each in operands if not isinstance(each, int | float)]
+    types = [type_of(each) for each in arrays if getattr(each, "dtype", None) != np.object_]
     if not types or any(str(type_) in ("halffloat", "float", "double", "null") for type_ in types):
         return False
     long = any(isinstance(each, _Long) or (type(each) is float and abs(each) >= 2**53) for each in operands)

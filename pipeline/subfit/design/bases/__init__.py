@@ -1,0 +1,1 @@
+"""The terms whose columns depend on all the rows: scale, center, poly, bs and ns."""
