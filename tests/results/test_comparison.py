@@ -133,6 +133,8 @@ def test_subsampling_error():
         return [fit(formula, rows, **keys) for formula in ("y ~ x + z", "y ~ x + z + noise")]
 
     assert "Too much subsampling error" in held_back(*pair(method="two_step", sample_size=3000))
+    clear = subfit.compare(fit(f, rows, method="two_step", sample_size=3000) for f in ("y ~ z", "y ~ z + x"))
+    assert clear.p_value[1] < 1e-100 and clear.note[1].startswith("Subsampled")
     corrected = pair(sample_size=10_000)
     assert [each.document.method_used for each in corrected] == ["corrected"] * 2
     found, truth = (subfit.compare(each).lr_statistic[1] for each in (corrected, pair(method="exact")))

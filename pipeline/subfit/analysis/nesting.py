@@ -130,7 +130,8 @@ def _within(basis: _Basis, wider: _Basis) -> bool:
     """Whether its columns are combinations of the wider one's and the constant."""
     part, other = basis.part, wider.part
     if other.factor:
-        return part.columns == other.columns  # a factor can be any function of its column
+        # A factor can be any function of what it is a factor of.
+        return part.expression == other.expression or (other.plain and part.columns == other.columns)
     if part.factor or part.expression != other.expression or other.spline is None:
         return False
     breaks = np.union1d(other.spline.breaks, part.spline.breaks if part.spline else ())

@@ -86,7 +86,7 @@ def _shown(value: object) -> str:
         return f"a {'list' if isinstance(value, list) else 'mapping'} of {len(value)}"
     if isinstance(value, str | int | float):
         return redact(repr(value))[:80]
-    return "null" if value is None else f"a {type(value).__name__} object"
+    return "null" if value is None else f"a Python {type(value).__name__}"
 
 
 def _suggest_key(holder: str, key: str) -> str:

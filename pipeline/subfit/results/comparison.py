@@ -19,8 +19,8 @@ from subfit.results.several import Several, by_name
 from subfit.text import align, number, p_text, printable
 from subfit_io.errors import JobError, SubfitWarning
 
-BEARABLE_SPREAD, BEARABLE_SHARE = 0.1, 0.02
-"""A statistic bears an error of a tenth of its standard deviation under the null, or of 2% of itself."""
+BEARABLE = 0.1
+"""The error that a statistic bears, as a share of its null spread, or of its excess over its null mean."""
 ROUNDING = 1e-10
 """The share of a log-likelihood by which a converged fit may miss the maximum."""
 NUMBERS = ("log_likelihood", "parameters", "aic", "bic", "lr_statistic", "df", "p_value")
@@ -80,10 +80,10 @@ def _ratio_test(*fits: Compared) -> tuple[dict[str, float], list[str]]:
     low, high = (document.log_likelihood for document in documents)
     if low is None or high is None:
         return {}, ["No log-likelihood: a fit gives some rows a negative probability."]
-    statistic, error = 2 * (high - low), sum(map(_deviance_error, documents))
-    blurred = error > max(BEARABLE_SPREAD * math.sqrt(2 * max(df, 1)), BEARABLE_SHARE * abs(statistic))
+    statistic, error = 2 * (high - low), math.hypot(*map(_deviance_error, documents))
+    spread = math.sqrt(2 * max(df, 1))
     notes = [_why_no_test(small, large, df)]
-    if blurred:
+    if error > BEARABLE * max(spread, abs(statistic) - df):
         notes.append(
             f"Too much subsampling error: the likelihood ratio and the gaps in AIC and BIC may be off by "
             f"{error:,.1f}. Fit again with method exact, or corrected with a smaller tolerance."
@@ -96,7 +96,8 @@ def _ratio_test(*fits: Compared) -> tuple[dict[str, float], list[str]]:
         return {}, [note for note in notes if note]
     statistic = max(statistic, 0)
     p_value = float(chdtrc(df, statistic))
-    return {"lr_statistic": statistic, "df": df, "p_value": p_value}, _cautions(documents)
+    rough = [f"Subsampled: the statistic may be off by {error:,.1f}."] * (error > BEARABLE * spread)
+    return {"lr_statistic": statistic, "df": df, "p_value": p_value}, rough + _cautions(documents)
 
 
 def _why_no_test(small: Compared, large: Compared, df: int) -> str | None:
