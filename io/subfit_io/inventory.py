@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from os.path import commonprefix
 
 from subfit_io.storage.files import Stamp
+from subfit_io.storage.scratch import Scratch
 
 Notice = tuple[str, str]
 """A warning's code and message."""
@@ -44,3 +45,14 @@ class Inventory:
             (location[root:], stamp.size, repr(stamp.version)) for location, stamp in stamps.items()
         )
         return hashlib.sha256(ascii(listed).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Copied(Inventory):
+    """For data that are read from a private copy."""
+
+    copy: Scratch | None = None
+
+    def close(self) -> None:
+        if self.copy:
+            self.copy.remove()

@@ -7,6 +7,7 @@ them to `parquet.table.read_files`.
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from importlib import import_module
 from typing import Any
 
@@ -43,7 +44,7 @@ def _is_literal(data: object) -> bool:
 
 FORMATS: dict[str, Callable[[object], bool]] = {
     "zarr.group": _is_zarr,
-    "parquet.table": lambda data: isinstance(data, Locations),
+    "files": lambda data: isinstance(data, Locations),
     "memory": _instance_of("pandas.DataFrame", "polars.DataFrame", "pyarrow.Table", "pyarrow.RecordBatch"),
     "literal": _is_literal,
     "dask_collection": _instance_of("dask.Array", "dask.DataFrame", "dask_expr.DataFrame"),
@@ -67,11 +68,14 @@ def open_source(data: object, filter: str | None = None, **options: Any) -> Sour
     if module is None:
         raise DataError(_why_unreadable(data))
     source: Source = import_module(f"{__name__}.{module}").read(data, Options(filter, **options))
-    if not source.rows:
-        raise DataError("The data have no rows. Check the path, or the step that made them.")
-    if not source.sizes:
-        raise DataError("No rows are left: data.filter rules out every partition. Check its values.")
-    source.require(source.filtered_on)
+    with ExitStack() as on_failure:
+        on_failure.enter_context(source)
+        if not source.rows:
+            raise DataError("The data have no rows. Check the path, or the step that made them.")
+        if not source.sizes:
+            raise DataError("No rows are left: data.filter rules out every partition. Check its values.")
+        source.require(source.filtered_on)
+        on_failure.pop_all()
     return source
 
 

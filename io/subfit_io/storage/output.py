@@ -4,20 +4,29 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
 
-from subfit_io.errors import DataError
+from subfit_io.errors import DataError, JobError
+from subfit_io.storage.compression import CODECS, extensions
 from subfit_io.storage.failures import reporting
 from subfit_io.storage.files import filesystem, is_folder, open_file
 from subfit_io.storage.location import address, is_url
+from subfit_io.storage.scratch import Scratch
 
 _UPLOAD_BYTES = 1 << 25  # in flight at once
+_DELIMITERS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
+_OTHER_FORMATS = {
+    *(".arrow", ".avro", ".db", ".dta", ".duckdb", ".feather", ".h5", ".hdf5", ".htm", ".html", ".ipc"),
+    *(".json", ".jsonl", ".md", ".nc", ".ndjson", ".npy", ".npz", ".ods", ".orc", ".pdf", ".pickle", ".pkl"),
+    *(".psv", ".rda", ".rdata", ".rds", ".sas7bdat", ".sav", ".sqlite", ".tar", ".txt", ".xls", ".xlsx"),
+    *(".xml", ".yaml", ".yml", ".zarr"),
+}
 
 
 def check_writable(location: str | Path) -> None:
@@ -49,7 +58,24 @@ def write_bytes(location: str | Path, data: bytes) -> None:
 
 def write_table(location: str | Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
     """In the format that the name says."""
-    write_parquet(location, schema, tables)
+    with Outputs() as outputs:
+        if delimiter_of(location):
+            outputs.write_csv(location, schema, tables)
+        else:
+            outputs.write_parquet(location, schema, tables)
+
+
+def delimiter_of(location: str | Path) -> str | None:
+    """The delimiter that a table's name asks for, or None for Parquet. Other formats are refused."""
+    kind, compression = extensions(target := address(location))
+    if kind in _DELIMITERS and compression in ("", *CODECS):
+        return _DELIMITERS[kind]
+    if kind in _OTHER_FORMATS or (compression and (kind != ".parquet" or compression not in CODECS)):
+        raise JobError(
+            f"Cannot write {target} in the format that its name says. End it with .parquet, .csv, .tsv or "
+            ".csv.gz."
+        )
+    return None
 
 
 def write_parquet(location: str | Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
@@ -86,12 +112,23 @@ class Outputs:
         """Write each table as it comes. What `tables` raises passes through unchanged."""
         from pyarrow.parquet import ParquetWriter
 
-        target = address(location)
         # Floats seldom repeat, and trying a dictionary on them is most of the cost of writing.
         repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+        self._stream(
+            address(location), lambda draft: ParquetWriter(draft, schema, use_dictionary=repeating), tables
+        )
+
+    def write_csv(self, location: str | Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+        from subfit_io.storage.spreadsheet import CsvWriter
+
+        target = address(location)
+        delimiter, codec = delimiter_of(target) or ",", CODECS.get(extensions(target)[1])
+        self._stream(target, lambda draft: CsvWriter(draft, schema, delimiter, codec), tables)
+
+    def _stream(self, target: str, open_writer: Callable[[Path], Any], tables: Iterable[pa.Table]) -> None:
         with reporting(target, "write"):
             self._drafts[target] = draft = self._draft(target)
-            writer = ParquetWriter(draft, schema, use_dictionary=repeating)
+            writer = open_writer(draft)
         try:
             for table in tables:
                 with reporting(target, "write"):
@@ -105,9 +142,9 @@ class Outputs:
         _require_file(target)
         folder = Path(tempfile.gettempdir()) if is_url(target) else Path(target).resolve().parent
         folder.mkdir(parents=True, exist_ok=True)
-        draft = folder / _draft_name()
-        self._cleanup.callback(_discard, draft)
-        return draft
+        draft = Scratch(folder / _draft_name())
+        self._cleanup.callback(draft.remove)
+        return draft.path
 
     def _publish(self) -> None:
         earlier = {target: self._copy_of(target) for target in list(self._drafts)[:-1]}
@@ -136,11 +173,6 @@ def _require_file(target: str) -> None:
     device = not is_url(target) and Path(target).exists() and not Path(target).is_file()
     if device or is_folder(target):
         raise DataError(f"Cannot write {target}: it is a folder or a device. Give the name of a file.")
-
-
-def _discard(draft: Path) -> None:
-    with suppress(OSError):
-        draft.unlink()
 
 
 def _put(draft: Path | None, target: str) -> None:

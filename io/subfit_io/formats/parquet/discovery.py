@@ -64,14 +64,14 @@ def _expand(location: str) -> tuple[str, list[str]]:
         # An empty file is a marker, unless it is named as Parquet and marks no folder.
         folders = {name[: cut.start()] for name in listed for cut in re.finditer("/", name)}
         full = (n for n in chosen if listed[n].size or (n.lower().endswith(_PARQUET) and n not in folders))
-        names = sorted(filter(is_data, full), key=natural)
+        names = sorted((name for name in full if _is_wanted(pattern, name)), key=natural)
         refuse_managed(folder, listed, names)
         refuse_uncommitted(folder, listed, names)
         for name in chosen:
             if (hidden := _HIDDEN_IN_VALUE.fullmatch(name)) and hidden[3]:
                 raise DataError(unclear(f"{folder}/{name}", hidden[1], hidden[2]))
     if not names:
-        raise DataError(f"Found no Parquet files at {location}. Check the path.")
+        raise DataError(f"Found no Parquet or CSV files at {location}. Check the path.")
     return folder, names
 
 
@@ -81,8 +81,14 @@ def _worth_listing(pattern: Sequence[str], name: str) -> bool:
         return True
     parts = name.rstrip("/").split("/")
     fixed = takewhile(lambda part: part != "**", pattern)
-    wanted = is_data(name) or bool(_HIDDEN_IN_VALUE.fullmatch(name))
+    wanted = _is_wanted(pattern, name) or bool(_HIDDEN_IN_VALUE.fullmatch(name))
     return wanted and all(map(fnmatch, parts, fixed))
+
+
+def _is_wanted(pattern: Sequence[str], name: str) -> bool:
+    """A .txt file is a note, unless the glob asks for just those."""
+    asked = bool(pattern) and pattern[-1].lower().endswith(".txt") and name.lower().endswith(".txt")
+    return is_data(name[:-4] if asked else name)
 
 
 def is_data(name: str) -> bool:

@@ -50,8 +50,9 @@ def read_footer(location: str, asked: Collection[str] = ()) -> Footer:
                 if file.read_at(min(4, stamp.size), 0) == b"PAR1":
                     raise
                 raise DataError(
-                    f"{location} is not a Parquet file. Convert it to Parquet (a CSV, say, with DuckDB or "
-                    "Polars), or leave it out with a glob such as *.parquet."
+                    f"{location} is not a Parquet file. Among Parquet files, leave it out with a glob such "
+                    "as *.parquet. If it is delimited text, name it .csv or set data.csv.delimiter. Save a "
+                    "workbook or any other format as CSV or Parquet."
                 ) from error
         schema = layout.schema
         for name in layout.wide:

@@ -11,8 +11,7 @@ from subfit_io.columns import common_type, kind_of, plain
 from subfit_io.declared import Categorical, common_categorical, pandas_index, text_columns, time_zones
 from subfit_io.filter.syntax import parse_filter
 from subfit_io.filter.tree import Filter
-from subfit_io.formats.base import Locations, Options, assemble
-from subfit_io.formats.parquet.discovery import find_files
+from subfit_io.formats.base import Options, assemble
 from subfit_io.formats.parquet.file import RowGroups
 from subfit_io.formats.parquet.footer import Footer, read_footer
 from subfit_io.formats.parquet.partitions import (
@@ -50,10 +49,6 @@ class _File:
     """Partition keys with one value here: by the folders or, if the file stores them, by its statistics."""
     groups: Sequence[int]
     start: int
-
-
-def read(locations: Locations, options: Options) -> Source:
-    return read_files(*find_files(locations), options)
 
 
 def read_files(partitions: Mapping[str, Partition], doubts: Mapping[str, str], options: Options) -> Source:

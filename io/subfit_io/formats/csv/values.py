@@ -1,0 +1,136 @@
+"""From one segment's cells of a column to its values. Every cell has a say in the type."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from subfit_io.columns import arrow, strings, unpack
+from subfit_io.formats.csv.settings import Settings
+
+TIMES = (pa.date32(), *(pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")))
+_TRIAL = 16  # cells on which a type is tried first, since a cast that fails is slow
+_SWAP_MARKS = bytes.maketrans(b",.", b".,")
+_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
+_LIKE_A_NUMBER = (
+    r"(?i)^[-+\x{2212}(]?\p{Sc}?\s?[-\x{2212}]?"
+    r"((\p{Nd}+|\d{1,3}([,.]\d\d)*([,.'_\x{2019}\p{Zs}]\d{3})+)([.,]\p{Nd}*)?|[.,]\d+|nan|inf|infinity)"
+    r"(e[-+]?\d+)?\p{Zs}?[%\p{Sc}]?[-)]?$"
+)
+"""As people write them too: 1,5 and 1,234.5 and $12 and (3) and 40%."""
+
+
+@dataclass(frozen=True)
+class Census:
+    """What the cells were."""
+
+    type: pa.DataType
+    numbers: int = 0
+    """Cells that are like a number."""
+    words: int = 0
+    """Other cells with a value."""
+    distinct_numbers: int = 0
+    """At most."""
+    distinct_words: int = 0
+    odd: tuple[int, str] | None = None
+    """The first cell, with its row, that keeps this from being a column of numbers."""
+    code: str | None = None
+    """A cell of digits that a number would not keep, for its leading zero or its length."""
+    grouped: bool = False
+    """Whether its points could be thousands separators."""
+
+
+def read_values(cells: pa.Array, settings: Settings, *, text: bool) -> tuple[pa.Array, Census]:
+    """Text comes as a dictionary. With `text`, nothing else is tried."""
+    if cells.null_count == len(cells) and not text:
+        return pa.nulls(len(cells)), Census(pa.null())
+    if not text and (typed := _typed(cells, settings)):
+        return typed
+    encoded = _trimmed(cells.dictionary_encode(), settings)
+    if text:
+        return encoded, Census(pa.string())
+    if not len(entries := encoded.dictionary):
+        return pa.nulls(len(cells)), Census(pa.null())
+    # Among numbers, a marker means missing even in quotes.
+    marked = pc.is_in(entries, strings(settings.markers))
+    if marked.false_count and _typed(entries.filter(pc.invert(marked)), settings):
+        unmarked = pc.if_else(marked, pa.nulls(len(entries), entries.type), entries)
+        if typed := _typed(unmarked.take(encoded.indices), settings):
+            return typed
+    return encoded, _count(encoded, settings)
+
+
+def _typed(cells: pa.Array, settings: Settings) -> tuple[pa.Array, Census] | None:
+    trial = (cells.drop_null() if cells[:_TRIAL].null_count == _TRIAL else cells)[:_TRIAL]
+    filled = len(cells) - cells.null_count
+    for type_ in (pa.int64(), pa.float64(), pa.bool_(), *TIMES):
+        with suppress(pa.ArrowInvalid):
+            spell = settings if type_ == pa.float64() else Settings()
+            _with_points(trial, spell).cast(type_)
+            values = _with_points(cells, spell).cast(type_)
+            if type_ not in (pa.int64(), pa.float64()):
+                return values, Census(
+                    type_, words=filled, distinct_words=2, odd=_first(cells, cells.is_valid())
+                )
+            if code := _code(cells, values):
+                return cells, Census(pa.string(), filled, distinct_numbers=filled, code=code)
+            grouped = type_ == pa.float64() and _all_match(cells, r"^-?\d{1,3}(\.\d{3})*$")
+            return values, Census(type_, filled, distinct_numbers=filled, grouped=grouped)
+    return None
+
+
+def _with_points(cells: pa.Array, settings: Settings) -> pa.Array:
+    """Decimal commas become points; and points become commas, so that 1.234 is then no number."""
+    validity, offsets, data = cells.buffers()
+    if settings.decimal != "," or data is None:
+        return cells
+    end = np.frombuffer(offsets, np.int32)[cells.offset + len(cells)]
+    swapped = pa.py_buffer(data[:end].to_pybytes().translate(_SWAP_MARKS))
+    return pa.Array.from_buffers(cells.type, len(cells), [validity, offsets, swapped], offset=cells.offset)
+
+
+def _code(cells: pa.Array, values: pa.Array) -> str | None:
+    if values.type == pa.int64():
+        _, offsets, data = cells.buffers()
+        starts = np.frombuffer(offsets, np.int32)[cells.offset :][: len(cells) + 1]
+        long = np.flatnonzero(np.diff(starts) > 1)
+        padded = long[np.frombuffer(data, np.uint8)[starts[long]] == ord("0")]
+        return str(cells[padded[0]].as_py()) if len(padded) else None
+    if _all_match(cells, r"^-?\d+$"):  # too long for an integer
+        return str(cells[pc.index(pc.binary_length(cells), pc.max(pc.binary_length(cells))).as_py()].as_py())
+    return None
+
+
+def _all_match(cells: pa.Array, pattern: str) -> bool:
+    return not any(pc.match_substring_regex(each, pattern).false_count for each in (cells[:_TRIAL], cells))
+
+
+def _trimmed(encoded: pa.DictionaryArray, settings: Settings) -> pa.DictionaryArray:
+    """Without the spaces around each cell. They hid any marker of a missing value from DuckDB."""
+    raw = encoded.dictionary
+    entries = pc.utf8_trim_whitespace(raw)
+    hidden = pc.and_(pc.is_in(entries, strings(settings.markers)), pc.not_equal(raw, entries))
+    gaps = pc.or_(hidden, pc.is_in(entries, strings([""])))
+    if not gaps.true_count and entries.equals(raw):
+        return encoded
+    return pc.if_else(gaps, pa.nulls(len(raw), raw.type), entries).dictionary_encode().take(encoded.indices)
+
+
+def _count(encoded: pa.DictionaryArray, settings: Settings) -> Census:
+    entries, filled = encoded.dictionary, len(encoded) - encoded.null_count
+    like = pc.match_substring_regex(entries, _LIKE_A_NUMBER)
+    numbers, odd = 0, np.ones(len(entries), np.bool_)
+    if like.true_count:
+        numbers = like.take(encoded.indices).true_count
+        odd = ~unpack(pc.match_substring_regex(_with_points(entries, settings), _NUMBER))[0]
+        odd &= ~unpack(pc.is_in(entries, strings(settings.markers)))[0]
+    first = _first(encoded, arrow(odd, pa.bool_()).take(encoded.indices))
+    return Census(pa.string(), numbers, filled - numbers, like.true_count, like.false_count, first)
+
+
+def _first(cells: pa.Array, chosen: pa.Array) -> tuple[int, str] | None:
+    flags, present = unpack(chosen)
+    row = int((flags if present is None else flags.astype(bool) & present).argmax())
+    return (row, str(cells[row].as_py())) if chosen.true_count else None
