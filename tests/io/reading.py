@@ -42,3 +42,9 @@ def positions(source, rows=1000):
 
 def kept(data, filter):
     return positions(open_source(data, filter))
+
+
+def columns(data, **options):
+    """Every column of the model, by name."""
+    with open_source(data, **options) as source:
+        return {name: carried(source, name) for name in source.schema}

@@ -1,8 +1,8 @@
 """The way in: from whatever the user calls data to a Source.
 
 A format is a module with a function `read(data, options)`, and a line in `FORMATS`. It finds the pieces of
-its table and hands them to `assemble`; or, if it keeps its rows in Parquet, it finds the files and hands
-them to `parquet.table.read_files`.
+its table and hands them to `assemble`; or, if a log says which Parquet files hold its rows, it hands those
+to `lake.snapshot.read_snapshot`.
 """
 
 import os
@@ -13,6 +13,7 @@ from typing import Any
 
 from subfit_io.errors import DataError
 from subfit_io.formats.base import Locations, Options
+from subfit_io.formats.parquet.managed import has_log
 from subfit_io.source import Source
 from subfit_io.storage.failures import reporting
 from subfit_io.storage.files import is_folder
@@ -37,6 +38,20 @@ def _is_zarr(data: object) -> bool:
         return bool(is_folder(location)) and any(is_folder(marker) is False for marker in markers)
 
 
+def _is_table(log: str, class_name: str, suffix: str | None = None) -> Callable[[object], bool]:
+    """A folder with this log in it, a file of the log that ends so, or the library's own object."""
+
+    def claims(data: object) -> bool:
+        if not isinstance(data, Locations):
+            return _instance_of(class_name)(data)
+        if len(data) > 1 or is_web(data[0]):
+            return False
+        with reporting(data[0]):
+            return has_log(data[0], log) if is_folder(data[0]) else bool(suffix and data[0].endswith(suffix))
+
+    return claims
+
+
 def _is_literal(data: object) -> bool:
     rows = isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data)
     return rows or (isinstance(data, Mapping) and not _instance_of("xarray.Dataset")(data))
@@ -44,8 +59,11 @@ def _is_literal(data: object) -> bool:
 
 FORMATS: dict[str, Callable[[object], bool]] = {
     "zarr.group": _is_zarr,
+    "lake.delta": _is_table("_delta_log", "deltalake.DeltaTable"),
+    "lake.iceberg": _is_table("metadata", "pyiceberg.Table", ".metadata.json"),
     "files": lambda data: isinstance(data, Locations),
     "memory": _instance_of("pandas.DataFrame", "polars.DataFrame", "pyarrow.Table", "pyarrow.RecordBatch"),
+    "arrow_dataset": _instance_of("pyarrow.Dataset"),
     "literal": _is_literal,
     "dask_collection": _instance_of("dask.Array", "dask.DataFrame", "dask_expr.DataFrame"),
 }

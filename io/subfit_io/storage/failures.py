@@ -24,6 +24,18 @@ def reporting(location: str, action: str = "read") -> Iterator[None]:
         raise _explained(error, location, action) from error
 
 
+@contextmanager
+def needing(extra: str, reason: str) -> Iterator[None]:
+    """Around the import of a package that comes with an extra."""
+    try:
+        yield
+    except ImportError as error:
+        package = str(error.name).partition(".")[0]
+        raise DataError(
+            f'{reason}, which needs the package {package}. Run pip install ".[{extra}]" in the clone.'
+        ) from error
+
+
 def _explained(error: BaseException, location: str, action: str) -> SubfitError:
     error = _true_cause(error)
     failed = f"Cannot {action} {location}"

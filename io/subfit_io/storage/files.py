@@ -61,6 +61,14 @@ def filesystem(url: str) -> tuple[Any, str]:
     return system, join(root, key).rstrip("/")
 
 
+def s3_settings(bucket: str) -> tuple[str | None, str]:
+    """The endpoint, unless it is Amazon's, and the bucket's region."""
+    from pyarrow import fs
+
+    endpoint, region = endpoint_and_region()
+    return endpoint, region if endpoint else fs.resolve_s3_region(bucket)
+
+
 @lru_cache(maxsize=16)
 def _s3(bucket: str, endpoint: str | None, region: str, settings: object) -> Any:
     """One client for each bucket, made anew when the environment's settings change."""
@@ -68,7 +76,7 @@ def _s3(bucket: str, endpoint: str | None, region: str, settings: object) -> Any
 
     return fs.S3FileSystem(
         endpoint_override=endpoint,
-        region=region if endpoint else fs.resolve_s3_region(bucket),
+        region=region if endpoint else s3_settings(bucket)[1],
         retry_strategy=fs.AwsStandardS3RetryStrategy(ATTEMPTS),
         connect_timeout=TIMEOUT_SECONDS,
         request_timeout=TIMEOUT_SECONDS,

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate, groupby
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from subfit_io.formats.parquet.footer import layout_of, open_reader
 from subfit_io.formats.parquet.partitions import constant_column
-from subfit_io.source import Columns, Piece
+from subfit_io.source import Columns, Piece, grouped
 from subfit_io.storage.failures import changed, is_absent, reporting, unseen
 from subfit_io.storage.files import Stamp, open_file, stamp_of
 from subfit_io.storage.location import is_url
@@ -95,3 +96,22 @@ class RowGroups(Piece):
         )
         leaves = [leaf for name in columns for leaf in layout.leaves[name]]
         yield from reader.iter_batches(rows, self.groups, leaves, use_threads=False)
+
+
+def cut(files: Sequence[tuple[RowGroups, Sequence[int]]]) -> list[tuple[RowGroups, ...]]:
+    """From whole files, each with the rows of its groups, to the pieces of each block: one for each file."""
+    groups = [(file, number, size) for file, sizes in files for number, size in enumerate(sizes)]
+    offsets = {file: [0, *accumulate(sizes)] for file, sizes in files}
+
+    def piece(file: RowGroups, numbers: Sequence[int]) -> RowGroups:
+        run = range(numbers[0], numbers[-1] + 1)
+        first, end = offsets[file][run.start], offsets[file][run.stop]
+        return replace(file, start=file.start + first, rows=end - first, groups=run)
+
+    return [
+        tuple(
+            piece(file, [number for _, number, _ in run])
+            for file, run in groupby((groups[i] for i in block), key=lambda group: group[0])
+        )
+        for block in grouped(size for _, _, size in groups)
+    ]

@@ -33,11 +33,11 @@ def refuse_managed(folder: str, listed: Iterable[str], chosen: Sequence[str]) ->
             raise _refusal(join(folder, root), log)
     for above, _ in lineage(real(join(folder, ""))):
         for log in _LOGS:
-            if _has_log(above, log):
+            if has_log(above, log):
                 raise _refusal(above, log)
 
 
-def _has_log(root: str, log: str) -> bool:
+def has_log(root: str, log: str) -> bool:
     folder = join(root, log)
 
     def is_entry(name: str) -> bool:
@@ -55,7 +55,8 @@ def _has_log(root: str, log: str) -> bool:
 
 
 def _refusal(root: str, log: str) -> DataError:
+    readable = "Give that folder, and only that, as data.path." if log in ("_delta_log", "metadata") else None
     return DataError(
         f"{root.rstrip('/')} is {_LOGS[log]}, whose Parquet files can include deleted rows, or rows that "
-        "were never committed. Export its current rows to plain Parquet first."
+        f"were never committed. {readable or 'Export its current rows to plain Parquet first.'}"
     )

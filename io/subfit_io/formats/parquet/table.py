@@ -12,7 +12,7 @@ from subfit_io.declared import Categorical, common_categorical, pandas_index, te
 from subfit_io.filter.syntax import parse_filter
 from subfit_io.filter.tree import Filter
 from subfit_io.formats.base import Options, assemble
-from subfit_io.formats.parquet.file import RowGroups
+from subfit_io.formats.parquet.file import RowGroups, cut
 from subfit_io.formats.parquet.footer import Footer, read_footer
 from subfit_io.formats.parquet.partitions import (
     Partition,
@@ -84,7 +84,7 @@ def read_files(partitions: Mapping[str, Partition], doubts: Mapping[str, str], o
             filter_ = parse_filter(options.filter, table)  # the pruned files may have hidden a column's type
     inventory = Inventory({file.location: file.stamp for file in files})
     table = replace(table, problems={**table.problems, **unclear}, inventory=inventory)
-    return assemble(table, _cut(files), filter_, casts)
+    return assemble(table, cut([(_whole(file), file.groups) for file in files]), filter_, casts)
 
 
 def _survey(
@@ -189,23 +189,7 @@ def _prune(files: Sequence[_File], filter_: Filter, trusted: Collection[str]) ->
     return [file for file in files if may_match(file)]
 
 
-def _cut(files: Sequence[_File]) -> list[tuple[RowGroups, ...]]:
-    """The pieces of each block: one for each file that it touches."""
-    groups = [(file, number) for file in files for number in range(len(file.groups))]
-    offsets = {file: [0, *accumulate(file.groups)] for file in files}
-
-    def piece(file: _File, numbers: Sequence[int]) -> RowGroups:
-        run = range(numbers[0], numbers[-1] + 1)
-        first, end = offsets[file][run.start], offsets[file][run.stop]
-        partition = {key: file.constants[key] for key in file.shape.from_folders}
-        return RowGroups(
-            file.start + first, end - first, file.location, file.stamp, run, file.start, partition
-        )
-
-    return [
-        tuple(
-            piece(file, [number for _, number in run])
-            for file, run in groupby((groups[i] for i in block), key=lambda group: group[0])
-        )
-        for block in grouped(file.groups[number] for file, number in groups)
-    ]
+def _whole(file: _File) -> RowGroups:
+    partition = {key: file.constants[key] for key in file.shape.from_folders}
+    groups = range(len(file.groups))
+    return RowGroups(file.start, sum(file.groups), file.location, file.stamp, groups, file.start, partition)

@@ -1,0 +1,90 @@
+"""A column's type, wherever in the file the cell that decides it lies."""
+
+import datetime as dt
+
+import pytest
+
+from subfit_io.errors import DataError
+from subfit_io.formats import open_source
+from tests.io.reading import carried, numbers
+
+
+@pytest.fixture(params=[200, 1 << 20], ids=["in segments", "whole"])
+def column(request, save, monkeypatch):
+    monkeypatch.setattr("subfit_io.formats.csv.segments.SEGMENT_BYTES", request.param)
+
+    def column(cells, **settings):
+        source = open_source(save("ok;v\n" + "".join(f"1234;{cell}\n" for cell in cells)), csv=settings)
+        assert numbers(source, "ok") == [1234] * len(cells)
+        return carried(source, "v")
+
+    return column
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "values"),
+    [
+        ("1", "2.5", (1.0, 2.5)),
+        ("1", "1e+05", (1.0, 1e5)),
+        ("NA", "7", (None, 7)),
+        ("", "a", (None, "a")),
+        ("1", '"NA"', (1, None)),
+        (" 1.5 ", " NA", (1.5, None)),
+        ("1234", "01234", ("1234", "01234")),
+        ("1", "12345678901234567890123", ("1", "12345678901234567890123")),
+        ("yes", "no", ("yes", "no")),
+        ("F", "T", ("F", "T")),
+        ("TRUE", "false", (True, False)),
+        ("True", "maybe", ("True", "maybe")),
+        ("2020-01-01", "2020-01-01 08:00:00", (dt.datetime(2020, 1, 1), dt.datetime(2020, 1, 1, 8))),
+        ("2020-01-01", "never", ("2020-01-01", "never")),
+        ("01/02/2020", "01.02.2020", ("01/02/2020", "01.02.2020")),
+    ],
+)
+def test_a_late_cell_has_its_say(column, early, late, values):
+    found = column([early] * 30 + [late] * 30)
+    assert [(value, type(value)) for value in found] == [(v, type(v)) for v in values for _ in range(30)]
+
+
+@pytest.mark.parametrize(
+    ("cell", "advice"),
+    [
+        ("n/a", r"data.csv.missing to \['NA', 'n/a'\]"),
+        ("#DIV/0!", "data.csv.missing"),
+        ("1,5", "data.csv.decimal to ','"),
+        ("1,234", "decimal comma.*thousands"),
+        ("1,234.5", "without thousands separators"),
+        ("1 234", "without thousands separators"),
+        ("$12", "plain number"),
+        ("\u22121", "plain number"),
+        ("<5", "plain number"),
+    ],
+)
+def test_a_stray_cell_among_numbers_is_named(column, cell, advice):
+    with pytest.raises(DataError, match=f"'v' of .*d.csv holds numbers, but row 40 .*{advice}.*data.csv.text"):
+        column([*range(40), cell, 1])
+
+
+@pytest.mark.parametrize("cells", [["NULL"] * 50 + [1, 2], ["12%", "3%"], ["1.234,5"], ["(1.5)", "2-"]])
+def test_numbers_never_become_a_factor_unasked(column, cells):
+    with pytest.raises(DataError, match="holds numbers"):
+        column(cells)
+    assert column(cells, text=["v"]) == list(map(str, cells))
+
+
+def test_words_with_an_odd_number_are_text(column):
+    cells = ["a", "b", "9"] * 20
+    assert column(cells) == cells
+
+
+def test_missing_and_decimal(column):
+    assert column(["-999", '"."', "", "1,5"], missing=["-999", "."], decimal=",") == [None, None, None, 1.5]
+    assert column(["NA", "?"], missing=["?"]) == ["NA", None]
+    with pytest.raises(DataError, match="thousands"):
+        column(["1,5", "1.234"], decimal=",")
+
+
+def test_points_beside_decimal_commas_are_in_doubt(save):
+    path = save("price;count;x\n1,5;1.234;0.5\n2,25;12;1.25\n")
+    assert set(open_source(path).problems) == {"price", "count"}
+    assert numbers(open_source(path, csv={"decimal": "."}), "count") == [1.234, 12]
