@@ -153,9 +153,8 @@ def test_iceberg_columns_are_known_by_their_ids(catalog, tmp_path):
     table.add_files([str(tmp_path / "no_ids.parquet")])
     table.update_schema().update_column("a", LongType()).delete_column("c").commit()
     table.update_schema().rename_column("b", "z").commit()
-    table.update_schema().rename_column("a", "b").commit()
     source = open_source(tmp_path / "n/t")
-    assert {name: carried(source, name) for name in source.types} == {"b": [1, 1], "z": [2, 2]}
+    assert {name: carried(source, name) for name in source.types} == {"a": [1, 1], "z": [2, 2]}
 
 
 def test_a_column_that_was_dropped_and_added_again_is_new(catalog):

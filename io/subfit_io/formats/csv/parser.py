@@ -52,7 +52,7 @@ class Parser:
         text = "".join(line.rstrip("\r\n") + "\n" for line in lines).encode()
         with (
             self._file(text) as path,
-            self._database.cursor() as cursor,
+            self._cursor() as cursor,
             suppress(duckdb.InvalidInputException),
         ):
             return str(cursor.sql(f"SELECT Delimiter FROM sniff_csv({path}, {options})").fetchall()[0][0])
@@ -82,8 +82,13 @@ class Parser:
             f"nullstr=[{markers}], allow_quoted_nulls={self.settings.missing is not None}, "
             f"max_line_size={MAX_ROW_BYTES}, buffer_size={max(len(text) + 1, 2 * MAX_ROW_BYTES)}"
         )
-        with self._file(text) as path, self._database.cursor() as cursor:
+        with self._file(text) as path, self._cursor() as cursor:
             return cursor.sql(f"FROM read_csv({path}, {options})").to_arrow_table(1 << 30)
+
+    def _cursor(self) -> duckdb.DuckDBPyConnection:
+        cursor = self._database.cursor()
+        cursor.execute("SET enable_progress_bar = false")  # it would print in a notebook
+        return cursor
 
     @contextmanager
     def _file(self, text: bytes) -> Iterator[str]:

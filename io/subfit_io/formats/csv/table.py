@@ -61,7 +61,7 @@ class _Inventory(Copied):
         self.used.update(columns)
 
     def notices(self) -> list[Notice]:
-        return [("digits_as_text", text) for name, text in self.warnings.items() if name in self.used]
+        return [("read_as_text", text) for name, text in self.warnings.items() if name in self.used]
 
 
 def read_files(files: Mapping[str, Partition], doubts: Mapping[str, str], options: Options) -> Source:
@@ -124,9 +124,12 @@ def _verdicts(parts: Sequence[Part], settings: Settings) -> dict[str, Verdict]:
 
 def _text_stored_otherwise(parts: Sequence[Part], verdicts: Mapping[str, Verdict]) -> set[str]:
     """Columns that proved to be text after some part had made numbers or times of them."""
-    text = {name for name, each in verdicts.items() if each.type == pa.string()}
     return {
-        name for part in parts for name in text if part.columns[name].type not in (pa.string(), pa.null())
+        name
+        for part in parts
+        for name, census in part.columns.items()
+        if name in verdicts and verdicts[name].type == pa.string()
+        if census.quoted or census.type not in (pa.string(), pa.null())
     }
 
 
@@ -160,4 +163,8 @@ def _source(
     if not pieces:
         return table
     blocks = [tuple(pieces[number] for number in block) for block in grouped(part.rows for part in parts)]
-    return assemble(table, blocks, parse_filter(options.filter, table))
+    filter_ = parse_filter(options.filter, table)
+    for name in filter_.columns if filter_ else ():
+        if verdicts[name].dates:
+            raise DataError(f"data.filter: {verdicts[name].warning}", ("data", "filter"))
+    return assemble(table, blocks, filter_)

@@ -20,6 +20,11 @@ _LIKE_A_NUMBER = (
     r"(e[-+]?\d+)?\p{Zs}?[%\p{Sc}]?[-)]?$"
 )
 """As people write them too: 1,5 and 1,234.5 and $12 and (3) and 40%."""
+_LIKE_A_DATE = (
+    r"(?i)^(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}"
+    r"|(\d\d?\.?[- ]?)?(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*\.?[- ]?(\d\d?,? )?(\d\d){1,2})"
+    r"([ T,].*)?$"
+)
 
 
 @dataclass(frozen=True)
@@ -38,8 +43,12 @@ class Census:
     """The first cell, with its row, that keeps this from being a column of numbers."""
     code: str | None = None
     """A cell of digits that a number would not keep, for its leading zero or its length."""
+    date: str | None = None
+    """A cell that is like a date, in a column of text."""
     grouped: bool = False
     """Whether its points could be thousands separators."""
+    quoted: bool = False
+    """Whether its nulls include markers in quotes, which text would keep."""
 
 
 def read_values(cells: pa.Array, settings: Settings, *, text: bool) -> tuple[pa.Array, Census]:
@@ -51,11 +60,12 @@ def read_values(cells: pa.Array, settings: Settings, *, text: bool) -> tuple[pa.
     encoded = _trimmed(cells.dictionary_encode(), settings)
     if text:
         return encoded, Census(pa.string())
-    if not len(entries := encoded.dictionary):
-        return pa.nulls(len(cells)), Census(pa.null())
-    # Among numbers, a marker means missing even in quotes.
+    # Except among words, a marker means missing even in quotes.
+    entries = encoded.dictionary
     marked = pc.is_in(entries, strings(settings.markers))
-    if marked.false_count and _typed(entries.filter(pc.invert(marked)), settings):
+    if not marked.false_count:
+        return pa.nulls(len(cells)), Census(pa.null(), quoted=bool(len(entries)))
+    if _typed(entries.filter(pc.invert(marked)), settings):
         unmarked = pc.if_else(marked, pa.nulls(len(entries), entries.type), entries)
         if typed := _typed(unmarked.take(encoded.indices), settings):
             return typed
@@ -108,9 +118,14 @@ def _all_match(cells: pa.Array, pattern: str) -> bool:
 
 
 def _trimmed(encoded: pa.DictionaryArray, settings: Settings) -> pa.DictionaryArray:
-    """Without the spaces around each cell. They hid any marker of a missing value from DuckDB."""
+    """Without the spaces around each cell. They hid any marker of a missing value from DuckDB.
+
+    A line end inside a cell becomes LF, so that a label is the same from every system.
+    """
     raw = encoded.dictionary
     entries = pc.utf8_trim_whitespace(raw)
+    if len(raw) and b"\r" in raw.buffers()[2].to_pybytes():
+        entries = pc.replace_substring_regex(entries, r"\r\n?", "\n")
     hidden = pc.and_(pc.is_in(entries, strings(settings.markers)), pc.not_equal(raw, entries))
     gaps = pc.or_(hidden, pc.is_in(entries, strings([""])))
     if not gaps.true_count and entries.equals(raw):
@@ -127,7 +142,9 @@ def _count(encoded: pa.DictionaryArray, settings: Settings) -> Census:
         odd = ~unpack(pc.match_substring_regex(_with_points(entries, settings), _NUMBER))[0]
         odd &= ~unpack(pc.is_in(entries, strings(settings.markers)))[0]
     first = _first(encoded, arrow(odd, pa.bool_()).take(encoded.indices))
-    return Census(pa.string(), numbers, filled - numbers, like.true_count, like.false_count, first)
+    dates = entries[:_TRIAL].filter(pc.match_substring_regex(entries[:_TRIAL], _LIKE_A_DATE)).to_pylist()
+    counts = (numbers, filled - numbers, like.true_count, like.false_count)
+    return Census(pa.string(), *counts, odd=first, date=dates[0] if dates else None)
 
 
 def _first(cells: pa.Array, chosen: pa.Array) -> tuple[int, str] | None:

@@ -29,6 +29,9 @@ class Verdict:
     type: pa.DataType
     problem: str | None = None
     warning: str | None = None
+    """Why it is text, though it may not have been meant as text."""
+    dates: bool = False
+    """Whether a filter would take it for dates, and compare it as text."""
 
 
 def judge(columns: Mapping[str, Sequence[Found]], settings: Settings) -> dict[str, Verdict]:
@@ -69,6 +72,13 @@ def _judge(name: str, found: Sequence[Found], settings: Settings) -> Verdict:
                 "in data.csv.text."
             )
             return Verdict(pa.string(), warning=warning)
+    if date := next((c.date for c in counts if c.date), None):
+        warning = (
+            f"Column {name!r} was read as text, though it has cells such as {date[:60]!r}. For dates, write "
+            "every cell as 2024-01-31 or 2024-01-31 08:30, or leave it empty. If it is text, list it in "
+            "data.csv.text."
+        )
+        return Verdict(pa.string(), warning=warning, dates=True)
     types = {c.type for c in counts}
     if len(types.intersection(TIMES)) > 1 and not any(getattr(type_, "tz", None) for type_ in types):
         types.discard(pa.date32())  # pandas leaves out the time in a run of midnights

@@ -103,7 +103,7 @@ def read_snapshot(
         problems=problems,
         files=[(piece.start, piece.location) for piece, _ in pieces],
     )
-    if filter_ := parse_filter(options.filter, table):
+    if (filter_ := parse_filter(options.filter, table)) and options.prune:
         pieces = [(piece, sizes) for piece, sizes in pieces if _may_match(piece, filter_)]
     inventory = Inventory({piece.location: piece.stamp for piece, _ in pieces}, version)
     return assemble(replace(table, inventory=inventory), cut(pieces), filter_)

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, groupby
 
 import pyarrow as pa
 
@@ -22,7 +21,7 @@ from subfit_io.formats.parquet.partitions import (
     partition_values,
 )
 from subfit_io.inventory import Inventory
-from subfit_io.source import Source, grouped
+from subfit_io.source import Source
 from subfit_io.storage.files import Stamp, for_each
 from subfit_io.storage.location import is_url
 from subfit_io.types import Label

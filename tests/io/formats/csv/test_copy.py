@@ -79,7 +79,11 @@ def test_convert(save, tmp_path, scratch, small_segments):
     earlier = output.read_bytes()
     with pytest.raises(DataError, match=r"'x' .* has '\?'"):
         run(path, output, *options)
-    assert (output.read_bytes(), list(output.parent.iterdir()), list(scratch.iterdir())) == (earlier, [output], [])
+    assert (output.read_bytes(), list(output.parent.iterdir()), list(scratch.iterdir())) == (
+        earlier,
+        [output],
+        [],
+    )
 
 
 def test_convert_never_overwrites_a_csv(save, tmp_path):

@@ -54,7 +54,10 @@ def test_no_row_is_taken_for_a_comment_or_a_quotation(save):
 def test_cells_of_several_lines_are_never_cut(save, small_segments, newline):
     cells = [f'a{newline}{"b," * (n % 7)}{newline}"c"' for n in range(12)]
     rows = (f'{n},"{cell.replace(chr(34), chr(34) * 2)}"' for n, cell in enumerate(cells))
-    assert columns(save(newline.join(["n,g", *rows]))) == {"n": list(range(12)), "g": cells}
+    assert columns(save(newline.join(["n,g", *rows]))) == {
+        "n": list(range(12)),
+        "g": [cell.replace(newline, "\n") for cell in cells],
+    }
 
 
 @pytest.mark.parametrize("line", [2, 3, 17, 32])
@@ -62,7 +65,9 @@ def test_cells_of_several_lines_are_never_cut(save, small_segments, newline):
 def test_a_ragged_row_is_named(save, line, row, fault, scratch):
     lines = CLEAN.splitlines()
     lines.insert(line - 1, row)
-    with pytest.raises(DataError, match=f"Line {line} of .*/d.csv has {fault} the header's 3 columns: '{row}'"):
+    with pytest.raises(
+        DataError, match=f"Line {line} of .*/d.csv has {fault} the header's 3 columns: '{row}'"
+    ):
         open_source(save("\n".join(lines)))
     assert list(scratch.iterdir()) == []
 
@@ -100,7 +105,9 @@ def test_a_fault_is_named(save, text, message):
 def test_the_keys(save, small_segments):
     text = "a:b:c\ny:x:g\n" + "1:2:€é\n" * 30
     for encoding in ("cp1252", "utf-16-be", "gb18030"):
-        found = columns(save(text.encode(encoding)), csv={"delimiter": ":", "skip_rows": 1, "encoding": encoding})
+        found = columns(
+            save(text.encode(encoding)), csv={"delimiter": ":", "skip_rows": 1, "encoding": encoding}
+        )
         assert found["g"] == ["€é"] * 30
     assert columns(save("0\t1\n2\t3\n"), csv={"skip_rows": 0, "delimiter": "\\t"}) == {"0": [2], "1": [3]}
     for settings in ({"encoding": "rot13"}, {"encoding": "nonsense"}, {"delimiter": ",,"}):
@@ -139,7 +146,11 @@ def test_a_path_stays_a_path(save, tmp_path):
     save("x\n0\n", "a'1 b.csv")
     assert columns(save("x\n1\n", "a'[1] *.csv")) == {"x": [1]}
     save("x\n2\n", "a.txt")
-    assert columns(f"{tmp_path}/*.txt") == columns(save("x\n2\n", "export"), csv={"delimiter": ","}) == {"x": [2]}
+    assert (
+        columns(f"{tmp_path}/*.txt")
+        == columns(save("x\n2\n", "export"), csv={"delimiter": ","})
+        == {"x": [2]}
+    )
     assert columns(write(tmp_path / "parquet.txt", x=[3]), csv={"decimal": ","}) == {"x": [3]}
 
 

@@ -29,6 +29,7 @@ def column(request, save, monkeypatch):
         ("NA", "7", (None, 7)),
         ("", "a", (None, "a")),
         ("1", '"NA"', (1, None)),
+        ("DE", '"NA"', ("DE", "NA")),
         (" 1.5 ", " NA", (1.5, None)),
         ("1234", "01234", ("1234", "01234")),
         ("1", "12345678901234567890123", ("1", "12345678901234567890123")),
@@ -61,7 +62,9 @@ def test_a_late_cell_has_its_say(column, early, late, values):
     ],
 )
 def test_a_stray_cell_among_numbers_is_named(column, cell, advice):
-    with pytest.raises(DataError, match=f"'v' of .*d.csv holds numbers, but row 40 .*{advice}.*data.csv.text"):
+    with pytest.raises(
+        DataError, match=f"'v' of .*d.csv holds numbers, but row 40 .*{advice}.*data.csv.text"
+    ):
         column([*range(40), cell, 1])
 
 
@@ -88,3 +91,13 @@ def test_points_beside_decimal_commas_are_in_doubt(save):
     path = save("price;count;x\n1,5;1.234;0.5\n2,25;12;1.25\n")
     assert set(open_source(path).problems) == {"price", "count"}
     assert numbers(open_source(path, csv={"decimal": "."}), "count") == [1.234, 12]
+
+
+@pytest.mark.parametrize(
+    "cell", ["31/01/2020", "1/31/20 8:00", "31.01.2020", "Jan 31, 2020", "31-Jan-20", "31JAN2020"]
+)
+def test_other_dates_are_not_compared_as_text_unasked(save, cell):
+    path = save(f"x;on\n1;{cell}\n")
+    with pytest.raises(DataError, match=r"'on' was read as text.*2024-01-31"):
+        open_source(path, "on > '2020-01-01'")
+    assert open_source(path, f"on == '{cell}'", csv={"text": ["on"]}).rows == 1

@@ -73,9 +73,12 @@ def test_a_fit_and_its_predictions_are_those_of_the_frame(tmp_path, scratch):
     frame["y"] = np.where(random.logistic(size=500) < frame.x, "yes", "no")
     frame.to_csv(path := tmp_path / "d.csv", sep=";", decimal=",")
     keys = {"family": "baseline", "method": "exact"}
-    result, truth = subfit.fit(path, "y ~ .", csv={"decimal": ","}, **keys), subfit.fit(frame, "y ~ .", **keys)
+    result, truth = (
+        subfit.fit(path, "y ~ .", csv={"decimal": ","}, **keys),
+        subfit.fit(frame, "y ~ .", **keys),
+    )
     assert_same(result, truth)
-    assert [notice.code for notice in result.document.warnings] == ["digits_as_text"]
+    assert [notice.code for notice in result.document.warnings] == ["read_as_text"]
     assert result.document.files.bytes == path.stat().st_size
     assert "subfit-" not in result.to_json()
     new = frame[frame.zip == "20001"].reset_index(drop=True)

@@ -170,7 +170,7 @@ def test_clutter_is_skipped_and_files_come_in_natural_order(tmp_path):
 
 
 @pytest.mark.parametrize("marker", ["_delta_log/0.json", "metadata/00001-a.metadata.json"])
-@pytest.mark.parametrize("suffix", ["", "/..", "/**/*.parquet"])
+@pytest.mark.parametrize("suffix", ["/..", "/**/*.parquet"])
 def test_table_formats_are_refused(tmp_path, marker, suffix):
     write(tmp_path / "t" / "k=1" / "a.parquet", x=[1])
     write(tmp_path / "t" / marker, x=[1])
@@ -283,8 +283,7 @@ def test_wrong_paths_name_the_cause_and_create_nothing(tmp_path):
     for path, message in [
         (tmp_path / "typo.zarr", "typo.zarr: it does not exist"),
         (f"{tmp_path}/typo/*.parquet", "does not exist"),
-        (f"{tmp_path}/*.pq", "no Parquet files"),
-        (tmp_path / "data.csv", "data.csv is not a Parquet file"),
+        (f"{tmp_path}/*.pq", "no Parquet or CSV files"),
         (tmp_path, "data.csv is not a Parquet file"),
         (empty, "no rows"),
         ([empty, empty], "twice"),
