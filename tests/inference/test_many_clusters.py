@@ -10,7 +10,7 @@ from subfit.estimators.clusters import sandwich, strata
 from subfit.numerics.groups import BUCKETS, Groups, Window, _buckets
 from subfit.numerics.keys import salted
 from tests.execution.test_cluster import answer
-from tests.inference.support import assert_errors, clustered, logistic_covariance
+from tests.inference.support import assert_errors, clustered, logistic_covariance, warned
 from tests.inference.test_clusters import fit
 from tests.servers import Servers
 from tests.support import assert_close, column
@@ -52,21 +52,21 @@ def path(frame, tmp_path_factory):
 def test_exact_is_exact_in_little_room_and_corrected_is_close(frame, path, name, monkeypatch):
     truth, corrected = logistic_covariance(frame, **DESIGNS[name]), fit(path, **DESIGNS[name], **CORRECTED)
     assert corrected.document.method_used == "corrected"
-    assert_errors(corrected, truth, 0.03 if corrected.document.clusters.sketched else 0.005)
+    assert_errors(corrected, truth, 0.03 if corrected.document.clusters.sketch_error else 0.005)
     monkeypatch.setattr(sandwich, "ROOM_VALUES", 0)
     monkeypatch.setattr(strata, "ROOM", 50_000)
     exact = fit(path, **DESIGNS[name], max_passes=9)
     assert_errors(exact, truth, 1e-6)
     for label, count in exact.document.clusters.counts.items():
         assert count == len(frame[[label, DESIGNS[name].get("strata", label)]].drop_duplicates())
-        assert corrected.document.clusters.counts[label] == pytest.approx(count, rel=0.015)
+        assert corrected.document.clusters.counts[label] == pytest.approx(count, rel=0.025)
 
 
 @pytest.mark.parametrize("name", ["few", "many", "third"])
 def test_corrected_takes_one_more_pass_and_keeps_its_estimates(path, name):
     ours, plain = fit(path, **DESIGNS[name], **CORRECTED), fit(path, clusters=[], **CORRECTED)
     assert ours.document.passes == pytest.approx(plain.document.passes + 1, abs=0.2)
-    assert ours.document.clusters.sketched == (name != "few")
+    assert (ours.document.clusters.sketch_error is None) == (name == "few")
     assert_close(column(ours, "estimate"), column(plain, "estimate"), 1e-12)
 
 
@@ -120,3 +120,21 @@ def test_any_number_of_workers_and_a_dask_cluster_give_the_same_digits(path, tmp
     with Servers(tmp_path) as servers:
         servers.start_worker()
         assert answer(subfit.fit(path, "y ~ x", **keys, scheduler=servers.address)) == local
+
+
+def test_a_sketch_is_repeated_while_cancellation_makes_it_noisy(frame, path, monkeypatch):
+    """Strata that follow the response take most of the intercept's variance."""
+    monkeypatch.setattr(sandwich, "ROOM_VALUES", 0)
+    keys = DESIGNS["by_response"] | CORRECTED
+    repeated = fit(path, **keys)
+    assert 0 < repeated.document.clusters.sketch_error <= 0.01 and not warned(repeated)
+    assert_errors(repeated, logistic_covariance(frame, **DESIGNS["by_response"]), 0.03)
+    monkeypatch.setattr(sandwich, "MOST_DRAWS", 1)
+    assert list(warned(fit(path, **keys))) == ["noisy_errors"]
+
+
+def test_a_factor_that_is_also_a_way_of_clustering_costs_no_more_passes(path):
+    keys = {"formula": "y ~ x + few", "clusters": ["cluster", "few"], **CORRECTED}
+    result = fit(path, **keys)
+    assert result.document.passes < fit(path, **keys | {"clusters": []}).document.passes + 1.2
+    assert len(result.document.clusters.understated) == 20

@@ -12,7 +12,8 @@ Away from the maximum the scores have a total T that is not zero. A Newton step 
 about its share of the weight times T, so that much is taken from U_g.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -77,13 +78,22 @@ class Spread:
             self.informed + other.informed,
         )
 
-    def nested(self, model: Model) -> Mask:
-        """The coefficients of a level that lies in one cluster, or that are measured against such a base.
+    def averaged(self, other: "Spread", draws: int) -> "Spread":
+        """With one more sketch, after so many."""
+        return replace(self, covariance=(draws * self.covariance + other.covariance) / (draws + 1))
 
-        That cluster's score is zero at the maximum, so its own variation is missing from their errors.
-        """
-        own, bases = np.split(self.informed == 1, [model.slopes])
-        return np.asarray(own | _bases(model)[:, bases].any(axis=1))
+
+def nested(model: Model, spreads: Mapping[Grouping, Spread]) -> Mask:
+    """The slopes of a level that lies in one cluster, or that are measured against such a base.
+
+    That cluster's score is zero at the maximum, so its own variation is missing from their errors.
+    """
+    bases, found = _bases(model), np.zeros(model.slopes, bool)
+    for grouping, spread in spreads.items():
+        if grouping.kind == "clusters":
+            own, base = np.split(spread.informed == 1, [model.slopes])
+            found |= own | bases[:, base].any(axis=1)
+    return found
 
 
 def _bases(model: Model) -> Floats:

@@ -28,8 +28,8 @@ BUCKETS = 1 << 14
 """They put a noise of 0.55% on a standard error."""
 LARGEST = 256
 """Groups that stay out of a sketch."""
-COUNTED = 1 << 16
-"""A sketch keeps this many of the smallest keys. Beyond that, their density gives the count to 0.4%."""
+COUNTED = 1 << 14
+"""A sketch keeps this many of the smallest keys, whose density gives the count to 0.8%."""
 
 Fill = Callable[[Floats, Ints, Floats], object]
 """Adds each entry, times its sign, to its row of the sums. An entry whose row is -1 is left out."""
@@ -73,7 +73,7 @@ class Groups:
         parents: Ints | None = None,
         earlier: Sequence["Groups"] = (),
     ) -> "Groups":
-        """From entries with these keys, and the sketches and ranges of any `earlier` summaries."""
+        """From entries with these keys, and the sketches and ranges of two `earlier` summaries."""
         numbers, first = distinct(keys)
         keys, weights = keys[first], np.asarray(np.bincount(numbers, weights), float)
         sketches = [each.sketch for each in earlier if each.sketch is not None]
@@ -90,10 +90,10 @@ class Groups:
                 stop = int(np.partition(keys[kept], window.room)[window.room])
                 kept = kept[keys[kept] < stop]
         rows[kept], signs[kept] = np.arange(len(kept)), 1
-        values = np.zeros((len(kept) + BUCKETS * sketched, width))
+        values = np.empty((len(kept) + BUCKETS * sketched, width))
         sums, sketch = np.split(values, [len(kept)])
-        for each in sketches:
-            sketch += each
+        sums.fill(0)
+        np.add(sketches[0] if sketches else 0, sketches[1] if sketches[1:] else 0, out=sketch)
         fill(values, rows[numbers], signs[numbers])
         parents = keys[kept] if parents is None else parents[first[kept]]
         return cls(

@@ -140,8 +140,10 @@ def notes(document: Document) -> list[str]:
 
 
 def _design(document: Document, clusters: ClusterCounts) -> str:
-    about = "about " if clusters.sketched else ""
-    ways = " and ".join(f"{name} ({about}{count:,} clusters)" for name, count in clusters.counts.items())
+    def counted(count: int) -> str:
+        return f"about {count:,}" if clusters.sketch_error is not None and count > 10_000 else f"{count:,}"
+
+    ways = " and ".join(f"{name} ({counted(count)} clusters)" for name, count in clusters.counts.items())
     parts = [f"clustered by {ways}"] if ways else []
     if clusters.strata:
         counts = f"{clusters.strata:,} strata, {clusters.units:,} sampling units"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from subfit.document import Coefficient, Notice
 from subfit.document.clusters import ClusterCounts
+from subfit.estimators.corrected.assessment import STD_ERROR_NOISE
 from subfit.estimators.fit import Fit
 from subfit.results.limit import separation_causes
 from subfit.text import first_few
@@ -111,6 +112,12 @@ def _of_clusters(clusters: ClusterCounts) -> Iterator[Notice]:
                 "The standard errors are as unreliable as with few clusters, and tend to be too small."
             )
             yield Notice(code="dominant_cluster", message=message)
+    if (clusters.sketch_error or 0) > STD_ERROR_NOISE:
+        message = (
+            "The clusters were sketched, and some variances are small differences of large parts. Their "
+            f"standard errors have a noise of up to {clusters.sketch_error:.1%}. Use method: exact."
+        )
+        yield Notice(code="noisy_errors", message=message)
     if terms := clusters.understated:
         message = (
             f"The clustered standard errors of these terms are probably far too small: {first_few(terms)}. "

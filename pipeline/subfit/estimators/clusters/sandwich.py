@@ -3,7 +3,7 @@
 Then `exact` takes them a range at a time, and the other methods take a sketch. See `numerics.groups`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,9 +18,9 @@ from subfit.estimators.corrected.assessment import STD_ERROR_NOISE
 from subfit.estimators.identification import Select
 from subfit.estimators.problem import Problem
 from subfit.execution.driver import Steps, at_once, read, together
-from subfit.inference.clustered import Grouping, Spread, centred, groupings, negative_part
+from subfit.inference.clustered import Grouping, Spread, centred, groupings, negative_part, nested
 from subfit.inference.errors import Definiteness, sandwich
-from subfit.numerics.groups import BUCKETS, COUNTED, Groups, Window
+from subfit.numerics.groups import BUCKETS, Groups, Window
 from subfit.numerics.keys import KEYS
 from subfit.numerics.linear import product
 from subfit.numerics.totals import MeatWeight, Sums, Totals
@@ -30,6 +30,10 @@ Measure = Callable[[Groups], Spread]
 
 ROOM_VALUES = 3_000_000
 """Numbers in one summary: 24 MB."""
+SKETCH_ABOVE = 1 << 16
+"""More clusters are slow to merge, even where there is room."""
+MOST_DRAWS = 16
+"""Sketches to average. A variance that they leave noisy is under a seventh of its parts."""
 WAITING = 12
 """Summaries that may be in memory at once. Clusters with fewer rows than this cannot be in all of them."""
 MOST_ROOM = 4
@@ -42,7 +46,7 @@ class Clustered:
     """On the working scale."""
     spreads: dict[Grouping, Spread]
     df: int
-    sketched: bool
+    sketch_error: float | None
     definiteness: Definiteness
 
 
@@ -60,60 +64,49 @@ class ClusterSums:
 
     def sandwich(self, inverse: Floats) -> Steps[Clustered]:
         """From H^-1."""
-        spread = partial(Spread.of, self.problem.model, centred(inverse, self.totals.gradient, self.weight))
-        completed = yield from together([self._completed(each, spread) for each in self.groups])
-        spreads = dict(zip(self.groups, completed, strict=True))
+        measure = partial(Spread.of, self.problem.model, centred(inverse, self.totals.gradient, self.weight))
+        spreads = yield from _each(self.groups, partial(self._completed, measure))
         df, of_rows = self._degrees_of_freedom(spreads), (yield from self._of_rows(inverse))
         sketched = [each for each, groups in self.groups.items() if groups.sketch is not None]
-        draws = 1
-        while True:
-            parts = {each: self._weighted(each, found) for each, found in spreads.items()}
+        # Groupings that nearly cancel magnify a sketch's noise. Then average several, or be exact.
+        for draws in range(1, MOST_DRAWS + 1):
+            parts = {each: self._weighted(each, spread) for each, spread in spreads.items()}
             covariance = sum(parts.values(), of_rows)
-            if not sketched or draws >= (
-                needed := self._draws([parts[each] for each in sketched], covariance)
-            ):
+            noise = self._noise([parts[each] for each in sketched], covariance, spreads) / draws**0.5
+            if noise <= STD_ERROR_NOISE or draws == MOST_DRAWS:
                 break
-            # The parts nearly cancel, which magnifies their noise. Average more sketches, or be exact.
-            if max(spreads[each].count for each in sketched) < (needed - draws) * self._room(None):
-                again = [self._ranges(each, Window(self._room(None)), spread) for each in sketched]
-                spreads |= zip(sketched, (yield from together(again)), strict=True)
+            more = min(draws * (noise / STD_ERROR_NOISE) ** 2, MOST_DRAWS) - draws
+            if max(spreads[each].count for each in sketched) < more * (room := _room(self.problem)):
+                spreads |= yield from _each(sketched, partial(self._ranges, measure, Window(room)))
                 sketched = []
             else:
-                draws += 1
-                again = [self._averaged(each, spreads[each], draws, spread) for each in sketched]
-                spreads |= zip(sketched, (yield from together(again)), strict=True)
+                fresh = yield from _each(sketched, partial(self._redrawn, measure, draws))
+                spreads |= {each: spreads[each].averaged(fresh[each], draws) for each in sketched}
         covariance, definiteness = self._mended(covariance, inverse)
-        return Clustered(covariance, spreads, df, bool(sketched), definiteness)
+        return Clustered(covariance, spreads, df, noise if sketched else None, definiteness)
 
-    def _completed(self, grouping: Grouping, spread: Measure) -> Steps[Spread]:
+    def _completed(self, measure: Measure, grouping: Grouping) -> Steps[Spread]:
         first = self.groups[grouping]
         if first.stop == KEYS:
-            return spread(first)
-        window = following(first, self._room(first.count * KEYS / first.stop))
-        return spread(first) + (yield from self._ranges(grouping, window, spread))
+            return measure(first)
+        rows_each = self.problem.rows / (first.count * KEYS / first.stop)
+        more = np.clip(WAITING / (1 + rows_each) / len(self.groups), 1, MOST_ROOM)
+        window = following(first, int(more * first.window.room))
+        return measure(first) + (yield from self._ranges(measure, window, grouping))
 
-    def _ranges(self, grouping: Grouping, window: Window, spread: Measure) -> Steps[Spread]:
-        return over_ranges(self.problem.passes, partial(self.scorer.groups, grouping), window, spread)
+    def _ranges(self, measure: Measure, window: Window, grouping: Grouping) -> Steps[Spread]:
+        return over_ranges(self.problem.passes, partial(self.scorer.groups, grouping), window, measure)
 
-    def _room(self, count: float | None) -> int:
-        more = np.clip(WAITING / (1 + self.problem.rows / count), 1, MOST_ROOM) if count else 1
-        return int(more * _room(self.problem) / (len(self.groups) if more > 1 else 1) ** 0.5)
-
-    def _averaged(self, grouping: Grouping, earlier: Spread, draws: int, spread: Measure) -> Steps[Spread]:
-        window = self.groups[grouping].window
-        assert window.salt is not None
-        reduction = self.scorer.groups(grouping, replace(window, salt=window.salt ^ draws))
-        change = (
-            spread((yield from read(uncounted(self.problem.passes, reduction)))).covariance
-            - earlier.covariance
+    def _redrawn(self, measure: Measure, draw: int, grouping: Grouping) -> Steps[Spread]:
+        window = replace(self.groups[grouping].window, salt=self.problem.settings.seed ^ draw)
+        return measure(
+            (yield from read(uncounted(self.problem.passes, self.scorer.groups(grouping, window))))
         )
-        return replace(earlier, covariance=earlier.covariance + change / draws)
 
     def _weighted(self, grouping: Grouping, spread: Spread) -> Floats:
         """A stratum's factor is in its rows' scores already."""
-        return (
-            grouping.sign * (1 if self.scorer.strata else grouping.factor(spread.count)) * spread.covariance
-        )
+        factor = 1 if self.scorer.strata else grouping.factor(spread.count)
+        return grouping.sign * factor * spread.covariance
 
     def _of_rows(self, inverse: Floats) -> Steps[Floats]:
         if self.row_meat is None:
@@ -123,28 +116,29 @@ class ClusterSums:
         reduction = self.scorer.row_units(_meat_weight(self.problem), inverse)
         return (yield from read(uncounted(self.problem.passes, reduction)))
 
-    def _draws(self, sketched: list[Floats], covariance: Floats) -> float:
-        """How many sketches bring the noise in every standard error within what is allowed."""
+    def _noise(self, sketched: list[Floats], covariance: Floats, spreads: dict[Grouping, Spread]) -> float:
+        """The largest relative noise that one sketch of these parts puts on a meaningful standard error."""
+        if not sketched:
+            return 0.0
         variance = np.abs(self._variances(covariance))
-        noise = sum(np.square(self._variances(part)) for part in sketched) / (2 * BUCKETS)
-        return float(np.max(noise / (np.square(STD_ERROR_NOISE * variance) + 1e-300), initial=0))
+        variance[np.flatnonzero(nested(self.problem.model, spreads))] = 0
+        noise = np.linalg.norm([self._variances(part) for part in sketched], axis=0) / np.sqrt(2 * BUCKETS)
+        return float(np.max(noise[variance > 0] / variance[variance > 0], initial=0))
 
     def _variances(self, covariance: Floats) -> Floats:
-        """Of the reported coefficients that are finite."""
+        """Of the reported coefficients; zero for those that are infinite."""
         model = self.problem.model
         jacobian = model.natural(self.scorer.theta)[1]
-        jacobian = jacobian[~product(jacobian, model.flat).any(axis=1)]
+        jacobian[product(jacobian, model.flat).any(axis=1)] = 0
         return np.asarray(np.einsum("kd,kd->k", jacobian @ covariance, jacobian))
 
     def _mended(self, covariance: Floats, inverse: Floats) -> tuple[Floats, Definiteness]:
         """Only two ways can be indefinite. That is left as it is in R, unless a variance is negative."""
         if len(self.scorer.clustering.clusters) < 2 or not (lack := negative_part(covariance, inverse)).any():
             return covariance, "semidefinite"
-        return (
-            (covariance + lack, "repaired")
-            if (self._variances(covariance) < 0).any()
-            else (covariance, "indefinite")
-        )
+        if (self._variances(covariance) < 0).any():
+            return covariance + lack, "repaired"
+        return covariance, "indefinite"
 
     def _degrees_of_freedom(self, spreads: dict[Grouping, Spread]) -> int:
         """The highest rank that the covariance can have; or for two ways, the lower of the two."""
@@ -173,7 +167,7 @@ def cluster_sums(
         strata = yield from count_units(problem.passes, clustering, frequencies)
     scorer, room = Scorer(model, theta, sums, clustering, strata, select), _room(problem)
     exact = settings.method == "exact" or problem.resident
-    window = Window(room) if exact else Window(min(room, COUNTED), salt=settings.seed)
+    window = Window(room) if exact else Window(min(room, SKETCH_ABOVE), salt=settings.seed)
     wanted = groupings(clustering)
     rows = at_once(None) if clustering.clusters else read(scorer.row_units(_meat_weight(problem)))
     steps: list[Steps[Any]] = [read(uncounted(problem.passes, scorer.totals())), rows]
@@ -182,6 +176,12 @@ def cluster_sums(
     )
     totals = model.layout(sums).totals(packed)
     return ClusterSums(problem, scorer, totals, weight, dict(zip(wanted, groups, strict=True)), row_meat)
+
+
+def _each(
+    wanted: Collection[Grouping], steps: Callable[[Grouping], Steps[Spread]]
+) -> Steps[dict[Grouping, Spread]]:
+    return dict(zip(wanted, (yield from together([steps(each) for each in wanted])), strict=True))
 
 
 def _room(problem: Problem) -> int:

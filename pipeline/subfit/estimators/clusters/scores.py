@@ -1,9 +1,9 @@
 """The pass that sums the scores by cluster."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from typing import Any, TypeVar, cast
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,11 +11,11 @@ from subfit.arrays import Floats, Ints
 from subfit.design.encoding.columns import Swept
 from subfit.estimators.clusters.strata import Strata
 from subfit.estimators.identification import Select
-from subfit.estimators.reading import over_batches
+from subfit.estimators.reading import SWEEP_ROWS, SWEEP_VALUES
 from subfit.execution.driver import Reduction
 from subfit.inference.clustered import Grouping
 from subfit.inference.errors import Clustering, sandwich_by_row
-from subfit.numerics.groups import Gradients, Groups, Window
+from subfit.numerics.groups import BUCKETS, Gradients, Groups, Window
 from subfit.numerics.keys import joined, label_keys
 from subfit.numerics.model import Model
 from subfit.numerics.sweep import Sweep
@@ -86,7 +86,11 @@ class Scorer:
         return self._reduction(partial(self._row_units, weight, inverse))
 
     def _reduction(self, summarize: Callable[[Scored], S]) -> Reduction[S]:
-        return replace(over_batches(self.model, "clusters", cast(Any, summarize)), encode=self)
+        """Each batch clears and merges a table of sums, so it should hold more numbers than the table."""
+        model = self.model
+        values = max(SWEEP_VALUES, 2 * BUCKETS * model.size)
+        rows = min(values // (model.matrix.stored_width + model.family.predictors), SWEEP_ROWS)
+        return Reduction("clusters", summarize, model.matrix.design.variables.columns, rows, self)
 
     def _groups(self, grouping: Grouping, window: Window, scored: Scored) -> Groups:
         keys = reduce(joined, (scored.keys[name] for name in grouping.columns))

@@ -9,6 +9,7 @@ from subfit.estimators.clusters.held import hold, on_batches
 from subfit.estimators.clusters.sandwich import Clustered, ClusterSums, cluster_sums
 from subfit.estimators.fit import Fit
 from subfit.execution.driver import Steps, together
+from subfit.inference.clustered import nested
 from subfit.inference.covariance import Inference, infer
 from subfit.numerics.model import Model
 from subfit.numerics.solver import Curvature
@@ -55,7 +56,7 @@ def _record(fit: Fit, sums: ClusterSums, found: Clustered) -> dict[str, Any]:
         "strata": len(strata.keys) if strata else None,
         "units": round(strata.units.sum()) if strata else None,
         "df": found.df,
-        "sketched": found.sketched,
+        "sketch_error": found.sketch_error,
         "definiteness": found.definiteness,
     }
 
@@ -63,8 +64,6 @@ def _record(fit: Fit, sums: ClusterSums, found: Clustered) -> dict[str, Any]:
 def _understated(fit: Fit, inference: Inference, found: Clustered) -> list[str]:
     model, slopes = fit.model, slice(fit.model.slopes)
     suspect = (inference.covariance.diagonal() < COLLAPSED * fit.inference.covariance.diagonal())[slopes]
-    for grouping, spread in found.spreads.items():
-        if grouping.kind == "clusters":
-            suspect |= spread.nested(model)
+    suspect |= nested(model, found.spreads)
     columns = np.unique(model.columns[slopes][suspect & inference.ok[slopes]])
     return [model.matrix.design.columns[column].name for column in columns]
