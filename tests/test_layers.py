@@ -27,6 +27,8 @@ LAYERS = [
     "compiled",
     "arrays limits text",
 ]
+SAMPLING = r"sampling'?(?::| ==) 'poisson'|'poisson', 'replacement'"
+"""A way to subsample has a family's name."""
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
 
 
@@ -80,7 +82,8 @@ def family_tests(file):
     found = []
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.Compare | ast.Match | ast.Dict | ast.Subscript | ast.Tuple | ast.List):
-            found += re.findall(rf"'(?:{names})'", ast.unparse(node))
+            code = re.sub(SAMPLING, "", ast.unparse(node))
+            found += re.findall(rf"'(?:{names})'", code)
         elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("isinstance", "issubclass", "type"):
             found += re.findall(r"\bfamily\b", ast.unparse(node))
     general = {"FAMILIES", "Block", "Terms", "Family", "base"}

@@ -76,9 +76,14 @@ def _deciles(model: Model, sums: Floats) -> list[CalibrationBin]:
 
 
 def _below_quantiles(model: Model, eta: Floats, rows: Rows) -> Floats:
-    """The weight of the responses between each two quantiles of their own predicted distribution."""
-    place = np.searchsorted(QUANTILES, model.family.distribution(eta, rows.response))
-    return np.bincount(place, rows.weight, len(QUANTILES) + 1).astype(float)
+    """The weight of the responses between each two quantiles of their own predicted distribution.
+
+    A count's weight is spread evenly over the step that the distribution takes there.
+    """
+    low, high = model.family.below(eta, rows.response), model.family.distribution(eta, rows.response)
+    step = np.maximum(high - low, 1e-300)
+    below = [np.clip((quantile - low) / step, 0, 1) @ rows.weight for quantile in QUANTILES]
+    return np.diff([0, *below, rows.weight.sum()])
 
 
 def _quantile_bins(weights: Floats) -> list[CalibrationBin]:

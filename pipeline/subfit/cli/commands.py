@@ -170,6 +170,7 @@ def demo(rows: int) -> None:
     type=_FamilyChoice(),
     default="baseline",
 )
+@click.option("--link", help="As model.link.  [default: the family's own]")
 @click.option("--rows", type=_count, metavar="N", default="1000000", help="Rows, such as 50000 or 1e9.")
 @click.option("--covariates", type=int, default=5, help="Normal covariates x1, x2, ... with correlation 0.5.")
 @click.option("--classes", type=int, help="Classes of the response y.  [default: 3]")

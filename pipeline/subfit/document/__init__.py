@@ -74,6 +74,7 @@ class Document(Record):
     log_likelihood_error: Number = None
     aic: Number
     bic: Number
+    dispersion: Number = None
     mixture: MixtureSearch | None = None
     left_out: LeftOut | None = None
     margins: list[Margin] | None = None

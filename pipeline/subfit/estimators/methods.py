@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import cast
 
 from subfit.design.encoding.levels import LevelCounts
+from subfit.estimators.completion import complete
 from subfit.estimators.fit import Fit, FromStart
 from subfit.estimators.pilot import fit_pilot, prepare
 from subfit.estimators.problem import IllConditioned, Problem, Settings
@@ -57,7 +58,7 @@ def _maximize(passes: Passes, model: Model, counts: LevelCounts, settings: Setti
     while True:
         try:
             problem = yield from prepare(passes, model, counts, settings, columns)
-            return (yield from search(problem, method))
+            return (yield from complete((yield from search(problem, method))))
         except IllConditioned as better:
             if not restarts:
                 raise imprecision(better.matrix, better.column) from None

@@ -3,9 +3,14 @@
 from subfit.families.adjacent import Adjacent
 from subfit.families.base import Block, Family, Terms
 from subfit.families.baseline import Baseline
+from subfit.families.binomial import Binomial
 from subfit.families.continuation import Continuation
 from subfit.families.cumulative import Cumulative
+from subfit.families.gamma import Gamma
+from subfit.families.gaussian import Gaussian
 from subfit.families.mixture import Mixture
+from subfit.families.negative_binomial import NegativeBinomial
+from subfit.families.poisson import Poisson
 
 __all__ = ["FAMILIES", "Block", "Family", "Terms"]
 
@@ -15,5 +20,10 @@ FAMILIES: dict[str, type[Family]] = {
     "adjacent": Adjacent,
     "continuation": Continuation,
     "mixture": Mixture,
+    "binomial": Binomial,
+    "poisson": Poisson,
+    "negative_binomial": NegativeBinomial,
+    "gamma": Gamma,
+    "gaussian": Gaussian,
 }
 """By the name that `model.family` gives. The job's checks, its schema and the command's choices read it."""

@@ -119,7 +119,8 @@ def _with_errors(job: Job) -> Job:
     cause = next((key for key, value in causes.items() if value), None)
     if cause and inference.errors == "model" and "errors" in inference.model_fields_set:
         raise _bad("errors", f"must be robust when there are {cause}. Remove it.")
-    return job.replace("inference", errors="robust") if cause else job
+    by_default = FAMILIES[job.model.family].robust and "errors" not in inference.model_fields_set
+    return job.replace("inference", errors="robust") if cause or by_default else job
 
 
 def _with_defaults(

@@ -130,6 +130,10 @@ def notes(document: Document) -> list[str]:
         notes.append(f"Standard errors: {_design(document, document.clusters)}")
     elif document.job.inference.errors == "robust":
         notes.append("Standard errors: robust")
+    if document.dispersion is not None:
+        notes.append(
+            f"Dispersion: {document.dispersion:.4g} (Pearson's; 1 if the family's variance is right)"
+        )
     if document.log_likelihood is not None:
         error = f" +/- {document.log_likelihood_error:.2g}" if document.log_likelihood_error else ""
         criteria = f"AIC {number(document.aic, ',.1f')}; BIC {number(document.bic, ',.1f')}"

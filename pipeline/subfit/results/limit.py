@@ -20,6 +20,8 @@ from subfit.text import first_few
 
 Grouping = tuple[list[str], Ints]
 """The name of each level, and each row's level: -1 for a number other than 0 and 1."""
+NUMBERS = "0", "above 0"
+"""The classes into which a numeric response falls."""
 
 
 def separation_causes(fit: Fit) -> str:
@@ -29,11 +31,12 @@ def separation_causes(fit: Fit) -> str:
         search = over_encoded(model, "separation", partial(_in_batch, model))
         exceptions = drive(problem.passes, read(replace(search, combine=partial(_in_both, model))))
         rows = Rows.join([rows, exceptions])
-    design, impossible = model.matrix.design, _impossible(model, rows)
+    design, rows = model.matrix.design, _classed(model, rows)
+    impossible, outcomes = _impossible(model, rows), design.classes or NUMBERS
     unexplained, causes, response = impossible.copy(), [], design.variables.formula.response
 
     def never_is(classes: Mask, separator: str = " or ") -> str:
-        labels = [str(design.classes[number]) for number in np.flatnonzero(classes)]
+        labels = [str(outcomes[number]) for number in np.flatnonzero(classes)]
         return f"{response} is never {first_few(labels, separator)}"
 
     for names, level in _groupings(design, model.matrix.original(rows)):
@@ -44,7 +47,7 @@ def separation_causes(fit: Fit) -> str:
                 unexplained[np.ix_(never, level == number)] = False
     certain, told = [], _told(impossible).all(axis=1)
     for number in np.flatnonzero(unexplained.any(axis=1) & told):
-        certain.append(str(design.classes[number]))
+        certain.append(str(outcomes[number]))
         unexplained[number], unexplained[:, rows.response == number] = False, False
     if certain and told.all():
         causes.append(f"they tell every row's {response} without error")
@@ -58,12 +61,18 @@ def separation_causes(fit: Fit) -> str:
     return first_few(causes, "; ")
 
 
+def _classed(model: Model, rows: Rows) -> Rows:
+    return rows if model.family.categorical else replace(rows, response=(rows.response > 0) * 1)
+
+
 def _impossible(model: Model, rows: Rows) -> Mask:
     """(classes, n). Never a row's own class, even if the fit left that row out."""
-    each = np.arange(len(model.matrix.design.classes))
+    each = np.arange(len(model.matrix.design.classes or NUMBERS))
     even = model.family.start(each, np.ones(len(each)), 0)  # so that only the limit can give a zero
     assert even is not None
     shares = model.outcomes(np.repeat(even[:, None], len(rows), axis=1), rows)
+    if not model.family.categorical:  # a mean of 1/2, or its limit
+        shares = np.vstack([1 - shares, shares])
     return np.asarray((shares <= 0) & (rows.response != each[:, None]))
 
 
@@ -74,6 +83,7 @@ def _told(impossible: Mask) -> Mask:
 
 def _exceptions(model: Model, rows: Rows) -> Rows:
     """A few rows, of which no cause can be stated that is false of the others."""
+    rows = _classed(model, rows)
     impossible, chosen = _impossible(model, rows), np.zeros(len(rows), bool)
     groupings = _groupings(model.matrix.design, model.matrix.original(rows))
     for level in (rows.response, *(level for _, level in groupings)):

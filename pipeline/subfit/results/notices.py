@@ -42,10 +42,11 @@ def _aliased(coefficients: list[Coefficient]) -> Notice | None:
 
 
 def _separated(fit: Fit, coefficients: list[Coefficient]) -> Notice | None:
-    if not (terms := _terms(coefficients, "separated")):
+    if not (fit.model.flat.size and (terms := _terms(coefficients, "separated"))):
         return None
+    what = "classes" if fit.model.family.categorical else "responses"
     message = (
-        f"The predictors separate the classes: {separation_causes(fit)}. These terms have coefficients with "
+        f"The predictors separate the {what}: {separation_causes(fit)}. These terms have coefficients with "
         f"no finite estimate: {first_few(terms)}. All else, predictions included, is that of the limiting "
         "model, in which those outcomes have probability 0."
     )

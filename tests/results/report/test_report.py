@@ -6,9 +6,7 @@ from click.testing import CliRunner
 
 import subfit
 from subfit.cli.commands import cli
-from subfit.families import FAMILIES
 from tests.analysis.support import mixed, ordinal
-from tests.families.poisson import Poisson
 
 MARKUP = '<b>a&b</b>"{{ 1 }}'
 EXTRAS = ["effects", "influence", "calibration"]
@@ -64,9 +62,8 @@ def test_a_mixture_report_shows_components_and_no_odds(tmp_path):
     assert re.search(r"sigma[\d.]+ to [\d.]+", page.text)
 
 
-def test_a_family_with_one_regression_shows_no_categories(tmp_path, monkeypatch):
-    monkeypatch.setitem(FAMILIES, "new", Poisson)
-    keys = {"family": "new", "extras": EXTRAS, "method": "two_step", "sample_size": 500}
+def test_a_family_with_one_regression_shows_no_categories(tmp_path):
+    keys = {"family": "poisson", "extras": EXTRAS, "method": "two_step", "sample_size": 500}
     page = report(tmp_path, ordinal(5000), "y ~ x", **keys)
     shown = page.text + subfit.load(tmp_path / "fit.json").summary()
     assert "category" not in shown and "(all)" not in shown
