@@ -145,6 +145,10 @@ def _fit_design(job: Job, passes: Passes, design: Design, counts: LevelCounts) -
 
         with about("inference", "extras"):
             require_testable(model)
+    if job.inference.margins:
+        from subfit.analysis.effects import check_margins
+
+        yield from check_margins(job, passes.source, model)
     settings = choose_settings(job, model, counts.rows)
     fit = yield from estimate(passes, model, counts, settings)
     _check_missing(job, fit)

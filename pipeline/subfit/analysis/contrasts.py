@@ -98,7 +98,9 @@ def term_tests(document: Document) -> list[TermTest]:
     for term, numbers in members.items():
         known = [number for number in numbers if document.coefficients[number].status != "aliased"]
         contrasts = finite_contrasts(infinite[known]).T @ jacobian[known]
-        fields = wald(contrasts, restored.theta, covariance, document.clusters and document.clusters.df)
+        fields = wald(
+            contrasts, restored.theta, covariance, document.clusters.df if document.clusters else None
+        )
         tests.append(TermTest(term=term, untested=len(numbers) - len(contrasts), **fields))
     return tests
 

@@ -11,6 +11,7 @@ from subfit.document.design import DesignRecord
 from subfit.document.diagnostics import CalibrationBin, EqualSlopes, LeftOut, RowInfluence
 from subfit.document.effects import Effect, Margin
 from subfit.document.mixture import MixtureSearch
+from subfit.document.outcome import Histogram
 from subfit.document.rows import FilesRead, RowCounts
 from subfit.document.working import Limit, Working
 from subfit.estimators import Fallback, Method
@@ -66,6 +67,7 @@ class Document(Record):
     coefficients: list[Coefficient]
     warnings: list[Notice] = []
     rows: RowCounts
+    histogram: Histogram | None = None
     files: FilesRead | None = None
     clusters: ClusterCounts | None = None
     sample: SampleSizes

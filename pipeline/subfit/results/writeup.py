@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow
 
 import subfit
+from subfit.analysis.histogram import histogram
 from subfit.analysis.naming import listed_order, name_coefficients
 from subfit.analysis.restore import record_design
 from subfit.arrays import Floats, Mask
@@ -57,6 +58,7 @@ def write_up(job: Job, fit: Fit, watch: Stopwatch) -> Document:
             weight_sum=tally.weight_sum,
             crossing=fit.crossed if model.family.can_cross else None,
         ),
+        histogram=histogram(fit),
         files=_files(source.inventory),
         sample=SampleSizes(
             pilot=len(problem.pilot),
