@@ -1,7 +1,8 @@
 """R's `bs` and `ns`.
 
 Between two knots each function is a polynomial. So a basis is turned once into a table of polynomials, and a
-compiled loop finds each row's piece and evaluates the few that are not zero there.
+compiled loop evaluates each of them on a whole tile. In vector instructions, that is quicker than to look up
+each row's own.
 """
 
 from dataclasses import dataclass
@@ -74,6 +75,8 @@ class Spline(Basis):
         return bounds[0] < bounds[1] and bool((np.diff([bounds[0], *knots, bounds[1]]) >= 0).all())
 
     def fill(self, out: Floats, values: Floats, constants: Constants, *, slopes: bool = False) -> None:
+        if slopes and not self.degree:
+            return out.fill(np.nan)
         run(_fill, _pieces(self, constants, slopes), np.ascontiguousarray(values, np.float64), out)
 
     def refuses(self, value: float) -> bool:
@@ -81,54 +84,52 @@ class Spline(Basis):
 
 
 class Pieces(NamedTuple):
-    """Piece p lies from `breaks[p - 1]` up to `breaks[p]`. Its polynomials are in (x - origin) rate."""
+    """Polynomials, each one function's on one interval, in the order of the intervals."""
 
-    breaks: Floats
+    starts: Floats
+    stops: Floats
     origins: Floats
     rates: Floats
+    """The polynomial is in (x - origin) rate."""
     columns: Ints
-    """(pieces, most): the functions that are not zero on each piece, padded with some that are."""
     coefficients: Floats
-    """(pieces, most, powers), from the constant up."""
+    """(pieces, powers), from the constant up."""
     low: float
     high: float
-    """Beyond these two, the functions are NaN."""
+    """The functions are NaN except from the one, up to the other."""
 
 
 @lru_cache(maxsize=256)
 def _pieces(spline: Spline, constants: Constants, slopes: bool) -> Pieces:
     degree, (low, high) = spline.degree, constants.bounds
     knots = np.pad([low, *constants.knots, high], degree, mode="edge")
-    breaks = np.unique(knots)
-    # A piece beyond a bound is the one next to it, expanded about that bound.
+    ends = spline.bounds if spline.ends else (-np.inf, np.inf)
+    breaks = np.array([ends[0], *np.unique(knots), np.nextafter(ends[1], np.inf)])
+    # An interval beyond a bound has the polynomials of the one next to it, expanded about that bound.
     spans = np.pad(np.flatnonzero(np.diff(knots)), 1, mode="edge")
-    origins, steps = np.append(low, breaks), knots[spans + 1] - knots[spans]
+    origins, rates = np.append(low, breaks[1:-1]), 1 / (knots[spans + 1] - knots[spans])
 
-    def b_splines(piece: int) -> Floats:
-        table, span = np.zeros((len(knots) - degree - 1, max(degree + 1, CUBIC))), spans[piece]
-        table[span - degree : span + 1, : degree + 1] = _recursion(knots, span, degree, origins[piece])
+    def b_splines(interval: int) -> Floats:
+        table, span = np.zeros((len(knots) - degree - 1, max(degree + 1, CUBIC))), spans[interval]
+        table[span - degree : span + 1, : degree + 1] = _recursion(knots, span, degree, origins[interval])
         return table[0 if spline.intercept else 1 :]
 
     straight = None
     if spline.natural:
         # The combinations with no second derivative at either bound, as R's QR decomposition chooses them.
-        bends = np.transpose([b_splines(piece)[:, 2] for piece in (0, -1)]) + 0.0  # -0 would turn a sign
+        bends = np.transpose([b_splines(end)[:, 2] for end in (0, -1)]) + 0.0  # -0 would turn a sign
         straight = np.linalg.qr(bends, mode="complete")[0][:, 2:].T
-    columns, tables = [], []
-    for piece in range(len(spans)):
-        table = b_splines(piece)
+    found: list[tuple[int, int, Floats]] = []
+    for interval in range(len(spans)):
+        table = b_splines(interval)
         if straight is not None:
             table = straight[:, (used := table.any(axis=1))] @ table[used]
-            table[:, 2:] *= 0 < piece < len(breaks)
+            table[:, 2:] *= 0 < interval < len(spans) - 1
         if slopes:
-            table = np.roll(table * np.arange(table.shape[1]), -1, axis=1) / steps[piece]
-        # The reflections of the decomposition mix at most three more functions into a piece.
-        columns.append(np.argsort(~table.any(axis=1), kind="stable")[: degree + 1 + 3 * spline.natural])
-        tables.append(table[columns[-1]])
-    most = max(int(table.any(axis=1).sum()) for table in tables)
-    ends = (np.inf, -np.inf) if slopes and not degree else spline.bounds if spline.ends else (-np.inf, np.inf)
-    kept = np.array([each[:most] for each in columns]), np.array([each[:most] for each in tables])
-    return Pieces(breaks, origins, 1 / steps, *kept, float(ends[0]), float(ends[1]))
+            table = np.roll(table * np.arange(table.shape[1]), -1, axis=1) * rates[interval]
+        found += [(interval, column, table[column].copy()) for column in np.flatnonzero(table.any(axis=1)).tolist()]
+    at, columns, coefficients = map(np.array, zip(*found, strict=True))
+    return Pieces(breaks[at], breaks[at + 1], origins[at], rates[at], columns, coefficients, *breaks[[0, -1]].tolist())
 
 
 def _recursion(knots: Floats, span: int, degree: int, origin: float) -> Floats:
@@ -149,24 +150,38 @@ def _recursion(knots: Floats, span: int, degree: int, origin: float) -> Floats:
 
 @compiled
 def _fill(pieces: Pieces, values: Floats, out: Floats) -> int:
-    breaks, powers = pieces.breaks, pieces.coefficients.shape[2]
-    for start in range(0, len(values), TILE):
-        tile = values[start : start + TILE]
+    low, high = pieces.low, pieces.high
+    for first in range(0, len(values), TILE):
+        x = values[first : first + TILE]
         for column in range(len(out)):
-            row = out[column, start : start + TILE]
-            for i in range(len(tile)):
-                row[i] = 0.0 if (pieces.low <= tile[i]) & (tile[i] <= pieces.high) else np.nan
-        for i in range(len(tile)):
-            x, piece = tile[i], np.uint64(0)
-            for k in range(len(breaks)):
-                piece += np.uint64(breaks[k] <= x)
-            u, at = (x - pieces.origins[piece]) * pieces.rates[piece], np.uint64(start + i)
-            for k in range(pieces.columns.shape[1]):
-                c, total = pieces.coefficients[piece, k], 0.0
-                if powers == CUBIC:
-                    total = c[0] + u * (c[1] + u * (c[2] + u * c[3]))
-                else:
-                    for power in range(powers):
-                        total = total * u + c[powers - 1 - power]
-                out[np.uint64(pieces.columns[piece, k]), at] += total
+            row = out[column, first : first + TILE]
+            for i in range(len(x)):
+                row[i] = 0.0 if (low <= x[i]) & (x[i] < high) else np.nan
+        inside = 0
+        for piece in range(len(pieces.columns)):
+            start, stop = pieces.starts[piece], pieces.stops[piece]
+            if not piece or stop != pieces.stops[piece - 1]:
+                inside = 0
+                for i in range(len(x)):
+                    inside += (start <= x[i]) & (x[i] < stop)
+            if inside:
+                _add(pieces, piece, x, out[pieces.columns[piece], first : first + TILE])
     return 0
+
+
+@compiled
+def _add(pieces: Pieces, piece: int, x: Floats, row: Floats) -> None:
+    start, stop, c = pieces.starts[piece], pieces.stops[piece], pieces.coefficients[piece]
+    origin, rate, c0, c1, c2, c3 = pieces.origins[piece], pieces.rates[piece], c[0], c[1], c[2], c[3]
+    if len(c) == CUBIC:
+        for i in range(len(x)):
+            u = (x[i] - origin) * rate
+            if (start <= x[i]) & (x[i] < stop):
+                row[i] = c0 + u * (c1 + u * (c2 + u * c3))
+        return
+    for i in range(len(x)):
+        if start <= x[i] < stop:
+            u, total = (x[i] - origin) * rate, 0.0
+            for power in range(len(c) - 1, -1, -1):
+                total = total * u + c[power]
+            row[i] = total
