@@ -127,9 +127,13 @@ def _pieces(spline: Spline, constants: Constants, slopes: bool) -> Pieces:
             table[:, 2:] *= 0 < interval < len(spans) - 1
         if slopes:
             table = np.roll(table * np.arange(table.shape[1]), -1, axis=1) * rates[interval]
-        found += [(interval, column, table[column].copy()) for column in np.flatnonzero(table.any(axis=1)).tolist()]
+        found += [
+            (interval, column, table[column].copy()) for column in np.flatnonzero(table.any(axis=1)).tolist()
+        ]
     at, columns, coefficients = map(np.array, zip(*found, strict=True))
-    return Pieces(breaks[at], breaks[at + 1], origins[at], rates[at], columns, coefficients, *breaks[[0, -1]].tolist())
+    return Pieces(
+        breaks[at], breaks[at + 1], origins[at], rates[at], columns, coefficients, *breaks[[0, -1]].tolist()
+    )
 
 
 def _recursion(knots: Floats, span: int, degree: int, origin: float) -> Floats:

@@ -11,7 +11,9 @@ from subfit.design.formula.names import quote
 from subfit.design.formula.syntax import Parser
 from subfit.design.formula.terms import INTERCEPT, Order, Part, Term, check_size
 from subfit_io.errors import DataError, JobError, about
+from subfit_io.expressions.conditions import Test
 from subfit_io.expressions.translate import time_advice
+from subfit_io.expressions.tree import leaves
 from subfit_io.names import nearest
 from subfit_io.source import Kind
 
@@ -69,6 +71,14 @@ class Formula:
             if part.factor and (part.key not in found or part.order != Order()):
                 found[part.key] = part
         return found
+
+    def compared_labels(self, column: str) -> tuple[str, ...]:
+        """The text with which conditions compare a column."""
+        found = (leaf for part in self.parts for leaf in leaves(part.expression))
+        tests = (leaf for leaf in found if isinstance(leaf, Test) and leaf.column == column)
+        return tuple(
+            dict.fromkeys(each for test in tests for each in test.constants if isinstance(each, str))
+        )
 
     @cached_property
     def learners(self) -> tuple[Part, ...]:
