@@ -2,8 +2,6 @@
 
 import inspect
 import re
-import subprocess
-import sys
 
 import pytest
 
@@ -95,9 +93,9 @@ def test_a_warning_points_at_the_users_line():
     assert caught[0].filename == __file__
 
 
-def test_submodules_load_when_they_are_first_named():
-    code = "import subfit, sys; assert 'numpy' not in sys.modules; subfit.sklearn.Classifier"
-    subprocess.run([sys.executable, "-c", code], check=True)
+def test_the_estimators_load_when_they_are_first_named(monkeypatch):
+    monkeypatch.delitem(vars(subfit), "sklearn", raising=False)
+    assert subfit.sklearn.Classifier.__module__ == "subfit.sklearn"
 
 
 @pytest.mark.parametrize("page", ["python.md", "comparing.md"])

@@ -30,9 +30,9 @@ def coefficient_names(document: Document) -> list[Name]:
 
 
 def response_name(document: Document) -> str:
-    from subfit.job.planning import read_variables
+    from subfit.analysis.restore import restore_design  # slow to import, and every Result imports this module
 
-    return read_variables(document.job, document.design.kinds).formula.response
+    return restore_design(document).variables.formula.response
 
 
 def kind_of_errors(document: Document) -> str:

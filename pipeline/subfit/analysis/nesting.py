@@ -13,29 +13,35 @@ from typing import NamedTuple
 
 import numpy as np
 
-from subfit.arrays import Label
+from subfit.arrays import Floats, Label
+from subfit.design.bases.base import Basis, Constants
 from subfit.design.encoding.design import Design
 from subfit.design.formula.terms import Part
 from subfit.document import Document
 from subfit.families import FAMILIES
-from subfit.numerics.linear import TIE
+from subfit.numerics.linear import TIE, normalized
 from subfit.numerics.model import Model
+from subfit_io.expressions.tree import Apply, Expression, columns_in
 
+POINTS = 25
+"""Between two knots: more than any polynomial there has coefficients."""
 _TERM_KEYS = {"formula", "factors", "shared", "extra_terms", "levels", "reference", "direction", "components"}
 """The keys of `model` in which nested models may differ."""
 _SHARED = ("shared",)
 """In a scope, beside the labels of the categories that have a coefficient of their own."""
 
 
-class _Basis(NamedTuple):
-    """One part's columns."""
+class _Piece(NamedTuple):
+    """One part's columns, without its spelling, so that g and C(g) are one."""
 
-    part: Part
+    expression: Expression
     levels: tuple[Label, ...]
     """Of a factor, the base first."""
+    basis: Basis | None
+    constants: Constants
 
 
-Product = frozenset[_Basis]
+Product = frozenset[_Piece]
 Scope = frozenset[object]
 
 
@@ -49,6 +55,8 @@ def why_not_nested(small: tuple[Document, Model], large: tuple[Document, Model])
         return "they have different numbers of components, for which the ratio is not chi-squared"
     if model.family.ordered and ours.design.classes != theirs.design.classes:
         return "they order the response's levels differently"
+    if _free(model) != _free(wider) and ours.job.model.link not in (None, "logit"):
+        return "they have different references, which under this link are different models"
     spanned, free = _products(wider), _free(wider)
     for each, (term, scope) in _products(model).items():
         # Against another reference, only the slope of a category that is neither reference stays what it was.
@@ -81,14 +89,14 @@ def _products(model: Model) -> dict[Product, tuple[str, Scope]]:
     formula = design.variables.formula
     terms: dict[Product, str] = {frozenset(): "an intercept"} if formula.intercept else {}
     scopes: dict[Product, Scope] = defaultdict(frozenset, dict.fromkeys(terms, free))
-    for run, categories in design._runs.items():
+    for run, categories in design.runs.items():
         scope = frozenset([_SHARED]) if run.term in formula.shared else free
         if categories is not None:
             scope = frozenset(owners[number] for number in categories)
         # The indicators of all of a factor's levels span its contrasts and the constant.
         choices = [
-            [_basis(part, design)] + [None] * (part.factor and not reduced)
-            for part, reduced in zip(run.parts, run.reduced, strict=True)
+            [_piece(part, constants, design)] + [None] * (part.factor and not reduced)
+            for part, reduced, constants in zip(run.parts, run.reduced, run.constants, strict=True)
         ]
         for each in _multiplied(choices):
             terms.setdefault(each, run.term.name)
@@ -97,13 +105,13 @@ def _products(model: Model) -> dict[Product, tuple[str, Scope]]:
     return {each: (terms[each], free if len(free - scope) <= 1 else scope) for each, scope in scopes.items()}
 
 
-def _basis(part: Part, design: Design) -> _Basis:
-    """Without its spelling, so that g and C(g) are one."""
-    bare = Part("", "", part.expression, part.factor, part.spline)
-    return _Basis(bare, design.factor_levels[part.columns[0]] if part.factor else ())
+def _piece(part: Part, constants: Constants, design: Design) -> _Piece:
+    return _Piece(
+        part.expression, design.factor_levels[part.key] if part.factor else (), part.basis, constants
+    )
 
 
-def _multiplied(choices: list[list[_Basis | None]]) -> Iterator[Product]:
+def _multiplied(choices: list[list[_Piece | None]]) -> Iterator[Product]:
     return (frozenset(filter(None, choice)) for choice in product(*choices))
 
 
@@ -116,29 +124,51 @@ def _lies_in(each: Product, scope: Scope, spanned: dict[Product, tuple[str, Scop
     if held(each):
         return True
     for wider in (wider for wider in spanned if len(wider) <= len(each) and held(wider)):
-        choices: list[list[_Basis | None]] = []
-        for basis in each:
-            home = basis if basis in wider else next((b for b in wider if _within(basis, b)), None)
-            choices.append([home] if home in (basis, None) else [home, None])
+        choices: list[list[_Piece | None]] = []
+        for piece in each:
+            home = (
+                piece if piece in wider else next((other for other in wider if _within(piece, other)), None)
+            )
+            choices.append([home] if home in (piece, None) else [home, None])
         homes = {choice[0] for choice in choices}
         if None not in homes and len(homes) == len(each) and all(map(held, _multiplied(choices))):
             return True
     return False
 
 
-def _within(basis: _Basis, wider: _Basis) -> bool:
+def _within(piece: _Piece, wider: _Piece) -> bool:
     """Whether its columns are combinations of the wider one's and the constant."""
-    part, other = basis.part, wider.part
-    if other.factor:
-        # A factor can be any function of what it is a factor of.
-        return part.expression == other.expression or (other.plain and part.columns == other.columns)
-    if part.factor or part.expression != other.expression or other.spline is None:
+    if wider.levels:  # a factor can be any function of what it is a factor of
+        return piece.expression == wider.expression or {*columns_in(piece.expression)} == {wider.expression}
+    power = 1
+    match piece.expression:
+        case Apply("power", (base, int(exponent))) if base == wider.expression and not piece.basis:
+            power = exponent
+        case expression if expression != wider.expression:
+            return False
+    if piece.levels or power < 1:
         return False
-    breaks = np.union1d(other.spline.breaks, part.spline.breaks if part.spline else ())
-    grid = np.unique(np.linspace(breaks[:-1], breaks[1:], 25))
-    columns = part.spline.basis(grid) if part.spline else (grid[None] - grid.mean())
-    span = np.vstack([np.ones_like(grid), other.spline.basis(grid)])
-    both = np.isfinite(columns).all(axis=0) & np.isfinite(span).all(axis=0)
-    columns, span = columns[:, both].T, span[:, both].T
-    left = columns - span @ np.linalg.lstsq(span, columns)[0]
-    return bool(both.any() and np.abs(left).max() <= TIE * np.abs(columns).max())
+    # All are polynomials between their knots, so some points in each stretch settle it.
+    grid = _grid(piece.constants, wider.constants)
+    columns, span = _columns(piece, grid), _columns(wider, grid)
+    both = np.isfinite(columns).all(axis=1) & np.isfinite(span).all(axis=1)
+    if not both.any() or max(columns.shape[1], power) > span.shape[1]:
+        return False
+    columns, span = (normalized(each - each.mean(axis=0)) for each in (columns[both] ** power, span[both]))
+    return bool(np.abs(columns - span @ np.linalg.lstsq(span, columns)[0]).max() <= TIE)
+
+
+def _grid(*learnt: Constants) -> Floats:
+    """Points between all the knots, and a little beyond the bounds."""
+    breaks = [place for each in learnt for place in (*each.knots, *each.bounds, *each.centers)] or [0.0]
+    reach = np.ptp(breaks) / 10 or max((each.scales[-1] for each in learnt if each.scales), default=1.0)
+    ends = np.unique([min(breaks) - reach, *breaks, max(breaks) + reach])
+    return np.linspace(ends[:-1], ends[1:], POINTS).ravel()
+
+
+def _columns(piece: _Piece, values: Floats) -> Floats:
+    """(values, width)."""
+    if piece.basis is None:
+        return values[:, None]
+    piece.basis.fill(out := np.empty((piece.basis.width, len(values))), values, piece.constants)
+    return out.T

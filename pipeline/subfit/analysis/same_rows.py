@@ -120,8 +120,8 @@ def _digest(fit: Compared, columns: Sequence[str]) -> int:
             for gaps in map(batch.missing, used):
                 complete &= True if gaps is None else ~gaps
             for name in columns:
-                text = source.schema[name] == "text"
-                frame[name] = batch.arrow(name).to_pandas() if text else batch.numbers(name).astype(float)
+                number = source.schema[name] in ("number", "boolean")
+                frame[name] = batch.numbers(name).astype(float) if number else batch.arrow(name).to_pandas()
             total += int(pd.util.hash_pandas_object(frame[complete], index=False).to_numpy().sum())
     return total % 2**64
 

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import subfit
+from subfit.cli.convert import convert
 from subfit.cli.scoring import evaluate, predict, protect_result
 from subfit.cli.terminal import progress_bars, reporting_failures
 from subfit.text import align, printable
@@ -112,6 +113,7 @@ def check(job: str, overrides: tuple[str, ...]) -> None:
         click.echo("\n" + align([("predictor", "read as"), *plan.predictors.items()], 2))
 
 
+cli.add_command(convert)
 cli.add_command(predict)
 cli.add_command(evaluate)
 
