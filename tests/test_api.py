@@ -40,7 +40,7 @@ def test_the_keywords_are_the_keys_of_a_job_with_their_defaults():
         ({"family": "Gaussian mixture"}, "family mixture, and give the number of components"),
         ({"family": "cumulative(link='probit')"}, "'cumulative'.*link has its own key"),
         ({"family": "basline"}, "Did you mean 'baseline'"),
-        ({"family": Binomial()}, "cannot be a Python Binomial"),
+        ({"family": Binomial()}, "a Python Binomial. Did you mean 'binomial'"),
         ({"family": None}, "family is required. The choices are .*cumulative"),
         ({"weights": "z"}, "frequency_weights.*sampling_weights"),
         ({"sample_weight": FRAME.z}, "frequency_weights.*sampling_weights"),

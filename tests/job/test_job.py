@@ -127,6 +127,7 @@ def test_paths_are_relative_to_the_job_file(read, tmp_path):
         ("---\nmodel: {}", "line 7: A second job"),
         ("  weights: w", "line 6: .*frequency_weights.*sampling_weights"),
         ("  levels:\n  - a\n  - [b]", "line 8: model.levels should be a label"),
+        ("  link: probt", "line 6: model.link cannot be .*'probit'"),
         ("  trials: n", "line 6: model.trials does not apply to family cumulative"),
         ("inference:\n  clusters: g\n  errors: model", "line 8: .*must be robust when there are clusters"),
         ("inference:\n  errors: model\n  strata: s", "line 7: .*must be robust when there are strata"),

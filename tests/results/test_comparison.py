@@ -108,6 +108,20 @@ def test_models_that_are_not_nested(formula, keys, note):
     assert note in held_back(fit("y ~ x", shared="none"), fit(formula, **keys))
 
 
+def test_links_counts_and_amounts():
+    def binomial(formula, **keys):
+        return fit(formula, family="binomial", link="cloglog", **keys)
+
+    assert subfit.compare(binomial("flag ~ x"), binomial("flag ~ x + z")).df[1] == 1
+    assert "model.link" in held_back(binomial("flag ~ x"), fit("flag ~ x + z", family="binomial"))
+    assert "references" in held_back(binomial("flag ~ x"), binomial("flag ~ x + z", reference=True))
+    counts = fit("y ~ x", family="poisson")
+    assert "model.family" in held_back(counts, fit("y ~ x"))
+    assert "Not robust" in subfit.compare(counts, fit("y ~ x + z", family="poisson")).note[1]
+    with pytest.raises(subfit.DataError, match="probabilities and densities"):
+        subfit.compare(counts, fit("y ~ x", family="gaussian"))
+
+
 def test_mixtures():
     small, large = mixture("y ~ x * z", 2), mixture("y ~ x * z + flag", 2)
     assert "numbers of components" in held_back(mixture("y ~ x * z", 1), small)

@@ -16,7 +16,7 @@ FRAME = ordinal(1500).assign(high=lambda frame: (frame.y > 1) * 1)
 SCALARS = ["nobs", "llf", "aic", "bic"]
 
 
-@pytest.mark.parametrize("family", ["baseline", "cumulative"])
+@pytest.mark.parametrize("family", ["binomial", "baseline", "cumulative"])
 def test_a_binary_model_is_labelled_as_logit_is(family):
     ours = subfit.fit(FRAME, "high ~ g + x * z", family=family)
     theirs = smf.logit("high ~ g + x * z", FRAME).fit(disp=0)

@@ -73,8 +73,8 @@ _OBSERVED = ("response", "kind of likelihood", "trials", "frequency_weights", "s
 
 def _observed(fit: Compared) -> tuple[object, ...]:
     family, model, outcome = fit.model.family, fit.document.job.model, fit.variables.formula.outcome
-    fractions = family.supports(np.array([0.5]))
-    discrete = family.categorical or (fractions is not None and not fractions[0])
+    eta, one = np.zeros((family.predictors, 1)), np.ones(1)
+    discrete = family.categorical or (family.below(eta, one) < family.distribution(eta, one)).item()
     response = outcome.columns[0] if outcome.plain else outcome.name
     kind = "probabilities" if discrete else "densities"
     return response, kind, model.trials, model.frequency_weights, model.sampling_weights

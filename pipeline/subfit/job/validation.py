@@ -84,6 +84,8 @@ def _complete(job: Job) -> Job:
     model, families = job.model, {name: each.keys for name, each in FAMILIES.items()}
     job = _with_defaults(job, "family", model.family, families, FAMILY_KEYS)
     job = _with_defaults(job, "method", job.estimator.method, METHOD_KEYS)
+    if model.link:  # the family refuses one that it lacks, and need not wait for the data
+        FAMILIES[model.family].build(dict(job.model) | {"reference": None}, 2)
     for key, values in (("levels", model.levels), ("components", model.components)):
         _require_distinct(key, values if isinstance(values, list) else ())
     for number, margins in enumerate(job.inference.margins):
