@@ -143,6 +143,13 @@ def test_negative_zero_is_zero_and_nan_is_missing():
     assert (result.document.clusters.counts, result.document.rows.missing) == ({"cluster": 4}, 100)
 
 
+def test_a_date_may_be_both_a_label_and_a_term():
+    frame = clustered(np.arange(600) % 40)
+    dated = frame.assign(cluster=pd.to_datetime(frame.cluster, unit="D"))
+    truth = logistic_covariance(frame, ["x", "cluster"], clusters=["cluster"])
+    assert_covariance(fit(dated, "y ~ x + days(cluster)"), truth)
+
+
 def test_one_cluster_is_an_error_that_names_it():
     frame = clustered(np.arange(600) % 7).assign(region=lambda f: np.where(f.cluster == 6, "north", "south"))
     with pytest.raises(DataError, match="the same 'cluster'"):

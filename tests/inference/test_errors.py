@@ -52,6 +52,7 @@ def test_wald_tests():
     assert wald(np.eye(2), estimate, covariance) == pytest.approx(
         {"statistic": statistic, "df": 2, "p_value": chi2.sf(statistic, 2)}
     )
+    assert np.isnan([z_test(1, -1, 0.9)[field] for field in ("std_error", "p_value", "ci_low")]).all()
     one = z_test(-3, 4, 0.9)
     assert (one["p_value"], one["ci_low"]) == pytest.approx((2 * norm.sf(1.5), -3 - 2 * norm.isf(0.05)))
 

@@ -112,7 +112,7 @@ def _compare(
             continue
         terms.setdefault((column.term, column.shared), {})[column.name] = numbers[~stepped.aliased[numbers]]
         for label, n in zip(design.classes[:-1], numbers, strict=True):
-            value, error = (estimate[n], np.sqrt(abs(covariance[n, n]))) if stepped.ok[n] else (None, None)
+            value, error = (estimate[n], _error(covariance[n, n])) if stepped.ok[n] else (None, None)
             slopes.append(Slope(term=column.name, category=label, estimate=value, std_error=error))
 
     tests, every_pair = [], []
@@ -125,6 +125,10 @@ def _compare(
             widest = max(gaps, key=gaps.__getitem__)
             low, *_, high = sorted(known[widest], key=estimate.__getitem__)
             variance = covariance[low, low] - 2 * covariance[low, high] + covariance[high, high]
-            fields.update(widest=widest, difference=gaps[widest], difference_error=abs(variance) ** 0.5)
+            fields.update(widest=widest, difference=gaps[widest], difference_error=_error(variance))
         tests.append(SlopeTest(term=term, shared=shared, **fields))
     return EqualSlopes(**test(every_pair), terms=tests, slopes=slopes)
+
+
+def _error(variance: float) -> float | None:
+    return variance**0.5 if variance >= 0 else None

@@ -13,8 +13,11 @@ SINGULAR = 1e-12
 
 
 def z_test(estimate: float, variance: float, level: float) -> dict[str, Any]:
-    """An estimate's fields in the result: its standard error, its test of zero and its interval."""
-    error = math.sqrt(max(variance, 0))
+    """An estimate's fields in the result: its standard error, its test of zero and its interval.
+
+    An indefinite covariance can give a negative variance, and then there are none of these.
+    """
+    error = math.sqrt(variance) if variance >= 0 else math.nan
     z = estimate / error if error else math.nan
     reach = -NormalDist().inv_cdf((1 - level) / 2) * error
     return {
