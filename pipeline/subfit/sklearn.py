@@ -105,7 +105,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             if reset:
                 self.n_features_in_, self.feature_names_in_ = len(names), np.array(names, object)
             return {name: X[name] for name in names}
-        array = validate_data(self, X, reset=reset, dtype=None)
+        array = validate_data(self, X, reset=reset, dtype=None, ensure_min_samples=1 + reset)
         names = getattr(self, "feature_names_in_", [f"x{k}" for k in range(array.shape[1])])
         return dict(zip(names, array.T, strict=True))
 
@@ -197,5 +197,5 @@ def _decided(document: Document) -> Document:
     total = np.zeros(len(document.coefficients))
     for direction in document.limit.directions:
         total[direction.index] += direction.value
-    only = Combination(index=list(range(len(total))), value=total.tolist())
+    only = Combination(index=np.flatnonzero(total).tolist(), value=total[total != 0].tolist())
     return document.model_copy(update={"limit": document.limit.model_copy(update={"directions": [only]})})
