@@ -9,7 +9,14 @@ new <- d[seq(1, nrow(d), 800), names(d) != "delay"]
 binary <- glm(delay >= "late" ~ hour + log(distance) * origin + month, binomial, d, control = glm.control(1e-14))
 link <- predict(binary, new, se.fit = TRUE)
 ordinal <- predict(clm(delay ~ log(distance) * origin + month, nominal = ~hour, data = d), new, interval = TRUE)
+ends <- function(response, family) {
+  fit <- glm(update(response, ~ hour + origin + month), family, d, control = glm.control(1e-14))
+  link <- predict(fit, new, se.fit = TRUE)
+  family$linkinv(link$fit + outer(link$se.fit, qnorm(c(0.025, 0.975))))
+}
 answers <- list(
+  poisson = ends(as.integer(delay) ~ 1, poisson()),
+  binomial = ends(delay >= "late" ~ 1, binomial("cloglog")),
   binary_low = plogis(link$fit - qnorm(0.95) * link$se.fit),
   binary_high = plogis(link$fit + qnorm(0.95) * link$se.fit),
   ordinal_low = t(ordinal$lwr),

@@ -9,7 +9,7 @@ from sklearn import metrics
 import subfit
 from subfit.analysis.evaluation import EvaluatedRows
 from subfit.analysis.ranking import MAX_ERROR
-from subfit.cli.scoring import evaluate
+from subfit.cli.commands import cli
 from tests.analysis.support import mixed, ordinal
 from tests.support import column
 
@@ -75,6 +75,30 @@ def test_calibration_is_that_of_the_fit_on_its_own_rows():
     found = fitted.evaluate(frame)
     np.testing.assert_allclose(found.calibration, fitted.tidy("calibration").astype(float))
     assert found.log_loss * 2000 == pytest.approx(-fitted.document.log_likelihood)
+
+
+@pytest.mark.parametrize(("family", "power"), [("gaussian", 0), ("poisson", 1), ("gamma", 2)])
+def test_a_deviance_is_scikit_learns(family, power):
+    train, test = (ordinal(800, seed).assign(y=lambda f: f.y + 1) for seed in (0, 1))
+    fitted = subfit.fit(train, "y ~ x + g", family=family, sampling_weights="z")
+    found, given = fitted.evaluate(test), (test.y, fitted.predict(test)["mean"])
+    assert found.deviance == pytest.approx(
+        metrics.mean_tweedie_deviance(*given, power=power, sample_weight=test.z)
+    )
+    assert found.rmse == pytest.approx(metrics.root_mean_squared_error(*given, sample_weight=test.z))
+    assert fitted.evaluate(train).log_loss * train.z.sum() == pytest.approx(-fitted.llf, 1e-3)
+
+
+def test_a_level_with_no_events_has_no_deviance():
+    frame = ordinal(800).assign(y=lambda f: f.y.where(f.g != "c", 0))
+    fitted = subfit.fit(frame, "y ~ x + g", family="poisson", extras="calibration")
+    found = fitted.evaluate(frame)
+    assert found.deviance == pytest.approx(
+        fitted.evaluate(frame, filter="g != 'c'").deviance * (frame.g != "c").mean()
+    )
+    np.testing.assert_allclose(found.calibration.observed, fitted.tidy("calibration").observed)
+    with pytest.raises(subfit.DataError, match="response y is -1 at row 0"):
+        fitted.evaluate(frame.assign(y=-1))
 
 
 def test_a_mixture_has_its_deviance_and_rmse():
@@ -144,7 +168,7 @@ def test_the_command_prints_json_and_a_table(result, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result.save("fit.json")
     ordinal(300, 1).to_parquet("test.parquet")
-    run = CliRunner().invoke(evaluate, ["fit.json", "test.parquet", "--filter", "x > 0"])
+    run = CliRunner().invoke(cli, ["evaluate", "fit.json", "test.parquet", "--filter", "x > 0"])
     expected = result.evaluate(ordinal(300, 1), filter="x > 0")
     assert json.loads(run.stdout) == expected.to_dict()
     assert repr(expected) in run.stderr

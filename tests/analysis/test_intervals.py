@@ -9,6 +9,7 @@ from scipy.stats import norm
 
 import subfit
 from tests.analysis.support import fit_flights, flights, mixed, ordinal
+from tests.support import DELAYS
 
 R = json.loads(Path(__file__).with_name("intervals.json").read_text())
 Z = norm.ppf(0.975)
@@ -46,6 +47,21 @@ def test_a_binary_interval_is_glms_on_the_link_scale(family, tmp_path):
     _, low, high = bounds(subfit.load(tmp_path / "r.json"), frame[::800])
     np.testing.assert_allclose([low[:, 1], high[:, 1]], [R["binary_low"], R["binary_high"]], 1e-6)
     np.testing.assert_allclose([low[:, 0], high[:, 0]], [1 - high[:, 1], 1 - low[:, 1]])
+
+
+@pytest.mark.parametrize(("family", "link"), [("poisson", None), ("binomial", "cloglog")])
+def test_other_links_have_their_own_scale(family, link):
+    rank = flights().delay.map(DELAYS.index).astype(int) + 1
+    frame = flights().assign(y=rank > 2 if link else rank)
+    keys = {"family": family, "link": link, "method": "exact", "errors": "model"}
+    _, low, high = bounds(subfit.fit(frame, "y ~ hour + origin + C(month)", **keys), frame[::800])
+    np.testing.assert_allclose(np.append(low[:, -1], high[:, -1]), R[family], 1e-6)
+
+
+def test_a_level_with_no_events_has_no_upper_bound():
+    frame = ordinal(800).assign(y=lambda f: f.y.where(f.g != "c", 0))
+    found = bounds(subfit.fit(frame, "y ~ x + g", family="poisson"), {"x": 0, "g": "c"})
+    assert np.ravel(found).tolist() == [0, 0, np.inf]
 
 
 def test_ordinal_intervals_are_clms():

@@ -109,6 +109,8 @@ def _summarize(predictor: Predictor, edges: Floats | None, batch: Batch) -> _Sum
     if not (sound := finite & ~crossing & ~separated).all():
         rows, eta, outcomes = rows[sound], eta[:, sound], outcomes[:, sound]
     counts.update(used=len(rows), incomplete=batch.length - len(rows) - counts.total())
+    if edges is None and model.flat.size:
+        eta = model.observed_eta(predictor.restored.theta, rows)
     calibration, ranks = calibration_sums(model, eta, outcomes, rows), None
     if edges is None:
         sums: tuple[float, float, Any] = _number_sums(predictor.restored, eta, outcomes[0], rows)
@@ -129,8 +131,9 @@ def _class_sums(shares: Floats, rows: Rows) -> tuple[float, float, Floats]:
 
 
 def _number_sums(restored: Restored, eta: Floats, mean: Floats, rows: Rows) -> tuple[float, float, float]:
-    loss = -restored.model.derivatives(restored.theta, rows).log_density
-    deviance = None
+    model, loss = restored.model, -restored.model.derivatives(restored.theta, rows).log_density
+    with np.errstate(all="ignore"):  # under the identity link, a new row's mean may be one that cannot be
+        deviance = model.family.deviance(eta, rows.response)
     return (
         _total(loss, rows),
         _total(np.square(rows.response - mean), rows),

@@ -46,8 +46,9 @@ class Intervals:
             low, high = outcomes - reach, outcomes + reach
         if model.flat.size:
             # The estimate that leads to such a limit is infinite, and so is its standard error.
-            certain = (outcomes == 0) | (outcomes == 1)
-            low[certain], high[certain] = 0, 1
+            least, most = (0, 1) if model.family.categorical else model.family.ends
+            certain = (outcomes == least) | (outcomes == most)
+            low[certain], high[certain] = least, np.inf if np.isnan(most) else most
         # Rounding must not put a prediction outside its own interval.
         return np.minimum(low, outcomes, out=low), np.maximum(high, outcomes, out=high)
 
