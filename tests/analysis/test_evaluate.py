@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from scipy import stats
@@ -123,6 +124,17 @@ def test_every_row_that_is_left_out_is_counted(result):
     assert found.rows == EvaluatedRows(200, 143, 50, 5, 1, 1, 0, 0)
     assert found.log_loss == pytest.approx(result.evaluate(frame[7:150]).log_loss)
     assert "Left out: 50 filtered, 5 incomplete, 1 zero weight, 1 unseen class." in repr(found)
+
+
+def test_expressions_and_learnt_terms_are_replayed():
+    frame = ordinal(1000)
+    fitted = subfit.fit(
+        frame, 'I(y // 2) ~ ns(x, df=3) + scale(z) + I(g == "b")', family="baseline", clusters="g"
+    )
+    more = pd.concat([frame, frame[:3].assign(y=8), frame[:2].assign(y=np.nan), frame[:1].assign(g=None)])
+    found = fitted.evaluate(more, unseen="null")
+    assert (found.rows.unseen_class, found.rows.incomplete) == (3, 3)
+    assert found.log_loss * 1000 == pytest.approx(-fitted.llf)
 
 
 def test_rows_with_no_prediction_are_left_out():

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from datetime import date
 from decimal import Decimal
 
 import dask.dataframe as dd
@@ -160,6 +161,23 @@ def test_values_typed_by_hand_mean_what_they_say(typed, change, container):
     assert found[name].to_pylist() == [change[name]]
 
 
+@pytest.mark.parametrize("stored", [pd.to_datetime, lambda text: text], ids=["timestamps", "text"])
+def test_a_date_may_be_typed_in_any_way(stored):
+    frame = ordinal(300).assign(t=stored(pd.date_range("2024-01-01", periods=300).strftime("%Y-%m-%d")))
+    fitted = subfit.fit(frame, "y ~ days(t) + C(weekday(t))", family="cumulative")
+    for typed in (
+        "2024-01-31",
+        date(2024, 1, 31),
+        pd.Timestamp("2024-01-31 05:00"),
+        np.datetime64("2024-01-31"),
+    ):
+        assert fitted.predict({"t": typed}).to_pylist() == fitted.predict(frame).to_pylist()[30:31]
+    for nothing in ([None], np.array([np.nan]), pa.nulls(1, pa.string())):
+        assert fitted.predict({"t": nothing})["p_0"].to_pylist() == [None]
+    with pytest.raises(subfit.DataError, match="'t'"):
+        fitted.predict({"t": 20240131})
+
+
 @pytest.mark.parametrize("name", ["x", "flag", "dose", "code"])
 @pytest.mark.parametrize("type_", [pa.null(), pa.float64(), pa.string(), pa.bool_()], ids=str)
 def test_a_column_of_nulls_may_have_any_type(typed, name, type_):
@@ -251,6 +269,16 @@ def test_the_command_never_overwrites_its_input(result, data, output, tmp_path, 
     assert run.exit_code == 2
     assert "would overwrite" in run.stderr
     assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+
+
+def test_the_command_filters_and_writes_intervals_as_csv(result, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result.save("fit.json")
+    ordinal(50).astype({"flag": int}).to_csv("in.csv", index=False)
+    run = CliRunner().invoke(cli, "predict fit.json in.csv -o out.csv --interval --filter x>0")
+    assert run.exit_code == 0
+    expected = result.predict(ordinal(50).query("x > 0").reset_index(), interval=True).to_pandas()
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), expected)
 
 
 def test_the_command_counts_nulls_and_imports_no_pandas(result, tmp_path):

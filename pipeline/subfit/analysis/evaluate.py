@@ -14,7 +14,7 @@ from subfit.analysis.predictor import Predicted, Predictor, Unseen, faults, most
 from subfit.analysis.ranking import KEPT_SCORES, MAX_ERROR, Ranks, Scores, first_edges
 from subfit.analysis.restore import Restored, restore
 from subfit.arrays import Floats
-from subfit.design.encoding.cells import label_numbers
+from subfit.design.encoding.cells import Cells, label_numbers
 from subfit.design.encoding.refusals import refuse
 from subfit.design.encoding.rows import Rows
 from subfit.document import Document
@@ -116,9 +116,7 @@ def _summarize(predictor: Predictor, edges: Floats | None, batch: Batch) -> _Sum
         sums: tuple[float, float, Any] = _number_sums(predictor.restored, eta, outcomes[0], rows)
     else:
         sums, skipped = _class_sums(outcomes, rows), len(outcomes) - len(edges)
-        ranks = Ranks(edges) + Ranks(
-            edges, (Scores(outcomes[skipped:], rows.response - skipped, rows.weight.copy()),)
-        )
+        ranks = Ranks(edges, (Scores(outcomes[skipped:], rows.response - skipped, rows.weight.copy()),))
     return counts, (float(rows.weight.sum()), *sums), calibration, ranks
 
 
@@ -150,16 +148,16 @@ def _observed(predictor: Predictor, batch: Batch) -> tuple[Predicted, int]:
     if found := predictor(batch):
         return found, 0
     design, accepted = predictor.restored.model.matrix.design, predictor.accepted(batch)
-    name, known = design.variables.formula.response_column, accepted
-    if name in design.labels:
-        codes, labels = accepted.labels(name)
-        strange = np.append(label_numbers(labels, design.labels[name]) < 0, False)[codes]
+    outcome, known = design.variables.outcome, accepted
+    if design.classes:
+        codes, labels = Cells(accepted, [outcome], drop=False).labels(outcome.key)
+        strange = np.append(label_numbers(labels, design.labels[outcome.key]) < 0, False)[codes]
         if strange.any() and predictor.unseen == "error":
             row = int(strange.argmax())
             raise DataError(
-                f"The response {name!r} is {labels[codes[row]]!r} at {accepted.where(row)}, a class that the "
-                f"fit never saw: it knows {listing(design.classes)}. Fit again with rows of that class, or "
-                "set unseen to null to leave such rows out."
+                f"The response {outcome.name!r} is {labels[codes[row]]!r} at {accepted.where(row)}, a class "
+                f"that the fit never saw: it knows {listing(design.classes)}. Fit again with rows of that "
+                "class, or set unseen to null to leave such rows out."
             )
         known = narrowed(accepted, np.flatnonzero(~strange))
     return predictor(known) or refuse(design, known), accepted.length - known.length

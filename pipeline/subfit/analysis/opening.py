@@ -5,12 +5,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from subfit.analysis.retyping import convertible, mismatch, retyped
+from subfit.analysis.retyping import mismatch, readable, retyped
 from subfit.document import Document
 from subfit.execution.opening import get_on, open_scheduler
 from subfit.execution.passes import Passes
 from subfit.execution.progress import Progress, silent
-from subfit_io.columns import kind_of
 from subfit_io.errors import DataError, JobError
 from subfit_io.formats import open_source
 from subfit_io.source import Source
@@ -60,5 +59,5 @@ def require_as_fitted(document: Document, source: Source, columns: Sequence[str]
     source.require(columns)
     for name in columns:
         type_, kind = source.arrow_type(name), document.design.kinds[name]
-        if kind_of(type_) != kind and str(type_) != "null" and not convertible(type_, kind):
+        if not readable(type_, kind):
             raise DataError(mismatch(name, type_, kind))

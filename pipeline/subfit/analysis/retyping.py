@@ -11,23 +11,31 @@ from subfit.analysis.restore import restore_design
 from subfit.arrays import Label
 from subfit.design.labels import match_label
 from subfit.document import Document
-from subfit_io.columns import Values, kind_of, labels
+from subfit_io.columns import Values, arrow, kind_of, labels, plain
 from subfit_io.errors import DataError
+from subfit_io.expressions.dates import is_time
 from subfit_io.source import Batch, Block, Kind, Source
 
-TYPES = {"number": pa.float64(), "boolean": pa.bool_(), "text": pa.string()}
+TYPES = {"number": pa.float64(), "boolean": pa.bool_(), "text": pa.string(), "other": pa.date32()}
+"""A column of the kind "other" that a formula uses has dates or times."""
 
 
 def mismatch(name: str, type_: pa.DataType, kind: Kind) -> str:
+    wanted = "date or time" if kind == "other" else kind
     return (
-        f"Column {name!r} has the type {type_} here, but its kind in the fit was {kind}. "
-        f"Convert it to {kind}, or fit again."
+        f"Column {name!r} has the type {type_} here, but its kind in the fit was {wanted}. "
+        f"Convert it to {wanted}, or fit again."
     )
 
 
-def convertible(type_: pa.DataType, kind: Kind) -> bool:
-    """Whether it depends on the values."""
-    return kind in TYPES and kind_of(type_) in TYPES
+def readable(type_: pa.DataType, kind: Kind) -> bool:
+    """Whether some values of the type can stand for the kind."""
+    return kind_of(type_) != "other" or (is_time(plain(type_)) and kind in ("text", "other"))
+
+
+def _converted(type_: pa.DataType, kind: Kind) -> bool:
+    """The parts of dates read text for themselves."""
+    return readable(type_, kind) and kind_of(type_) not in (kind, "text" if kind == "other" else kind)
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,8 @@ class _Conversion:
     """Those of the fit, if the column is a factor or has the classes."""
 
     def __call__(self, batch: Batch) -> Values:
+        if is_time(plain(self.type)):
+            return arrow(batch.values[self.name], pa.string())
         codes, typed = labels(batch.values[self.name])
         used = codes if batch.kept is None else codes[batch.kept]
         meant: list[Label | None] = [None] * len(typed)
@@ -92,17 +102,15 @@ class _Block(Block):
 def retyped(source: Source, document: Document, columns: Collection[str]) -> Source:
     """The source, with these columns of the fit converted as they are read."""
     kinds = document.design.kinds
-    names = [name for name in columns if name in source.types and kind_of(source.types[name]) != kinds[name]]
-    labelled = restore_design(document).labels if names else {}
-    conversions = [
-        _Conversion(name, source.types[name], kinds[name], tuple(labelled.get(name, ())))
-        for name in names
-        if convertible(source.types[name], kinds[name])
-    ]
-    if not conversions:
+    names = [name for name in columns if name in source.types and _converted(source.types[name], kinds[name])]
+    if not names:
         return source
     from dask.delayed import delayed
 
+    labelled = restore_design(document).labels
+    conversions = [
+        _Conversion(name, source.types[name], kinds[name], tuple(labelled.get(name, ()))) for name in names
+    ]
     convert = partial(_converting, conversions)
     blocks = [
         convert(block) if isinstance(block, Block) else delayed(convert)(block) for block in source.blocks
