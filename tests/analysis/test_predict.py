@@ -169,7 +169,7 @@ def test_a_date_may_be_typed_in_any_way(stored):
         "2024-01-31",
         date(2024, 1, 31),
         pd.Timestamp("2024-01-31 05:00"),
-        np.datetime64("2024-01-31"),
+        np.array(["2024-01-31"], "M8[D]"),
     ):
         assert fitted.predict({"t": typed}).to_pylist() == fitted.predict(frame).to_pylist()[30:31]
     for nothing in ([None], np.array([np.nan]), pa.nulls(1, pa.string())):

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+from dask.delayed import delayed
 
 from subfit.analysis.restore import restore_design
 from subfit.arrays import Label
@@ -105,17 +106,14 @@ def retyped(source: Source, document: Document, columns: Collection[str]) -> Sou
     names = [name for name in columns if name in source.types and _converted(source.types[name], kinds[name])]
     if not names:
         return source
-    from dask.delayed import delayed
-
     labelled = restore_design(document).labels
     conversions = [
         _Conversion(name, source.types[name], kinds[name], tuple(labelled.get(name, ()))) for name in names
     ]
     convert = partial(_converting, conversions)
-    blocks = [
-        convert(block) if isinstance(block, Block) else delayed(convert)(block) for block in source.blocks
-    ]
-    return replace(source, blocks=blocks)
+    if blocks := source.delayed:
+        return replace(source, delayed=lambda names: [*map(delayed(convert), blocks(names))])
+    return replace(source, blocks=[*map(convert, source.blocks)])
 
 
 def _converting(conversions: Sequence[_Conversion], block: Block) -> Block:
