@@ -20,10 +20,23 @@ from tests.analysis.support import ordinal
 FRAME = ordinal(600)
 NUMBERS, Y = FRAME[["x", "z"]], FRAME.y
 UNPENALIZED = {"solver": "newton-cholesky", "tol": 1e-12}
-UNSUITED = {"check_dtype_object": "A column of objects may be text, so its error is subfit's own."}
+EXACT_FITS = (
+    "sample_weights_not_overwritten",
+    "sample_weight_equivalence_on_dense_data",
+    "regressors_no_decision_function",
+)
 
 
-@parametrize_with_checks([Classifier(), Regressor()], expected_failed_checks=lambda _: UNSUITED)
+def unsuited(estimator):
+    reasons = {"check_dtype_object": "A column of objects may be text, so its error is subfit's own."}
+    if isinstance(estimator, Regressor):
+        reasons |= {
+            f"check_{name}": "Its data are fitted exactly, so sigma would be 0." for name in EXACT_FITS
+        }
+    return reasons
+
+
+@parametrize_with_checks([Classifier(), Regressor()], expected_failed_checks=unsuited)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 

@@ -9,14 +9,16 @@ new <- d[seq(1, nrow(d), 800), names(d) != "delay"]
 binary <- glm(delay >= "late" ~ hour + log(distance) * origin + month, binomial, d, control = glm.control(1e-14))
 link <- predict(binary, new, se.fit = TRUE)
 ordinal <- predict(clm(delay ~ log(distance) * origin + month, nominal = ~hour, data = d), new, interval = TRUE)
-ends <- function(response, family) {
-  fit <- glm(update(response, ~ hour + origin + month), family, d, control = glm.control(1e-14))
-  link <- predict(fit, new, se.fit = TRUE)
-  family$linkinv(link$fit + outer(link$se.fit, qnorm(c(0.025, 0.975))))
-}
+z <- qnorm(c(0.025, 0.975))
+counts <- glm(as.integer(delay) ~ hour + origin + month, poisson, d, control = glm.control(1e-14))
+log_mean <- predict(counts, new, se.fit = TRUE)
+# Under cloglog, glm has the expected information and clm the observed one, as subfit does.
+late <- clm(factor(delay < "late") ~ hour + origin + month, data = d, link = "cloglog")
+x <- model.matrix(~ hour + origin + month, new)
+x[, -1] <- -x[, -1]
 answers <- list(
-  poisson = ends(as.integer(delay) ~ 1, poisson()),
-  binomial = ends(delay >= "late" ~ 1, binomial("cloglog")),
+  poisson = exp(log_mean$fit + outer(log_mean$se.fit, z)),
+  binomial = -expm1(-exp(drop(x %*% coef(late)) + outer(sqrt(rowSums(x %*% vcov(late) * x)), z))),
   binary_low = plogis(link$fit - qnorm(0.95) * link$se.fit),
   binary_high = plogis(link$fit + qnorm(0.95) * link$se.fit),
   ordinal_low = t(ordinal$lwr),

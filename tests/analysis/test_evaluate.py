@@ -92,12 +92,11 @@ def test_a_deviance_is_scikit_learns(family, power):
 
 def test_a_level_with_no_events_has_no_deviance():
     frame = ordinal(800).assign(y=lambda f: f.y.where(f.g != "c", 0))
-    fitted = subfit.fit(frame, "y ~ x + g", family="poisson", extras="calibration")
-    found = fitted.evaluate(frame)
-    assert found.deviance == pytest.approx(
-        fitted.evaluate(frame, filter="g != 'c'").deviance * (frame.g != "c").mean()
-    )
-    np.testing.assert_allclose(found.calibration.observed, fitted.tidy("calibration").observed)
+    fitted, share = subfit.fit(frame, "y ~ x + g", family="poisson"), (frame.g != "c").mean()
+    found, rest = fitted.evaluate(frame), fitted.evaluate(frame, filter="g != 'c'")
+    assert found.deviance == pytest.approx(rest.deviance * share)
+    gaps = [each.calibration.eval("observed - predicted") for each in (found, rest)]
+    np.testing.assert_allclose(gaps[0], gaps[1] * share)
     with pytest.raises(subfit.DataError, match="response y is -1 at row 0"):
         fitted.evaluate(frame.assign(y=-1))
 

@@ -175,7 +175,7 @@ def test_a_date_may_be_typed_in_any_way(stored):
     for nothing in ([None], np.array([np.nan]), pa.nulls(1, pa.string())):
         assert fitted.predict({"t": nothing})["p_0"].to_pylist() == [None]
     with pytest.raises(subfit.DataError, match="'t'"):
-        fitted.predict({"t": 20240131})
+        fitted.predict({"t": 31})
 
 
 @pytest.mark.parametrize("name", ["x", "flag", "dose", "code"])
