@@ -99,7 +99,7 @@ def _divided(table: Floats, cells: int) -> Floats:
     first, last = np.searchsorted(old, old), np.searchsorted(old, old, "right") - 1
     share = (np.arange(len(old)) - first) / np.maximum(last - first, 1)
     lowest, above = table[old, LOWEST], np.nextafter(table[old, HIGHEST], 2)
-    return np.where(share < 1, np.minimum(lowest + share * (above - lowest), above), above)
+    return np.asarray(np.where(share < 1, np.minimum(lowest + share * (above - lowest), above), above))
 
 
 def _tied(scores: Scores, k: int) -> Floats:
