@@ -30,6 +30,8 @@ class Predictor:
     theta: Floats
     aliased: Mask
     """For each of the model's slopes."""
+    encoded: dict[Setting, Rows] = field(default_factory=dict)
+    """One row for each setting met so far whose terms are alike on all rows."""
 
     @property
     def design(self) -> Design:
@@ -130,15 +132,15 @@ class Counterfactuals:
 
     def _encoded(self, setting: Setting) -> Rows | None:
         """Where the columns' terms use no others, they are alike on all rows, and one row is encoded."""
-        design, given = self.predictor.design, dict(setting)
+        design, given, known = self.predictor.design, dict(setting), self.predictor.encoded
         runs = self.predictor.runs_of(list(given))
-        alike = all(columns_of(run) <= given.keys() for run in runs)
-        batch = self._first if alike else self.batch
-        rows = design.encode_new(batch, unseen="null", overrides=given)[0]
-        if len(rows) < batch.length:
+        if not all(columns_of(run) <= given.keys() for run in runs):
+            every = design.encode_new(self.batch, unseen="null", overrides=given)[0]
+            return replace(every, weight=self.rows.weight) if len(every) == len(self.rows) else None
+        if setting not in known:
+            known[setting] = design.encode_new(self._first, unseen="null", overrides=given)[0]
+        if not len(rows := known[setting]):
             return None
-        if not alike:
-            return replace(rows, weight=self.rows.weight)
         dense = self.rows.dense if all(run.coded for run in runs) else self.rows.dense.copy()
         codes = self.rows.codes.copy()
         for run in runs:

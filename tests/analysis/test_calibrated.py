@@ -1,0 +1,96 @@
+"""Averages from a calibrated sample, against those from every row."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import subfit
+from subfit.analysis.averaging import answers, calibrated, estimates, sample
+from tests.analysis.support import mixed, ordinal
+
+ROWS, TOLERANCE = 40_000, answers.TOLERANCE
+
+
+@cache
+def fitted(family):
+    frame = (mixed if family == "mixture" else ordinal)(ROWS)
+    frame = frame.assign(w=np.exp(frame.z), site=np.minimum(frame.index // 300, 1) + frame.index // 20_000)
+    frame.loc[::100, "x"], frame.loc[:2, "w"] = np.nan, 3000
+    keys = {"components": 2} if family == "mixture" else {"sampling_weights": "w"}
+    return subfit.fit(frame, "y ~ x * flag + np.log(z) + g", family=family, **keys)
+
+
+@pytest.fixture
+def sampled(monkeypatch):
+    """Asks a question as if the data were large. It also gives the averages that were left in doubt."""
+
+    def ask(question):
+        doubtful, exact = [], calibrated.from_every_row
+        with monkeypatch.context() as patch:
+            for name, value in {"EXACT_WORK": 0, "SAMPLE_ROWS": 4000, "FULL_TOLERANCE_ROWS": 1}.items():
+                patch.setattr(answers, name, value)
+            patch.setattr(calibrated, "from_every_row", lambda *given: doubtful.append(given[2]) or exact(*given))
+            return question(), doubtful[0]
+
+    return ask
+
+
+@pytest.mark.parametrize(
+    ("family", "question"),
+    [
+        ("cumulative", lambda result: result.effects()),
+        ("baseline", lambda result: result.effects(variables=["g", "z"], by="site")),
+        ("baseline", lambda result: result.margins(at={"x": np.linspace(-3, 3, 12)})),
+        ("mixture", lambda result: result.margins(at={"g": list("abcdefgh"), "z": [1, 3]})),
+    ],
+)
+def test_a_sample_is_within_its_tolerance_of_every_row(family, question, sampled):
+    exact, (table, doubtful) = question(fitted(family)), sampled(lambda: question(fitted(family)))
+    assert len(doubtful) <= 1
+    labels = table.select_dtypes(exclude=float).columns
+    pd.testing.assert_frame_equal(table[labels], exact[labels])
+    assert 0 < (abs(table.estimate - exact.estimate) / exact.std_error).max() < 3 * TOLERANCE
+    np.testing.assert_allclose(table.std_error, exact.std_error, 0.03)
+
+
+def test_the_sampling_variance_is_right_and_is_in_the_standard_error(sampled, monkeypatch):
+    """With no controls and no limit on it, the error is as large as the fit's own."""
+    result, at = fitted("cumulative"), {"z": 3}
+    exact = result.margins(at=at)
+    monkeypatch.setattr(answers, "TOLERANCE", 1e9)
+    monkeypatch.setattr(calibrated, "GRADIENT_NOISE", 1e9)
+    tables = []
+    for stream in range(40):
+        monkeypatch.setattr(sample, "DRAW", stream)
+        tables.append(sampled(lambda: result.margins(at=at))[0])
+    added = np.array([table.std_error**2 - exact.std_error**2 for table in tables])
+    squares = np.array([(table.estimate - exact.estimate) ** 2 for table in tables])
+    assert 0.5 < np.mean(squares / added) < 1.6  # a chi-squared on 40 or more degrees of freedom
+
+
+def test_an_average_in_doubt_is_taken_from_every_row(sampled, monkeypatch):
+    result = fitted("cumulative")
+    monkeypatch.setattr(answers, "choose_controls", lambda *_: [])
+    table, doubtful = sampled(lambda: result.margins(at={"z": [1, 3]}))
+    assert len(doubtful) == 2
+    pd.testing.assert_frame_equal(table, result.margins(at={"z": [1, 3]}))
+
+
+def test_one_row_outside_the_sample_can_make_an_effect_undefined(sampled):
+    frame = ordinal(ROWS).assign(copy=lambda f: 2 * f.x)
+    frame.loc[7, "z"] = 0
+    result = subfit.fit(frame, "y ~ x + copy + np.sqrt(z) + I(flag + x > 1) + g", family="cumulative")
+    table, doubtful = sampled(result.effects)
+    assert "z" in {average.column for average in doubtful}
+    assert table.status.tolist() == result.effects().status.tolist()
+    assert set(table.status[table.column == "z"]) == {"undefined"} and "aliased" in set(table.status)
+
+
+def test_averages_that_are_taken_in_turns_are_the_same(sampled, monkeypatch):
+    result = fitted("cumulative")
+    whole = result.effects(variables="g"), sampled(lambda: result.effects(variables="g"))[0]
+    monkeypatch.setattr(estimates, "SUMMARY_VALUES", 200)
+    pd.testing.assert_frame_equal(result.effects(variables="g"), whole[0])
+    pd.testing.assert_frame_equal(sampled(lambda: result.effects(variables="g"))[0], whole[1])
