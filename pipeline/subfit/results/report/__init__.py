@@ -1,6 +1,8 @@
 """A result as one self-contained HTML page. The template escapes every value, and draws its own plots."""
 
 import math
+from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -8,8 +10,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from subfit.analysis.contrasts import cut_points, odds_ratios, term_tests
 from subfit.analysis.restore import restore
 from subfit.document import Document
+from subfit.document.effects import Effect
 from subfit.results.display import group, notes, owner_heading
-from subfit.results.report.plots import calibration_panels, forest, sections
+from subfit.results.report.curves import MOST_SERIES, figures, place
+from subfit.results.report.folding import Folded, bases, large, large_terms
+from subfit.results.report.plots import Axis, calibration_panels, forest, ratio_forest, sections
 from subfit.text import number
 
 
@@ -22,24 +27,33 @@ def render(document: Document) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(number=_number, p=_p_value, count="{:,.0f}".format, group=group)
-    family = restore(document).model.family
-    slopes = [c for c in document.coefficients if c.kind in ("intercept", "slope")]
-    plotted = forest([c for c in slopes if c.kind == "slope"])
+    environment.filters.update(percent=_percent, place=place, ends=_ends)
+    environment.globals.update(Axis=Axis, forest=forest, ratio_forest=ratio_forest, most_series=MOST_SERIES)
+    model, coefficients = restore(document).model, document.coefficients
+    family, design, term = model.family, model.matrix.design, attrgetter("term")
+    folds, slopes = large_terms(design), [c for c in coefficients if c.kind == "slope"]
+    ratios = odds_ratios(document) if family.odds(None, design.classes) else []
+    constants = [c for c in coefficients if c.kind not in ("intercept", "slope")]
+    changes = large({_change(effect): effect.column for effect in document.effects or []})
     return environment.get_template("page.html").render(
         result=document,
         model=document.job.model,
         level=f"{100 * document.job.inference.level:g}%",
         notes=[note for note in notes(document) if not note.startswith("Warning")],
         closeness=_closeness(document),
-        intercepts=[c for c in slopes if c.kind == "intercept"],
-        slopes=plotted,
+        intercepts=[c for c in coefficients if c.kind == "intercept"],
+        slopes=Folded.of(slopes, term, folds),
         family=family,
         owner=owner_heading(document),
-        constants=sections([c for c in document.coefficients if c.kind not in ("intercept", "slope")], group),
-        odds_ratios=odds_ratios(document) if family.odds(None, document.design.classes) else [],
+        constants=sections(constants, group),
+        segments=sections([c for c in coefficients if c.component and c.term not in folds], group),
+        response=design.variables.formula.response,
+        figures=figures(document),
+        odds_ratios=Folded.of(ratios, term, folds | bases(design)) if ratios else None,
+        contrasts={ratio.contrast for ratio in ratios},
         cut_points=cut_points(document) if family.has_cut_points else [],
         term_tests=term_tests(document),
-        effects=sections(document.effects or [], lambda effect: (effect.column, effect.level)),
+        effects=Folded.of(document.effects, _change, changes) if document.effects else None,
         free_slopes=sections(document.equal_slopes.slopes if document.equal_slopes else [], lambda s: s.term),
         calibration=calibration_panels(document.calibration or []),
     )
@@ -57,6 +71,18 @@ def _closeness(document: Document) -> dict[str, Any] | None:
     largest, worst = max(distances, key=lambda pair: pair[0])
     typical = math.sqrt(sum(distance**2 for distance, _ in distances) / len(distances))
     return {"largest": largest, "worst": worst, "typical": typical}
+
+
+def _change(effect: Effect) -> str:
+    return repr((effect.column, effect.level))
+
+
+def _ends(lines: Iterable[Iterable[Any]]) -> list[float | None]:
+    return [end for line in lines for row in line for end in (row.ci_low, row.ci_high)]
+
+
+def _percent(share: float | None) -> str:
+    return "" if share is None else f"{_number(100 * share, 3)}%"
 
 
 def _number(value: float | None, digits: int = 4) -> str:
