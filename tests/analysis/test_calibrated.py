@@ -31,7 +31,9 @@ def sampled(monkeypatch):
         with monkeypatch.context() as patch:
             for name, value in {"EXACT_WORK": 0, "SAMPLE_ROWS": 4000, "FULL_TOLERANCE_ROWS": 1}.items():
                 patch.setattr(answers, name, value)
-            patch.setattr(calibrated, "from_every_row", lambda *given: doubtful.append(given[2]) or exact(*given))
+            patch.setattr(
+                calibrated, "from_every_row", lambda *given: doubtful.append(given[2]) or exact(*given)
+            )
             return question(), doubtful[0]
 
     return ask
@@ -94,3 +96,14 @@ def test_averages_that_are_taken_in_turns_are_the_same(sampled, monkeypatch):
     monkeypatch.setattr(estimates, "SUMMARY_VALUES", 200)
     pd.testing.assert_frame_equal(result.effects(variables="g"), whole[0])
     pd.testing.assert_frame_equal(sampled(lambda: result.effects(variables="g"))[0], whole[1])
+
+
+def test_a_sample_is_drawn_from_files_of_differing_types_and_from_converted_columns(sampled, tmp_path):
+    frame = ordinal(ROWS).assign(t=lambda f: pd.Timestamp("2020-01-01") + f.index * pd.Timedelta("10min"))
+    result = subfit.fit(frame, 'y ~ x * flag + bs(z, df=4) + I(g == "b") + C(month(t))', family="cumulative")
+    frame = frame.assign(flag=1 * frame.flag).drop(columns="y")
+    frame[::2].astype({"x": "float32", "g": "category"}).to_parquet(tmp_path / "a.parquet", index=False)
+    frame[1::2].to_parquet(tmp_path / "b.parquet", index=False)
+    exact, (table, doubtful) = result.effects(tmp_path), sampled(lambda: result.effects(tmp_path))
+    assert not doubtful and table.status.tolist() == exact.status.tolist()
+    assert 0 < (abs(table.estimate - exact.estimate) / exact.std_error).max() < 3 * TOLERANCE

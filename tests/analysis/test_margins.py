@@ -36,7 +36,9 @@ NUMBERS = ["estimate", "std_error"]
 @cache
 def fitted(model):
     frame, (formula, keys) = flights(), MODELS[model]
-    frame = frame.assign(late=frame.delay.isin(DELAYS[2:]), miles=frame.distance / 1000, count=1 + frame.month % 3)
+    frame = frame.assign(
+        late=frame.delay.isin(DELAYS[2:]), miles=frame.distance / 1000, count=1 + frame.month % 3
+    )
     return subfit.fit(frame, formula, method="exact", **keys)
 
 
@@ -44,7 +46,9 @@ def fitted(model):
 def small():
     frame = ordinal(1500).assign(site=lambda f: f.index % 3, w=lambda f: f.z.round())
     frame.loc[:9, "y"], frame.loc[10:19, "x"], frame.loc[20:29, "w"] = np.nan, np.nan, 0
-    return frame, subfit.fit(frame, "y ~ x * flag + np.log(z) + g", family="cumulative", frequency_weights="w")
+    return frame, subfit.fit(
+        frame, "y ~ x * flag + np.log(z) + g", family="cumulative", frequency_weights="w"
+    )
 
 
 def mean_prediction(result, frame, weights=None):
@@ -104,15 +108,21 @@ def test_groups_may_be_dates_or_missing_and_a_name_may_be_taken():
     found = result.effects(table, variables="x", at={"z": 2}, by="category")
     assert found.by_category.tolist()[::4] == [days[2], days[0], None]
     assert found.category.tolist() == [0, 1, 2, 3] * 3 and set(found.at_z) == {2}
-    np.testing.assert_allclose(found.estimate[8:], result.effects(frame[1::3], variables="x", at={"z": 2}).estimate)
+    np.testing.assert_allclose(
+        found.estimate[8:], result.effects(frame[1::3], variables="x", at={"z": 2}).estimate
+    )
 
 
 @pytest.mark.parametrize(
-    "values", [range(1, 3), np.array([1.0, 2.0], "f4"), pd.Series([1, 2, 1]), (v for v in "12"), pa.array([1, 2])]
+    "values",
+    [range(1, 3), np.array([1.0, 2.0], "f4"), pd.Series([1, 2, 1]), (v for v in "12"), pa.array([1, 2])],
 )
 def test_at_takes_any_sequence(values):
     result = small()[1]
-    table, listed = result.margins(at={"z": values, "flag": np.True_}), result.margins(at={"z": [1, 2], "flag": "true"})
+    table, listed = (
+        result.margins(at={"z": values, "flag": np.True_}),
+        result.margins(at={"z": [1, 2], "flag": "true"}),
+    )
     pd.testing.assert_frame_equal(table, listed, check_dtype=False)
     assert table.z.tolist() == [1] * 4 + [2] * 4
 
@@ -168,18 +178,32 @@ def test_a_loaded_result_finds_its_rows_and_notices_a_change(tmp_path):
 def test_a_saved_result_keeps_its_digits_with_epoch_seconds(tmp_path):
     frame, tables = ordinal(2000), []
     for origin in (0, 1.7e9):
-        subfit.fit(data := frame.assign(t=origin + 100 * frame.x), "y ~ t * flag", family="cumulative", output=tmp_path / "r.json")
+        subfit.fit(
+            data := frame.assign(t=origin + 100 * frame.x),
+            "y ~ t * flag",
+            family="cumulative",
+            output=tmp_path / "r.json",
+        )
         result = subfit.load(tmp_path / "r.json")
         tables.append(pd.concat([result.margins(data, at={"t": origin + 50}), result.effects(data)])[NUMBERS])
     np.testing.assert_allclose(*tables, 1e-5)
 
 
-@pytest.mark.parametrize("keys", [{"family": "mixture", "components": 2}, {"family": "adjacent", "clusters": "site"}])
+@pytest.mark.parametrize(
+    "keys", [{"family": "mixture", "components": 2}, {"family": "adjacent", "clusters": "site"}]
+)
 def test_a_job_gives_the_same_margins_and_effects_in_one_pass(keys, tmp_path):
     frame = (mixed if "components" in keys else ordinal)(1500).assign(site=lambda f: f.index % 40)
     asked = [{"at": {"x": ["-1", "0.5"], "flag": "yes"}}, {"at": {"z": "2"}}]
     plain = subfit.fit(frame, "y ~ x * z + flag", **keys)
-    subfit.fit(frame, "y ~ x * z + flag", margins=asked, extras=["effects", "calibration"], output=tmp_path / "r.json", **keys)
+    subfit.fit(
+        frame,
+        "y ~ x * z + flag",
+        margins=asked,
+        extras=["effects", "calibration"],
+        output=tmp_path / "r.json",
+        **keys,
+    )
     saved = subfit.load(tmp_path / "r.json")
     assert saved.document.passes == pytest.approx(plain.document.passes + 1)
     table, later = saved.tidy("margins"), plain.margins(at={"x": [-1, 0.5], "flag": True})
@@ -201,7 +225,9 @@ def test_clustered_errors_flow_through():
 def test_a_jobs_bad_margins_are_refused_before_the_fit(asked):
     stages = set()
     with pytest.raises(subfit.SubfitError) as refusal:
-        subfit.fit(ordinal(11_000), "y ~ g", family="baseline", margins=[asked], progress=lambda s, *_: stages.add(s))
+        subfit.fit(
+            ordinal(11_000), "y ~ g", family="baseline", margins=[asked], progress=lambda s, *_: stages.add(s)
+        )
     assert refusal.value.key == ("inference", "margins") and stages <= {"levels", "groups"}
 
 
@@ -212,7 +238,57 @@ def test_margins_that_do_not_exist_say_why(tmp_path):
     result = subfit.load(tmp_path / "r.json")
     assert set(result.margins(frame, at={"copy": 1}).status) == {"aliased"}
     assert result.margins(frame, at={"z": [-9, 1]}).status.tolist() == ["undefined"] * 4 + ["ok"] * 4
-    np.testing.assert_allclose(result.margins(frame, at={"g": "c"})[NUMBERS], [[1, 0], *[[0, 0]] * 3], atol=1e-12)
+    np.testing.assert_allclose(
+        result.margins(frame, at={"g": "c"})[NUMBERS], [[1, 0], *[[0, 0]] * 3], atol=1e-12
+    )
     gap = pd.DataFrame({"x": [0, 1, 3, 4], "y": [0, 0, 1, 1]})
     table = subfit.fit(gap, "y ~ x", family="baseline").margins(at={"x": [0, 2]})
     assert table.status.tolist() == ["ok", "ok", "separated", "separated"]
+
+
+@cache
+def dated():
+    frame = ordinal(3000).assign(
+        t=lambda f: pd.Timestamp("2020-01-01", tz="Asia/Tokyo") + f.index * pd.Timedelta("1h")
+    )
+    formula = "y ~ poly(x, 2) * flag + ns(z, df=3) + C(month(t)) + days(t)"
+    formula += ' + I(g in ["a", "b"]):scale(x) + I(g == "c")' return frame, subfit.fit(frame, formula, family="cumulative")
+
+
+def test_learnt_terms_and_conditions_have_the_effects_that_predictions_show():
+    frame, result = dated()
+    table = result.effects()
+    assert set(table.status[table.column == "t"]) == {"undefined"}
+    for name in "xz":
+        up, down = (
+            mean_prediction(result, frame.assign(**{name: frame[name] + step})) for step in (1e-5, -1e-5)
+        )
+        np.testing.assert_allclose(table.estimate[table.column == name], (up - down) / 2e-5, 1e-5)
+    at = {g: mean_prediction(result, frame.assign(g=g)) for g in "abch"}
+    changes = table[table.column == "g"]
+    assert set(changes.base) == {"(any other)"} and changes.level.tolist()[::4] == ["a", "b", "c"]
+    np.testing.assert_allclose(changes.estimate, np.ravel([at[g] - at["h"] for g in "abc"]))
+    np.testing.assert_allclose(result.margins(at={"g": ["c", "h"]}).estimate, np.r_[at["c"], at["h"]])
+
+
+@pytest.mark.parametrize(
+    "when",
+    [
+        "2020-03-01",
+        datetime.date(2020, 3, 1),
+        np.datetime64("2020-03-01T05", "ns"),
+        pd.Timestamp("2020-02-29 20:00Z"),
+    ],
+)
+def test_a_time_is_set_on_its_columns_clock(when):
+    frame, result = dated()
+    expected = mean_prediction(result, frame.assign(t=pd.Timestamp("2020-03-01", tz="Asia/Tokyo")))
+    np.testing.assert_allclose(result.margins(at={"t": when}).estimate, expected)
+
+
+@pytest.mark.parametrize(
+    ("when", "message"), [("2020-12-01", r"C\(month\(t\)\) has no value"), (20200301, "holds dates")]
+)
+def test_a_time_that_the_model_cannot_take_is_refused(when, message):
+    with pytest.raises(subfit.JobError, match=message):
+        dated()[1].margins(at={"t": when})

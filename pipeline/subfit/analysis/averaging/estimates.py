@@ -18,6 +18,8 @@ OK, ALIASED, SEPARATED, UNDEFINED = range(4)
 FINITE = 1e-5
 """An average is finite if its gradient is orthogonal, to this share, to the directions in which the estimate
 is infinite. The gradient comes from differences, so it has few more digits."""
+ROUNDING = 1e-12
+"""A variance further below zero than this share of its terms is unknown. Two-way clusters can give one."""
 SUMMARY_VALUES = 1 << 21
 """Averages are taken in turns, so that their sums stay under this many numbers."""
 
@@ -49,7 +51,9 @@ class Fitted:
         involved = self.predictor.aliased[moved[model.columns[: model.slopes]]]
         aliased = involved.all() if involved.size else bool(average.column and self.predictor.aliased.any())
         status = np.select([undefined, separated, aliased], [UNDEFINED, SEPARATED, ALIASED], OK)
-        return Estimate(means[..., 0], self.product(gradients, gradients), status)
+        variance = self.product(gradients, gradients)
+        negative = variance < -ROUNDING * (np.square(gradients) @ np.abs(self.covariance.diagonal()))
+        return Estimate(means[..., 0], np.where(negative, np.nan, variance), status)
 
     def product(self, left: Floats, right: Floats) -> Floats:
         """The covariance of two averages, from their gradients."""

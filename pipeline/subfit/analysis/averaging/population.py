@@ -1,6 +1,6 @@
 """The rows that are averaged over, and their groups."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -19,7 +19,7 @@ from subfit.limits import MAX_GROUPS
 from subfit_io.columns import arrow, kind_of, take
 from subfit_io.errors import DataError
 from subfit_io.names import listing, natural
-from subfit_io.source import Batch, Source
+from subfit_io.source import Batch, Columns, Piece, Source
 
 SCAN_ROWS = 1 << 17
 COUNTED = 1 << 20
@@ -67,8 +67,18 @@ def weighted(batch: Batch, weights: str | None) -> tuple[Ints, Floats]:
 def extract(batch: Batch, index: Ints) -> Batch:
     """A copy of a few rows, which is quick to read. It forgets their positions."""
     index = index if batch.kept is None else batch.kept[index]
-    values = {name: take(column, index) for name, column in batch.values.items()}
-    return replace(batch, scanned=len(index), values=values, kept=None)
+    return gathered({name: take(column, index) for name, column in batch.values.items()}, len(index))
+
+
+def gathered(values: Columns, rows: int) -> Batch:
+    return Batch(_Nowhere(0, rows), 0, rows, values, {})
+
+
+class _Nowhere(Piece):
+    """The place of rows that are not where the data have them."""
+
+    def read(self, columns: Sequence[str], rows: int) -> Iterator[tuple[int, Columns]]:
+        return iter(())
 
 
 def _keeping(batch: Batch, position: Ints) -> Batch:

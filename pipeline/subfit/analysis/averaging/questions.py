@@ -1,20 +1,16 @@
 """What is to be averaged: from the user's `at`, `by` and `variables` to a checked list."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence, Sized
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice, product
-from typing import Any
+from itertools import product
 
-import numpy as np
-
+from subfit.analysis.averaging.values import levels_of, listed, matched
 from subfit.arrays import Label
 from subfit.design.encoding.design import Design
-from subfit.design.labels import match_label
 from subfit.limits import MAX_GRID_POINTS
 from subfit_io.errors import JobError
-from subfit_io.names import listing, nearest
+from subfit_io.names import nearest
 from subfit_io.source import Kind
 
 Setting = tuple[tuple[str, Label], ...]
@@ -61,7 +57,7 @@ def ask_effects(
     """A derivative for a number; for a factor or a Boolean, each level against the base."""
     grid, averages = _grid(design, kinds, at), []
     names = design.variables.formula.columns if variables is None else _names(variables, "variables")
-    levels = {name: _levels(design, kinds, name, "variables") for name in names}
+    levels = {name: levels_of(design, _kind(design, kinds, name, "variables"), name) for name in names}
     for point, name in product(grid, names):
         if not levels[name]:
             averages.append(Average(Scenario(point, name), at=point, column=name))
@@ -71,56 +67,24 @@ def ask_effects(
     return Question(averages, _by(by, grid))
 
 
-def _levels(design: Design, kinds: Mapping[str, Kind], name: str, key: str) -> Sequence[Label]:
-    """The values of a predictor that changes in steps, the base first; otherwise none."""
+def _kind(design: Design, kinds: Mapping[str, Kind], name: str, key: str) -> Kind:
     columns = design.variables.formula.columns
     if name not in columns:
         raise JobError(f"`{key}` names {name!r}, which is no predictor's column. {nearest(name, columns)}")
-    return design.factor_levels.get(name, (False, True) if kinds[name] == "boolean" else ())
+    return kinds[name]
 
 
 def _grid(design: Design, kinds: Mapping[str, Kind], at: object) -> list[Setting]:
     """Every combination, the last column varying fastest."""
     if not isinstance(at := {} if at is None else at, Mapping):
         raise JobError(f"`at` is a {type(at).__name__}. Give a dict, as in at={{'age': [30, 50]}}.")
-    typed = {name: _listed(name, values) for name, values in at.items()}
+    typed = {str(name): listed(name, values) for name, values in at.items()}
     if math.prod(map(len, typed.values())) > MAX_GRID_POINTS:
         raise JobError(
             f"The values in `at` make more than {MAX_GRID_POINTS:,} combinations, the limit. Give fewer."
         )
-    axes = []
-    for name, values in typed.items():
-        levels = _levels(design, kinds, str(name), "at")
-        axes.append([(name, value) for value in dict.fromkeys(_matched(name, v, levels) for v in values)])
-    return list(product(*axes))
-
-
-def _listed(name: str, values: Any) -> list[Any]:
-    several = isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping)
-    if not several or getattr(values, "ndim", 1) == 0:
-        return [values]
-    if isinstance(values, Sized) and not len(values):
-        raise JobError(f"`at` gives {name!r} no value. Give one or more, or leave the column out.")
-    return list(islice(values, MAX_GRID_POINTS + 1))
-
-
-def _matched(name: str, typed: Any, levels: Sequence[Label]) -> Label:
-    """A value in the column's own kind. A job file gives every one as text."""
-    if isinstance(typed, np.generic | np.ndarray) and typed.ndim == 0:
-        typed = typed.item()
-    typed = typed.as_py() if hasattr(typed, "as_py") else typed
-    if levels:
-        label = typed if isinstance(typed, str | int | float) else str(typed)
-        if (found := match_label(label, levels)) is None:
-            raise JobError(
-                f"`at` sets {name!r} to {typed!r}, which is not one of its levels: {listing(levels)}."
-            )
-        return found
-    with suppress(TypeError, ValueError, OverflowError):
-        if math.isfinite(number := float(typed)):
-            whole = isinstance(typed, int) or (isinstance(typed, str) and typed.lstrip("+-").isdecimal())
-            return int(typed) if whole and abs(number) < 2**63 else number
-    raise JobError(f"`at` sets {name!r} to {typed!r}. That column holds numbers: give finite ones.")
+    axes = [matched(design, _kind(design, kinds, name, "at"), name, values) for name, values in typed.items()]
+    return [tuple(zip(typed, point, strict=True)) for point in product(*axes)]
 
 
 def _by(by: object, grid: Sequence[Setting]) -> tuple[str, ...]:

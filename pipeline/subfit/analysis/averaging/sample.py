@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from subfit.analysis.averaging.counterfactuals import Counterfactuals, Predictor
 from subfit.analysis.averaging.exact import Reader, no_rows
-from subfit.analysis.averaging.population import SCAN_ROWS, extract, weighted
+from subfit.analysis.averaging.population import SCAN_ROWS, extract, gathered, weighted
 from subfit.arrays import Floats, Ints
 from subfit.design.encoding.rows import Rows
 from subfit.execution.driver import Reduction, Steps, read
 from subfit.numerics.sampling import uniforms
-from subfit_io.columns import kind_of
-from subfit_io.source import Batch, Columns, Piece
+from subfit_io.columns import Values, arrow, common_type, kind_of, type_of
+from subfit_io.source import Batch, Columns
 
 DRAW = 7001
 """Names this stream of random numbers. Its seed is fixed, so the same question has the same answer."""
@@ -56,7 +56,7 @@ def draw(reader: Reader, size: int) -> Steps[Drawn]:
     columns, *numbers = zip(*pieces, strict=True)
     values = {name: _joined([each[name] for each in columns]) for name in reader.columns}
     probability, place = map(np.concatenate, numbers)
-    rows, batch = reader.population.usable(Batch(_Nowhere(0, len(place)), 0, len(place), values, {}))
+    rows, batch = reader.population.usable(gathered(values, len(place)))
     group = groups.of(batch).number if len(groups) > 1 else np.zeros(len(rows), np.intp)
     part = np.where(probability < 1, 1 + (place < 0.5), 0)
     rows = replace(rows, weight=rows.weight / probability * np.where(part, 2, 1))
@@ -72,18 +72,13 @@ def _draw(reader: Reader, rates: Floats, batch: Batch) -> list[_Piece]:
         return []
     rows, usable = reader.population.usable(replace(batch, kept=position[drawn] - batch.start))
     drawn, copy = drawn[np.isin(position[drawn], rows.position)], extract(usable, np.arange(len(rows)))
-    columns = {name: copy.arrow(name) for name in reader.columns}
+    # Decoded, so that the batch's dictionaries are let go.
+    columns = {name: arrow(copy.values[name], type_of(copy.values[name])) for name in reader.columns}
     return [(columns, probability[drawn], place[drawn])] if drawn.size else []
 
 
-def _joined(arrays: Sequence[pa.Array]) -> pa.Array:
-    joined = pa.concat_arrays(arrays)
+def _joined(pieces: Sequence[Values]) -> pa.Array:
+    type_ = common_type(map(type_of, pieces))
+    joined = pa.concat_arrays([arrow(piece, type_) for piece in pieces])
     encodable = kind_of(joined.type) == "text" and not isinstance(joined, pa.ExtensionArray)
     return joined.dictionary_encode() if encodable else joined
-
-
-class _Nowhere(Piece):
-    """The place of rows that were gathered from all over the data."""
-
-    def read(self, columns: Sequence[str], rows: int) -> Iterator[tuple[int, Columns]]:
-        return iter(())
