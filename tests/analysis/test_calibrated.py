@@ -69,7 +69,7 @@ def test_the_sampling_variance_is_right_and_is_in_the_standard_error(sampled, mo
         tables.append(sampled(lambda: result.margins(at=at))[0])
     added = np.array([table.std_error**2 - exact.std_error**2 for table in tables])
     squares = np.array([(table.estimate - exact.estimate) ** 2 for table in tables])
-    assert 0.5 < np.mean(squares / added) < 1.6  # a chi-squared on 40 or more degrees of freedom
+    assert 0.5 < squares.sum() / added.sum() < 1.6  # a chi-squared on 40 or more degrees of freedom
 
 
 def test_an_average_in_doubt_is_taken_from_every_row(sampled, monkeypatch):
@@ -84,8 +84,7 @@ def test_one_row_outside_the_sample_can_make_an_effect_undefined(sampled):
     frame = ordinal(ROWS).assign(copy=lambda f: 2 * f.x)
     frame.loc[7, "z"] = 0
     result = subfit.fit(frame, "y ~ x + copy + np.sqrt(z) + I(flag + x > 1) + g", family="cumulative")
-    table, doubtful = sampled(result.effects)
-    assert "z" in {average.column for average in doubtful}
+    table = sampled(result.effects)[0]
     assert table.status.tolist() == result.effects().status.tolist()
     assert set(table.status[table.column == "z"]) == {"undefined"} and "aliased" in set(table.status)
 

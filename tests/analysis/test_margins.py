@@ -221,14 +221,17 @@ def test_clustered_errors_flow_through():
     np.testing.assert_allclose(table.std_error, error, 1e-6)
 
 
-@pytest.mark.parametrize("asked", [{"at": {"g": "q"}}, {"by": "nowhere"}, {"by": "x"}])
-def test_a_jobs_bad_margins_are_refused_before_the_fit(asked):
+@pytest.mark.parametrize(
+    ("asked", "message"),
+    [({"at": {"g": "q"}}, "its levels"), ({"by": "v"}, "no column"), ({"by": "x"}, "groups")],
+)
+def test_a_jobs_bad_margins_are_refused_before_the_fit(asked, message):
     stages = set()
     with pytest.raises(subfit.SubfitError) as refusal:
         subfit.fit(
             ordinal(11_000), "y ~ g", family="baseline", margins=[asked], progress=lambda s, *_: stages.add(s)
         )
-    assert refusal.value.key == ("inference", "margins") and stages <= {"levels", "groups"}
+    assert message in str(refusal.value) and stages <= {"levels", "groups"}
 
 
 def test_margins_that_do_not_exist_say_why(tmp_path):
@@ -252,7 +255,8 @@ def dated():
         t=lambda f: pd.Timestamp("2020-01-01", tz="Asia/Tokyo") + f.index * pd.Timedelta("1h")
     )
     formula = "y ~ poly(x, 2) * flag + ns(z, df=3) + C(month(t)) + days(t)"
-    formula += ' + I(g in ["a", "b"]):scale(x) + I(g == "c")' return frame, subfit.fit(frame, formula, family="cumulative")
+    formula += ' + I(g in ["a", "b"]):scale(x) + I(g == "c")'
+    return frame, subfit.fit(frame, formula, family="cumulative")
 
 
 def test_learnt_terms_and_conditions_have_the_effects_that_predictions_show():

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from subfit.analysis.averaging.calibrated import from_sample
+from subfit.analysis.averaging.calibrated import delicate, from_sample
 from subfit.analysis.averaging.controls import choose_controls
 from subfit.analysis.averaging.estimates import OK, STATUSES, Fitted
 from subfit.analysis.averaging.exact import Answer, Reader, from_every_row, no_rows
@@ -14,7 +14,7 @@ from subfit.analysis.averaging.population import Groups, Population, find_groups
 from subfit.analysis.averaging.questions import Average, Question
 from subfit.analysis.averaging.sample import CERTAIN, draw
 from subfit.arrays import Label
-from subfit.execution.driver import Steps
+from subfit.execution.driver import Steps, together
 from subfit.execution.passes import Passes
 from subfit.inference.wald import z_test
 from subfit.limits import MAX_AVERAGES
@@ -49,11 +49,15 @@ class Averaging:
 
     def prepare(self, question: Question) -> Steps[Steps[list[Line]]]:
         """Find the groups and draw any sample. The steps that are returned do the pass over every row."""
-        fitted, averages, source = self.fitted, question.averages, self.passes.source
+        fitted, source = self.fitted, self.passes.source
+        smooth: list[Average] = []
+        rest: list[Average] = []
+        for average in question.averages:
+            (rest if delicate(fitted.predictor, average) else smooth).append(average)
         exact_work = EXACT_METHOD_WORK if fitted.exact else EXACT_WORK
 
         def small(rows: float) -> bool:
-            return rows * len(averages) <= exact_work or bool(fitted.predictor.model.flat.size)
+            return rows * len(smooth) <= exact_work or bool(fitted.predictor.model.flat.size)
 
         groups = Groups((), [()], np.array([source.rows]), np.ones(1))
         if question.by or not small(source.rows):
@@ -64,21 +68,23 @@ class Averaging:
         reader, rows = Reader(fitted.predictor, self.population, groups), groups.rows.sum()
         size = max(SAMPLE_ROWS // len(groups), GROUP_ROWS)
         sampled = np.where(size >= CERTAIN * groups.rows, groups.rows, size).sum()
-        steps = from_every_row(fitted, reader, averages)
         if not small(rows) and sampled < min(CERTAIN * rows, MOST_SAMPLED_GROUPS * GROUP_ROWS):
             drawn = yield from draw(reader, size)
             if drawn.part.any():
                 share = 0 if fitted.exact else min(rows / FULL_TOLERANCE_ROWS, 1)
                 tolerance, pool = max(TOLERANCE * share, LEAST_TOLERANCE), self.passes.scheduler.pool
-                controls = choose_controls(fitted, drawn, averages, tolerance / 2)
-                steps = from_sample(fitted, reader, drawn, controls, averages, tolerance, pool)
-        return self._finish(question, groups, steps)
+                controls = choose_controls(fitted, drawn, smooth, tolerance / 2)
+                quick = from_sample(fitted, reader, drawn, controls, smooth, tolerance, pool)
+                return self._finish(question, groups, quick, from_every_row(fitted, reader, rest))
+        return self._finish(question, groups, from_every_row(fitted, reader, question.averages))
 
     def answer(self, question: Question) -> Steps[list[Line]]:
         return (yield from (yield from self.prepare(question)))
 
-    def _finish(self, question: Question, groups: Groups, steps: Steps[Answer]) -> Steps[list[Line]]:
-        return list(self._lines(question, groups.labels(self.passes.source), (yield from steps)))
+    def _finish(self, question: Question, groups: Groups, *steps: Steps[Answer]) -> Steps[list[Line]]:
+        answers = yield from together(steps)
+        estimates = {average: each for found, _ in answers for average, each in found.items()}
+        return list(self._lines(question, groups.labels(self.passes.source), (estimates, answers[0][1])))
 
     def _lines(self, question: Question, labels: list[dict[str, Any]], answer: Answer) -> Iterator[Line]:
         estimates, weight = answer

@@ -18,8 +18,8 @@ from functools import partial
 
 import numpy as np
 
-from subfit.analysis.averaging.controls import orthonormal, suspect
-from subfit.analysis.averaging.counterfactuals import Counterfactuals, Sum
+from subfit.analysis.averaging.controls import orthonormal
+from subfit.analysis.averaging.counterfactuals import Counterfactuals, Predictor, Sum
 from subfit.analysis.averaging.estimates import UNDEFINED, Estimate, Fitted
 from subfit.analysis.averaging.exact import Answer, Reader, from_every_row
 from subfit.analysis.averaging.questions import Average, Scenario
@@ -31,9 +31,9 @@ UNMATCHED = 1e-5
 """A control's total that the weights miss by this share shows rows unlike any in the sample."""
 LEAST_ROWS = 100
 """A half with fewer cannot judge its own error."""
-GRADIENT_BIAS, GRADIENT_NOISE = 0.25, 0.04
-"""The most that delta'V delta and g'V delta may be, as shares of the variance. The second is one draw of the
-standard error's relative noise."""
+GRADIENT_BIAS, GRADIENT_NOISE = 0.25, 2.5
+"""The most that delta'V delta may be, as a share of the variance; and that share for g'V delta, which is one
+draw of the standard error's relative noise, times the root of the rows that a group is to give."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,17 @@ class _Part:
     """(v / (1 - h))^2."""
 
 
+def delicate(predictor: Predictor, average: Average) -> bool:
+    """Whether a few rows could decide it, through a function of their own values.
+
+    The slope of np.log(x) is largest on the few smallest x, and that of np.sqrt(x) is undefined if one is 0.
+    """
+    given = {name for name, _ in average.scenario.setting}
+    changed = given.union(filter(None, [average.scenario.slope]))
+    parts = (part for run in predictor.runs_of(list(changed)) for part in run.parts if not part.plain)
+    return any(changed.intersection(part.columns) and not given.issuperset(part.columns) for part in parts)
+
+
 def from_sample(
     fitted: Fitted,
     reader: Reader,
@@ -60,18 +71,13 @@ def from_sample(
     pool: Executor,
 ) -> Steps[Answer]:
     totals, weight = yield from reader.read(partial(_control_totals, controls))
-    finite = np.asarray(np.isfinite(totals).all(axis=(0, 2)))
-    controls = [control for control, kept in zip(controls, finite, strict=True) if kept]
-    totals = np.column_stack([weight, totals[:, finite].reshape(len(weight), -1)])
+    totals = np.column_stack([weight, totals.reshape(len(weight), -1)])
     groups = [_calibrate(drawn, controls, number, own) for number, own in enumerate(totals)]
     estimates: dict[Average, Estimate] = {}
     if None not in groups:
-        judge = _Judge(fitted, weight, tolerance)
+        judge = _Judge(fitted, weight, tolerance, drawn.size)
         parts = [part for group in groups for part in group or ()]
-        trusted = [
-            a for a in averages if finite.all() or not any(suspect(fitted.predictor, s) for s in a.scenarios)
-        ]
-        for turn in fitted.turns(trusted, len(weight)):
+        for turn in fitted.turns(averages, len(weight)):
             found = list(pool.map(partial(_sums, drawn, turn), parts))
             for average, each in zip(turn, zip(*found, strict=True), strict=True):
                 if estimate := judge(average, each):
@@ -99,6 +105,8 @@ def _calibrate(drawn: Drawn, controls: Sequence[Scenario], group: int, totals: F
         none = np.empty((0, len(index)))
         return _Part(index, drawn.rows.weight[index], none, none, np.zeros(len(index)))
 
+    if not np.isfinite(totals).all():
+        return None
     certain, *halves = (np.flatnonzero((drawn.group == group) & (drawn.part == part)) for part in range(3))
     parts = [as_drawn(certain)]
     rest = totals - features(certain) @ parts[0].weight
@@ -153,6 +161,7 @@ class _Judge:
     fitted: Fitted
     weight: Floats
     tolerance: float
+    size: int
 
     def __call__(self, average: Average, parts: Sequence[tuple[Sum, Floats]]) -> Estimate | None:
         """From each group's three parts in turn; None if it is in doubt."""
@@ -171,6 +180,6 @@ class _Judge:
         sound = (
             (sampling <= self.tolerance**2 * variance)
             & (bias <= GRADIENT_BIAS * variance)
-            & (np.abs(noise) <= GRADIENT_NOISE * variance)
+            & (np.abs(noise) <= GRADIENT_NOISE / self.size**0.5 * variance)
         )
         return estimate._replace(variance=variance + sampling) if sound.all() else None

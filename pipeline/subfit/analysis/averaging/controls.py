@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from subfit.analysis.averaging.counterfactuals import Predictor, Sum
+from subfit.analysis.averaging.counterfactuals import Sum
 from subfit.analysis.averaging.estimates import UNDEFINED, Fitted
 from subfit.analysis.averaging.questions import Average, Scenario
 from subfit.analysis.averaging.sample import Drawn
@@ -34,28 +34,24 @@ def choose_controls(
     allowed = {each: tolerance**2 * len(members) * variance for each, variance in variances.items()}
 
     def values(averages: Sequence[Average]) -> Floats:
-        return np.concatenate([[*map(some.changes, averages)] for _, some in drawn.tiles(trial)], axis=-1)
+        tiles = [[*map(some.changes, averages)] for _, some in drawn.tiles(trial)]
+        return np.nan_to_num(np.concatenate(tiles, axis=-1), posinf=0, neginf=0)
 
-    controls = dict.fromkeys(
-        _suspects(fitted.predictor, [a for a in averages if a in allowed or a not in tried])
-    )
     if not allowed:
-        return list(controls)
+        return []
     tried, limits = list(allowed), np.array([*allowed.values()]) + np.finfo(float).tiny
-    residuals, features = np.nan_to_num(values(tried), posinf=0, neginf=0), np.ones((1, len(trial)))
-    new = list(controls)
+    residuals, features = values(tried), np.ones((1, len(trial)))
+    controls: list[Scenario] = []
     while True:
-        if new:
-            more = np.nan_to_num(values([Average(scenario) for scenario in new]), posinf=0, neginf=0)
-            features = np.vstack([features, *more])
         basis = orthonormal(features)[2]
         residuals -= residuals @ basis.T @ basis
         with np.errstate(over="ignore"):
             excess = (np.einsum("akn,akn->ak", residuals, residuals) / len(trial) / limits).max(axis=1)
         new = [scenario for scenario in tried[excess.argmax()].scenarios if scenario not in controls]
-        if excess.max() <= 1 or not new or len(controls) >= MOST_CONTROLS:
-            return _in_order(list(controls), averages)
-        controls |= dict.fromkeys(new)
+        if not (excess.max() > 1 and new and len(controls) < MOST_CONTROLS):
+            return _in_order(controls, averages)
+        controls += new
+        features = np.vstack([features, *values([Average(scenario) for scenario in new])])
 
 
 def orthonormal(features: Floats) -> tuple[Floats, Floats, Floats]:
@@ -65,28 +61,6 @@ def orthonormal(features: Floats) -> tuple[Floats, Floats, Floats]:
     right, values, left = np.linalg.svd((features / size[:, None]).T, full_matrices=False)
     kept = values > RANK
     return size, left[kept] / values[kept, None], right.T[kept]
-
-
-def suspect(predictor: Predictor, scenario: Scenario) -> bool:
-    """Whether it could be undefined on just a few rows, as the slope of np.sqrt(x) is where x is 0."""
-    given = {name for name, _ in scenario.setting}
-    return any(
-        not isinstance(part.expression, str) and not {*part.columns} <= given
-        for run in predictor.runs_of([*given, *filter(None, [scenario.slope])])
-        for part in run.parts
-        if scenario.slope in part.columns or given.intersection(part.columns)
-    )
-
-
-def _suspects(predictor: Predictor, averages: Sequence[Average]) -> list[Scenario]:
-    """Those that every row must be asked for. If a setting is harmless, one will do for each slope."""
-    found: dict[object, Scenario] = {}
-    for scenario in (each for average in averages for each in average.scenarios):
-        if suspect(predictor, scenario):
-            found.setdefault(
-                scenario if suspect(predictor, Scenario(scenario.setting)) else scenario.slope, scenario
-            )
-    return list(found.values())
 
 
 def _variances(

@@ -29,6 +29,8 @@ _Piece = tuple[Columns, Floats, Floats]
 @dataclass(frozen=True)
 class Drawn:
     predictor: Predictor
+    size: int
+    """The rows that a large group was to give."""
     rows: Rows
     """Each with the weight that it stands for."""
     batch: Batch
@@ -60,7 +62,7 @@ def draw(reader: Reader, size: int) -> Steps[Drawn]:
     group = groups.of(batch).number if len(groups) > 1 else np.zeros(len(rows), np.intp)
     part = np.where(probability < 1, 1 + (place < 0.5), 0)
     rows = replace(rows, weight=rows.weight / probability * np.where(part, 2, 1))
-    return Drawn(reader.predictor, rows, batch, group, part)
+    return Drawn(reader.predictor, size, rows, batch, group, part)
 
 
 def _draw(reader: Reader, rates: Floats, batch: Batch) -> list[_Piece]:

@@ -32,13 +32,13 @@ def levels_of(design: Design, kind: Kind, name: str) -> Sequence[Label]:
     """The values of a column that changes in steps, the base first; otherwise none."""
     if name in design.factor_levels or kind != "text":
         return design.factor_levels.get(name, (False, True) if kind == "boolean" else ())
-    named: list[Label] = []
+    named: list[str] = []
     for leaf in (leaf for part in design.variables.formula.parts for leaf in leaves(part.expression)):
         if name in columns_in(leaf):
             if not (isinstance(leaf, Test) and leaf.comparison in ("eq", "ne")):
                 return ()
             named += [constant for constant in leaf.constants if isinstance(constant, str)]
-    return (OTHER, *dict.fromkeys(named)) if named else ()
+    return (OTHER, *sorted({*named})) if named else ()
 
 
 def listed(name: str, values: Any) -> list[Any]:
