@@ -32,7 +32,7 @@ class Figure:
     columns: list[str]
     at: list[str]
     rows: list[list[Margin]]
-    """The categories of each setting and group."""
+    """For each category, its settings and groups."""
     axis: Axis
     """Of the column `along`; or with none, of the estimates."""
     along: str | None = None
@@ -54,7 +54,7 @@ def figures(document: Document) -> list[Figure]:
 
 def _figure(document: Document, margins: list[Margin]) -> Figure:
     columns, at = list(place(margins[0])), list(margins[0].at)
-    rows = sections(margins, lambda margin: tuple(place(margin).values()))
+    rows = sections(margins, lambda margin: margin.category)
     if (along := _along(document, margins)) is None:
         return Figure(columns, at, rows, _spanning(margins))
 
