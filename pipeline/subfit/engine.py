@@ -133,9 +133,11 @@ def scan_levels(
     columns, rows = (
         (variables.columns, COMPLETE_SCAN_ROWS) if complete else (variables.scan_columns, SCAN_ROWS)
     )
-    counts = yield from read(Reduction[LevelCounts]("levels", count, columns, rows))
+    scan = Reduction[LevelCounts]("levels", count, columns, rows)
+    # A spline's summary may hold a million values, so few should wait in memory.
+    counts = yield from read(replace(scan, fan_in=2) if variables.formula.learners else scan)
     design = build_design(variables, counts, levels=job.model.levels, categorical=source.categorical)
-    return replace(counts, summaries={}), design  # they may hold a million values each
+    return replace(counts, summaries={}), design
 
 
 def _fit_design(job: Job, passes: Passes, design: Design, counts: LevelCounts) -> Steps[Fit]:
