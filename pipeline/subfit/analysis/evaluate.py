@@ -99,7 +99,7 @@ def _summarize(predictor: Predictor, edges: Floats | None, batch: Batch) -> _Sum
     model, ((rows, eta, zero_weight), unseen_class) = predictor.restored.model, _observed(predictor, batch)
     with np.errstate(all="ignore"):
         outcomes = model.outcomes(eta, rows)
-    finite, crossing, separated = faults(model, eta, outcomes)
+    finite, crossing, separated = faults(model, rows, eta, outcomes)
     counts = Counter(
         zero_weight=zero_weight,
         unseen_class=unseen_class,
@@ -107,7 +107,8 @@ def _summarize(predictor: Predictor, edges: Floats | None, batch: Batch) -> _Sum
         separated=int(np.count_nonzero(separated)),
     )
     if not (sound := finite & ~crossing & ~separated).all():
-        rows, eta, outcomes = rows[sound], eta[:, sound], outcomes[:, sound]
+        index = np.flatnonzero(sound)
+        rows, eta, outcomes = rows[index], eta.take(index, axis=1), outcomes.take(index, axis=1)
     counts.update(used=len(rows), incomplete=batch.length - len(rows) - counts.total())
     if edges is None and model.flat.size:
         eta = model.observed_eta(predictor.restored.theta, rows)

@@ -140,7 +140,7 @@ class _Scorer:
                 bounds = [
                     end for ends in zip(*self.intervals(eta, outcomes, rows), strict=True) for end in ends
                 ]
-        finite, crossing, separated = faults(model, eta, outcomes)
+        finite, crossing, separated = faults(model, rows, eta, outcomes)
         placed = partial(_placed, batch.length, index, finite & ~crossing)
         arrays = [placed(each, ~np.isnan(each)) for each in values]
         if self.labels is not None:

@@ -23,9 +23,10 @@ Unseen = Literal["error", "null"]
 
 class Predicted(NamedTuple):
     rows: Rows
+    """One that is incomplete stays in its place, with zeros for its values and its weight."""
     eta: Floats
     zero_weight: int
-    """Complete rows that were left out for their weight."""
+    """Complete rows that have no weight."""
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,13 @@ class Predictor:
             raise JobError(f"unseen is {self.unseen!r}. Choose 'error' or 'null'.")
 
     def __call__(self, batch: Batch) -> Predicted | None:
-        """The complete rows; or None if the kernel refuses some value, as it does an unseen level."""
+        """Every row; or None if the kernel refuses some value, as it does an unseen level."""
         model, (layout, program) = self.restored.model, self._kernel
         shape, size = layout.shape, layout.predictors
         first = 0 if self.whole or model.flat.size else shape.response
         kept = np.r_[first : shape.weight + 1, layout.places.eta : layout.places.eta + size]
         columns = columns_in(model.matrix.design, batch, observed=self.observed)
+        columns.add(layout.places.used, np.ones(batch.length, np.uint8))
         swept = layout.run(columns, program, KEEP_ALL, kept, 1.0)
         if swept.refused:
             return None
@@ -55,7 +57,7 @@ class Predictor:
         return Predicted(rows, swept.kept[-size:], swept.tallied(columns.names, batch.length).zero_weight)
 
     def scorable(self, batch: Batch) -> Predicted:
-        """The rows that can be scored. Only a batch that has others is also encoded in NumPy."""
+        """The rows that the kernel accepts. Only a batch that has others is also encoded in NumPy."""
         found = self(batch) or self(self.accepted(batch))
         assert found is not None
         return found
@@ -67,11 +69,10 @@ class Predictor:
 
     @cached_property
     def _kernel(self) -> tuple[Layout, Program]:
-        """With its terms taken as given, the kernel stops at eta, and keeps each row that has a weight."""
+        """With its terms taken as given, the kernel stops at eta, and keeps the rows loaded as `used`."""
         model = self.restored.model.unlimited
         layout = model.layout(None)
-        program = model.sweep(self.restored.theta, layout).from_stored
-        return layout, program._replace(given=True, places=layout.places._replace(used=layout.shape.weight))
+        return layout, model.sweep(self.restored.theta, layout).from_stored._replace(given=True)
 
 
 def narrowed(batch: Batch, index: Ints) -> Batch:
@@ -84,9 +85,9 @@ def index_in(batch: Batch, rows: Rows) -> Ints:
     return index if batch.kept is None else np.searchsorted(batch.kept, index)
 
 
-def faults(model: Model, eta: Floats, outcomes: Floats) -> tuple[Mask, Mask, Mask]:
-    """Where eta is finite; where, besides, curves cross; and where instead some limit is open."""
-    finite = np.asarray(np.isfinite(eta).all(axis=0))
+def faults(model: Model, rows: Rows, eta: Floats, outcomes: Floats) -> tuple[Mask, Mask, Mask]:
+    """Where a row has a weight and a finite eta; and among those, where curves cross, or a limit is open."""
+    finite = (rows.weight > 0) & np.isfinite(eta).all(axis=0)
     crossing = finite & (model.family.can_cross and (outcomes < 0).any(axis=0))
     return finite, crossing, finite & ~crossing & (bool(model.flat.size) and np.isnan(outcomes).any(axis=0))
 
