@@ -16,14 +16,16 @@ def _call(derivatives, terms, settings):
     return 0
 
 
-def derivatives(family, eta, response):
+def derivatives(family, eta, response, trials=1):
     """With `log_density` (n), `score` (q, n), `curvature` (n, q, q), and the flags."""
     (size, rows), pairs = eta.shape, family.couplings
-    padded = np.pad(np.vstack([eta, response]), ((0, 0), (0, -rows % TILE)), mode="edge")
+    padded = np.pad(
+        np.vstack([eta, np.broadcast_to(trials, rows), response]), ((0, 0), (0, -rows % TILE)), mode="edge"
+    )
     tiles = []
     for given in np.hsplit(padded, padded.shape[1] // TILE):
         heights = [(), (size,), (size,), (len(pairs),), (), (), (size + SCRATCH,)]
-        tiles.append(Terms(given[:-1].copy(), given[-1].copy(), *(np.zeros((*h, TILE)) for h in heights)))
+        tiles.append(Terms(given[:-2].copy(), *given[-2:].copy(), *(np.zeros((*h, TILE)) for h in heights)))
         run(_call, family.derivatives, tiles[-1], np.array(family.settings, float))
     terms = Terms(*(np.concatenate(parts, axis=-1)[..., :rows] for parts in zip(*tiles, strict=True)))
     curvature = terms.diagonal.T[:, None] * np.eye(size)

@@ -80,7 +80,8 @@ def _below_quantiles(model: Model, eta: Floats, rows: Rows) -> Floats:
 
     A count's weight is spread evenly over the step that the distribution takes there.
     """
-    low, high = model.family.below(eta, rows.response), model.family.distribution(eta, rows.response)
+    family = model.family_on(rows)
+    low, high = family.below(eta, rows.response), family.distribution(eta, rows.response)
     step = np.maximum(high - low, 1e-300)
     below = [np.clip((quantile - low) / step, 0, 1) @ rows.weight for quantile in QUANTILES]
     return np.diff([0, *below, rows.weight.sum()])

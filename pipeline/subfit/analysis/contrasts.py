@@ -34,6 +34,19 @@ class OddsRatio(Record):
     status: str
 
 
+class RateRatio(Record):
+    """The factor by which the mean grows with this `step` in the term, where `at` holds."""
+
+    term: str
+    step: str
+    at: str
+    rate_ratio: Number
+    ci_low: Number
+    ci_high: Number
+    p_value: Number
+    status: str
+
+
 class CutPoint(Record):
     """The threshold between two classes on the latent scale."""
 
@@ -46,11 +59,28 @@ class CutPoint(Record):
 
 
 def odds_ratios(document: Document) -> list[OddsRatio]:
+    family = restore(document).model.family
+    if family.odds(None, document.design.classes) is None:
+        table = '"rate_ratios"' if family.ratio else ""
+        raise JobError(f"{family.title} has no odds ratios: its slopes are no log odds. Use tidy({table}).")
+    return ratios(document)
+
+
+def rate_ratios(document: Document) -> list[RateRatio]:
+    family = restore(document).model.family
+    if not family.ratio or family.odds(None, document.design.classes):
+        table = '"odds_ratios"' if family.ratio else ""
+        raise JobError(f"{family.title} has no rate ratios, which need the log link. Use tidy({table}).")
+    return [
+        RateRatio(rate_ratio=r.odds_ratio, **r.model_dump(include={*RateRatio.model_fields}))
+        for r in ratios(document)
+    ]
+
+
+def ratios(document: Document) -> list[OddsRatio]:
+    """exp of each slope, whatever `Family.ratio` calls it."""
     model = restore(document).model
     design, family = model.matrix.design, model.family
-    if family.odds(None, design.classes) is None:
-        name = document.job.model.family
-        raise JobError(f"Family {name} has no odds ratios: its coefficients are not log odds. Use tidy().")
     steps, conditions = _steps(design), _conditions(design)
     return [
         OddsRatio(
@@ -58,7 +88,7 @@ def odds_ratios(document: Document) -> list[OddsRatio]:
             step=steps.get(c.term, "+1 in this column alone"),
             at=conditions[c.term],
             category=c.category,
-            contrast=str(family.odds(c.category, design.classes)),
+            contrast=family.odds(c.category, design.classes) or "",
             odds_ratio=_exp(c.estimate),
             ci_low=_exp(c.ci_low),
             ci_high=_exp(c.ci_high),
@@ -145,7 +175,7 @@ def _conditions(design: Design) -> dict[str, str]:
         )
         for term in terms
     }
-    return {column.name: ", ".join(partners[column.term]) for column in design.columns[1:]}
+    return {column.name: ", ".join(partners.get(column.term, ())) for column in design.columns[1:]}
 
 
 def _exp(value: float | None) -> float | None:

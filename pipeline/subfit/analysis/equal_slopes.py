@@ -108,7 +108,7 @@ def _compare(
     slopes: list[Slope] = []
     terms: dict[tuple[str, bool], dict[str, Ints]] = {}  # the fitted slopes of each of a term's columns
     for column, numbers in zip(design.columns[1:], full.index.T[1:], strict=True):
-        if column.categories is not None:
+        if column.categories is not None or column.offset:
             continue
         terms.setdefault((column.term, column.shared), {})[column.name] = numbers[~stepped.aliased[numbers]]
         for label, n in zip(design.classes[:-1], numbers, strict=True):

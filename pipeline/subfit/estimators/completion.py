@@ -56,4 +56,4 @@ def _dispersion(fit: Fit) -> Steps[float | None]:
 
 
 def _pearson(model: Model, theta: Floats, rows: Rows) -> float:
-    return float(model.family.pearson(model.observed_eta(theta, rows), rows.response) @ rows.weight)
+    return float(model.family_on(rows).pearson(model.observed_eta(theta, rows), rows.response) @ rows.weight)

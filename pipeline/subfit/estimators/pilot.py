@@ -96,13 +96,15 @@ def _ceiling(matrix: Matrix, rows: Rows) -> Floats:
 def _null_start(problem: Problem) -> Floats | None:
     """The parameters that come closest to giving every row the family's start."""
     model, rows, free = problem.model, problem.pilot.rows, problem.geometry.free
-    if (eta := model.family.start(rows.response, problem.pilot.weight, problem.geometry.mean_weight)) is None:
+    family, weight = model.family_on(rows), problem.pilot.weight
+    if (eta := family.start(rows.response, weight, problem.geometry.mean_weight)) is None:
         return None
     theta = np.zeros(model.size)
+    offsets = model.linear_predictor(theta, rows)
     if model.matrix.design.variables.formula.intercept:
-        theta[model.index[:, 0]] = eta
+        theta[model.index[:, 0]] = eta - [family.typical_offset(each, weight) for each in offsets]
     else:
-        moments = model.gradient(np.outer(eta, np.ones(len(rows))), rows)
+        moments = model.gradient(eta[:, None] - offsets, rows)
         theta = solve_on(model.lift(model.matrix.gram(rows, np.ones(len(rows)))), free, moments)
     return theta
 

@@ -13,6 +13,7 @@ import numpy as np
 from subfit.arrays import Floats
 from subfit.compiled.elementary import SAFE_EXPONENT
 from subfit.families.base import Block, Family, Keys
+from subfit.families.exposures import log_mean_exposure
 from subfit.families.links import link_name
 
 LOG_BOUND = SAFE_EXPONENT / 6
@@ -55,6 +56,9 @@ class Amount(Family):
     def start(self, response: Floats, weight: Floats, prior: float) -> Floats:
         mean = np.average(response, weights=weight)
         return np.array([np.log(mean if mean > 0 else self.unit) if self.logged else mean / self.unit, 0])
+
+    def typical_offset(self, offset: Floats, weight: Floats) -> float:
+        return (log_mean_exposure if self.logged else super().typical_offset)(offset, weight)
 
     @property
     def smooth_step(self) -> float:

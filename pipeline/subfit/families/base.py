@@ -30,9 +30,11 @@ SATURATED = 100.0
 
 
 class Terms(NamedTuple):
-    """A tile of rows. From `eta` and `response`, a family writes the rest, which must be finite."""
+    """A tile of rows. From the first three, a family writes the rest, which must be finite."""
 
     eta: Floats
+    trials: Floats
+    """Meaningless, unless the family has them."""
     response: Floats
     log_density: Floats
     score: Floats
@@ -103,6 +105,11 @@ class Family(ABC):
     """Whether standard errors are robust by default, since data seldom have the variance that it gives."""
 
     @classmethod
+    def variant(cls, keys: Keys) -> "type[Family]":
+        """The family that these keys of `model` choose. `trials` is set for a response in cbind() too."""
+        return cls
+
+    @classmethod
     def build(cls, keys: Keys, classes: int) -> Self:
         """From the job's `model` section, in which `reference` has become a class's number.
 
@@ -158,6 +165,14 @@ class Family(ABC):
     def start(self, response: NDArray[Any], weight: Floats, prior: float) -> Floats | None:
         """An eta, (q,), near the fit with no predictors. `prior` is one row's weight, to keep it finite."""
         return np.zeros(self.predictors)
+
+    def typical_offset(self, offset: Floats, weight: Floats) -> float:
+        """The constant that is most like these offsets, for a start."""
+        return float(np.average(offset, weights=weight))
+
+    def with_trials(self, trials: Floats | None) -> Self:
+        """For rows that have these, in the methods that take a response or draw one."""
+        return self
 
     @property
     def sizes(self) -> Sequence[int]:

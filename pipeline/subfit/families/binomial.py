@@ -5,7 +5,7 @@ of successes, as R's families have it, so that only the compiled terms need the 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -30,11 +30,15 @@ class Binomial(Categorical):
     """The class that is a failure."""
     link: Link = field(default_factory=Link)
 
-    keys: ClassVar[Keys] = {"levels": None, "reference": None, "link": "logit"}
+    keys: ClassVar[Keys] = {"levels": None, "reference": None, "link": "logit", "trials": None}
     advice = Family.advice
     example_keys = ("proportions", "link")
     example_classes = 2
     derivatives = staticmethod(Continuation.derivatives)
+
+    @classmethod
+    def variant(cls, keys: Keys) -> type[Family]:
+        return GroupedBinomial if keys["trials"] else cls
 
     @classmethod
     def build(cls, keys: Keys, classes: int) -> Self:
@@ -109,12 +113,13 @@ class Binomial(Categorical):
 
 @dataclass(frozen=True)
 class GroupedBinomial(Family):
-    """The outcome is the probability of success. `deviance` and `pearson` are for each trial."""
+    """The outcome is the probability of success."""
 
     link: Link = field(default_factory=Link)
+    trials: Floats | float = 1.0
 
-    keys: ClassVar[Keys] = {"link": "logit"}
-    support = "a number of successes from 0 to the number of trials"
+    keys: ClassVar[Keys] = {"link": "logit", "trials": None}
+    support = "whole numbers, with the successes from 0 to the trials"
     robust = fixed_variance = True
     ends = (0.0, 1.0)
     example_keys = ("link",)
@@ -122,6 +127,9 @@ class GroupedBinomial(Family):
     @classmethod
     def build(cls, keys: Keys, classes: int) -> Self:
         return cls(Link.of(keys))
+
+    def with_trials(self, trials: Floats | None) -> Self:
+        return self if trials is None else replace(self, trials=trials)
 
     @staticmethod
     def supports(response: Floats) -> Mask:
@@ -142,9 +150,8 @@ class GroupedBinomial(Family):
     @staticmethod
     @compiled
     def derivatives(terms: Terms, settings: Floats) -> None:
-        trials, successes, failures = terms.scratch[0], terms.scratch[1], terms.scratch[2]
+        trials, successes, failures = terms.trials, terms.scratch[1], terms.scratch[2]
         for i in range(TILE):
-            trials[i] = 1
             successes[i], failures[i] = trials[i] * terms.response[i], trials[i] * (1 - terms.response[i])
         rest, found, scratch = terms.scratch[3], terms.scratch[4:10], terms.scratch[10:]
         binomial_rest(successes, failures, rest, scratch)
@@ -158,6 +165,7 @@ class GroupedBinomial(Family):
             terms.impossible[i] = min(lower, upper) < HOPELESS
 
     def start(self, response: Floats, weight: Floats, prior: float) -> Floats:
+        weight = weight * self.trials
         successes, failures = (np.array([each @ weight or prior / 2]) for each in (response, 1 - response))
         return self.link.quantile(successes, failures)
 
@@ -174,31 +182,29 @@ class GroupedBinomial(Family):
     def outcome_jacobian(self, eta: Floats, outcomes: Floats) -> Floats:
         return self.link.shares(eta)[2][None]
 
-    def distribution(self, eta: Floats, response: Floats, trials: Floats | float = 1.0) -> Floats:
+    def distribution(self, eta: Floats, response: Floats) -> Floats:
         from scipy.special import betainc
 
-        successes = np.rint(response * trials)
-        below = betainc(np.maximum(trials - successes, 1), successes + 1, self.link.shares(eta[0])[1])
+        successes = np.rint(response * self.trials)
+        below = betainc(np.maximum(self.trials - successes, 1), successes + 1, self.link.shares(eta[0])[1])
         return np.where(response < 1, below, 1.0)
 
-    def below(self, eta: Floats, response: Floats, trials: Floats | float = 1.0) -> Floats:
-        return np.where(
-            response > 0, self.distribution(eta, np.maximum(response - 1 / trials, 0), trials), 0.0
-        )
+    def below(self, eta: Floats, response: Floats) -> Floats:
+        return np.where(response > 0, self.distribution(eta, np.maximum(response - 1 / self.trials, 0)), 0.0)
 
     def draw(self, eta: Floats, random: np.random.Generator) -> Ints:
-        return np.asarray(random.binomial(1, self.outcomes(eta)[0]))
+        return np.asarray(random.binomial(np.asarray(self.trials, int), self.outcomes(eta)[0]))
 
     def deviance(self, eta: Floats, response: Floats) -> Floats:
         from scipy.special import rel_entr
 
         success, failure, _ = self.link.shares(eta[0])
-        return np.asarray(2 * (rel_entr(response, success) + rel_entr(1 - response, failure)))
+        return np.asarray(2 * self.trials * (rel_entr(response, success) + rel_entr(1 - response, failure)))
 
     def pearson(self, eta: Floats, response: Floats) -> Floats:
         success, failure, _ = self.link.shares(eta[0])
         residual = response * failure - (1 - response) * success
-        return np.asarray(residual**2 / np.maximum(success * failure, np.exp(-SAFE_EXPONENT)))
+        return np.asarray(self.trials * residual**2 / np.maximum(success * failure, np.exp(-SAFE_EXPONENT)))
 
     @property
     def title(self) -> str:

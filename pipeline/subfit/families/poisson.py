@@ -11,6 +11,7 @@ from subfit.compiled import TILE, compiled
 from subfit.compiled.elementary import SAFE_EXPONENT, exp, log
 from subfit.compiled.special import factorial_rest
 from subfit.families.base import Family, Keys, Terms
+from subfit.families.exposures import log_mean_exposure
 from subfit.families.links import link_name
 
 OVERSHOOT = 1e8
@@ -46,6 +47,9 @@ class Count(Family):
 
     def start(self, response: Floats, weight: Floats, prior: float) -> Floats:
         return np.log([(response @ weight or prior / 2) / weight.sum()])
+
+    def typical_offset(self, offset: Floats, weight: Floats) -> float:
+        return log_mean_exposure(offset, weight)
 
     def requirements(self) -> list[Floats]:
         """A zero's mean must not rise. Nothing else may move at all."""

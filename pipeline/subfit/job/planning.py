@@ -9,7 +9,6 @@ import numpy as np
 from subfit.design.encoding.design import Design, Variables
 from subfit.design.formula.parse import parse_formula
 from subfit.estimators.problem import Settings, TwoStepOptions
-from subfit.families import FAMILIES
 from subfit.job.errors import choose_errors
 from subfit.job.schema import UNIFORM_SHARE, Job
 from subfit.limits import MAX_PARAMETERS
@@ -52,18 +51,19 @@ def read_variables(
         extra_terms=spec.extra_terms,
         unusable=unusable,
         times=times,
+        trials=spec.trials,
     )
     if spec.weights and schema.get(spec.weights) in ("text", "other"):
         message = f"The weight column {spec.weights!r} does not hold numbers. Store it as numbers."
         raise DataError(message, ("model", spec.weights_key))
-    return Variables(formula, FAMILIES[spec.family], spec.weights, job.inference.design_columns)
+    return Variables(formula, spec.likelihood, spec.weights, job.inference.design_columns)
 
 
 def build_model(job: Job, design: Design) -> Model:
     spec = job.model
     with about("model", "reference"):
         reference = None if spec.reference is None else design.class_number(spec.reference)
-    family = FAMILIES[spec.family].build(dict(spec) | {"reference": reference}, len(design.classes))
+    family = spec.likelihood.build(dict(spec) | {"reference": reference}, len(design.classes))
     for label in spec.extra_terms or {}:
         if design.class_number(label) not in family.targets:
             raise JobError(

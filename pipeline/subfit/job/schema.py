@@ -16,8 +16,9 @@ from pydantic import (
 from pydantic_core import PydanticKnownError
 
 from subfit.arrays import Label
+from subfit.design.formula.response import CBIND
 from subfit.estimators import Criterion, Method
-from subfit.families import FAMILIES
+from subfit.families import FAMILIES, Family
 from subfit.families.base import Required
 from subfit.limits import MAX_COMPONENTS, MAX_STARTS
 from subfit_io.storage.location import redact
@@ -149,6 +150,14 @@ class Model(Section):
     sampling_weights: _Text | None = None
 
     @property
+    def likelihood(self) -> type[Family]:
+        return FAMILIES[self.family].variant(dict(self) | {"trials": self.counts_successes})
+
+    @property
+    def counts_successes(self) -> bool:
+        return bool(self.trials or CBIND.match(self.formula))
+
+    @property
     def weights_key(self) -> str:
         return "frequency_weights" if self.frequency_weights else "sampling_weights"
 
@@ -222,9 +231,6 @@ SECTIONS: dict[str, type[Section]] = {
 }
 SECTION_OF = {key: name for name, section in SECTIONS.items() for key in section.model_fields}
 """Key names are unique across sections, which is what lets `subfit.fit` take them flat."""
-
-FAMILY_KEYS = ("link", "trials")
-"""Refused unless the job's family has them in `Family.keys`, even if no other family does."""
 
 UNIFORM_SHARE = 0.2
 METHOD_KEYS: dict[str, dict[str, object]] = {

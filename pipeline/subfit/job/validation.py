@@ -12,7 +12,7 @@ from subfit.families import FAMILIES
 from subfit.families.base import Required
 from subfit.job.messages import explain, unknown_keyword
 from subfit.job.protection import data_paths, overwrite_risk
-from subfit.job.schema import FAMILY_KEYS, METHOD_KEYS, SECTION_OF, SECTIONS, Job, Key
+from subfit.job.schema import METHOD_KEYS, SECTION_OF, SECTIONS, Job, Key
 from subfit.limits import MAX_JOB_DEPTH
 from subfit_io.errors import JobError
 from subfit_io.storage.location import resolve
@@ -82,7 +82,12 @@ def _bad(key: str, complaint: str, *within: str) -> JobError:
 def _complete(job: Job) -> Job:
     """Refuse keys that contradict each other, and fill in the defaults that depend on other keys."""
     model, families = job.model, {name: each.keys for name, each in FAMILIES.items()}
-    job = _with_defaults(job, "family", model.family, families, FAMILY_KEYS)
+    job = _with_defaults(job, "family", model.family, families)
+    if model.counts_successes and "trials" not in families[model.family]:
+        raise _bad("formula", "has cbind(successes, failures) as its response, which needs family binomial.")
+    for key in families[model.family].keys() - model.likelihood.keys.keys():
+        if getattr(model, key) is not None:
+            raise _bad(key, "does not apply to a response that counts successes. Remove it.")
     job = _with_defaults(job, "method", job.estimator.method, METHOD_KEYS)
     if model.link:  # the family refuses one that it lacks, and need not wait for the data
         FAMILIES[model.family].build(dict(job.model) | {"reference": None}, 2)
@@ -121,24 +126,17 @@ def _with_errors(job: Job) -> Job:
     cause = next((key for key, value in causes.items() if value), None)
     if cause and inference.errors == "model" and "errors" in inference.model_fields_set:
         raise _bad("errors", f"must be robust when there are {cause}. Remove it.")
-    by_default = FAMILIES[job.model.family].robust and "errors" not in inference.model_fields_set
+    by_default = job.model.likelihood.robust and "errors" not in inference.model_fields_set
     return job.replace("inference", errors="robust") if cause or by_default else job
 
 
-def _with_defaults(
-    job: Job,
-    setting: str,
-    choice: str,
-    keys_of: Mapping[str, Mapping[str, object]],
-    others: Iterable[str] = (),
-) -> Job:
-    """Fill in the keys of the chosen family or method. Refuse those of the rest, and any `others`."""
-    for key in dict.fromkeys(key for keys in (*keys_of.values(), others) for key in keys):
+def _with_defaults(job: Job, setting: str, choice: str, keys_of: Mapping[str, Mapping[str, object]]) -> Job:
+    """Fill in the keys of the chosen family or method. Refuse those of the rest."""
+    for key in dict.fromkeys(key for keys in keys_of.values() for key in keys):
         given, default = getattr(getattr(job, SECTION_OF[key]), key), keys_of[choice].get(key)
         if given is not None and key not in keys_of[choice]:
             owners = ", ".join(name for name, keys in keys_of.items() if key in keys)
-            only = f", only to {owners}" if owners else ""
-            raise _bad(key, f"does not apply to {setting} {choice}{only}. Remove it.")
+            raise _bad(key, f"does not apply to {setting} {choice}, only to {owners}. Remove it.")
         if given is None and isinstance(default, Required):
             raise _bad(key, f"is required for {setting} {choice}: {default.meaning}.")
         if given is None:

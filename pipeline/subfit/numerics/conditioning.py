@@ -82,11 +82,12 @@ def imprecision(matrix: Matrix, column: int) -> DataError:
 
 
 def _gram(matrix: Matrix, rows: Rows, stored: Rows) -> Floats:
-    """X X', with zeros for the columns that hold only rounding, and for an intercept that is not there."""
+    """X X', with zeros for the columns that hold only rounding, for offsets, and for an absent intercept."""
     gram, (changed, recipes) = matrix.gram(rows, np.ones(len(rows))), matrix.recipes
     exact = _within(rows.dense[changed], _rounding(matrix, recipes, stored))
     empty = [
         *matrix.design.dense[changed[exact]],
+        *matrix.design.dense[matrix.design.offsets],
         *([] if matrix.design.variables.formula.intercept else [0]),
     ]
     gram[empty] = gram[:, empty] = 0

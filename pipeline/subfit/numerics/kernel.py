@@ -93,6 +93,7 @@ def sweep(
     size = at.coupling - at.diagonal
     terms = Terms(
         tile[at.eta : at.eta + size],
+        tile[inputs.weight_row - 2],
         tile[inputs.weight_row - 1],
         tile[at.log_density],
         tile[at.score : at.score + size],

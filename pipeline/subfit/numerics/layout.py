@@ -44,6 +44,8 @@ class Layout:
     sums: Sums | None
     size: int
     """d."""
+    offsets: Sequence[Panel] = ()
+    """Their coefficient comes after the d parameters."""
 
     @cached_property
     def places(self) -> Places:
@@ -78,9 +80,13 @@ class Layout:
     def eta(self) -> Linear:
         return self.eta_from(self.places.eta)
 
-    def eta_from(self, row: int) -> Linear:
+    @cached_property
+    def affine(self) -> Linear:
+        return self.eta_from(self.places.eta, self.offsets)
+
+    def eta_from(self, row: int, offsets: Sequence[Panel] = ()) -> Linear:
         shared = [addition(0, row + self.predictors, self.regressions)] * self._shares
-        return Linear.of([*self.panels, *shared], row)
+        return Linear.of([*self.panels, *offsets, *shared], row)
 
     @cached_property
     def shared(self) -> Linear:

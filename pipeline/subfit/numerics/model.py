@@ -52,7 +52,9 @@ class Model:
         regressions = range(family.regressions)
         targets = family.targets
         sets: list[tuple[tuple[int, ...], ...]] = [
-            (tuple(regressions),)
+            ()
+            if column.offset
+            else (tuple(regressions),)
             if column.shared
             else tuple(
                 (j,) for j in regressions if column.categories is None or targets[j] in column.categories
@@ -106,6 +108,11 @@ class Model:
         return panels_of(self.matrix.design, index)
 
     @cached_property
+    def _offsets(self) -> list[Panel]:
+        rows, slots = self.matrix.design.offsets, self.family.blocks[0].size
+        return [Panel(0, row, False, np.full((slots, 1), self.size)) for row in range(rows.start, rows.stop)]
+
+    @cached_property
     def _layouts(self) -> dict[Hashable, Layout]:
         return {}
 
@@ -125,6 +132,7 @@ class Model:
                 pairs,
                 sums,
                 self.size,
+                self._offsets,
             )
         return self._layouts[key]
 
@@ -137,7 +145,18 @@ class Model:
 
         Callers may rely on its being affine in theta, and no more. A direction needs `eta_change`.
         """
-        return self.eta_change(theta, rows)
+        eta = self.eta_change(theta, rows)
+        if self.matrix.design.variables.formula.offsets:
+            eta[..., : self.family.blocks[0].size, :] += self.offset(rows) / self.family.coefficient_scale
+        return eta
+
+    def offset(self, rows: Rows) -> Floats:
+        """Each row's, on the scale of the reported coefficients. It enters the family's first block."""
+        return np.asarray(rows.dense[self.matrix.design.offsets].sum(axis=0))
+
+    def family_on(self, rows: Rows) -> Family:
+        """The family, ready for these rows' responses."""
+        return self.family.with_trials(rows.trials)
 
     def observed_eta(self, theta: Floats, rows: Rows) -> Floats:
         """The eta at which each row's own response is scored. A limiting model moves it."""
@@ -151,7 +170,8 @@ class Model:
 
     def sweep(self, theta: Floats, layout: Layout, sampling: Sampling = KEEP_ALL) -> Sweep:
         """The kernel, ready to run at theta on any rows."""
-        return Sweep(self.matrix, layout, layout.program._replace(predictors=layout.eta.at(theta)), sampling)
+        predictors = layout.affine.at(np.append(theta, 1 / self.family.coefficient_scale))
+        return Sweep(self.matrix, layout, layout.program._replace(predictors=predictors), sampling)
 
     def totals(self, theta: Floats, sums: Sums, rows: Rows) -> Totals:
         layout = self.layout(sums)
@@ -189,7 +209,7 @@ class Model:
     @cached_property
     def can_cross(self) -> bool:
         """Whether some rows could give a class that they do not have a negative probability."""
-        shared = all(column.shared for column in self.matrix.design.columns[1:])
+        shared = all(column.shared or column.offset for column in self.matrix.design.columns[1:])
         return self.family.can_cross and self.family.predictors > 1 and not shared
 
     def gradient(self, score: Floats, rows: Rows) -> Floats:

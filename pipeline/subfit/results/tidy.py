@@ -5,7 +5,15 @@ from typing import Any
 
 import pandas as pd
 
-from subfit.analysis.contrasts import CutPoint, OddsRatio, cut_points, odds_ratios, term_tests
+from subfit.analysis.contrasts import (
+    CutPoint,
+    OddsRatio,
+    RateRatio,
+    cut_points,
+    odds_ratios,
+    rate_ratios,
+    term_tests,
+)
 from subfit.document import Coefficient, Document
 from subfit.document.base import Record
 from subfit.document.diagnostics import CalibrationBin, RowInfluence, SlopeTest, TermTest
@@ -15,6 +23,7 @@ from subfit_io.errors import JobError
 ROWS: dict[str, type[Record]] = {
     "coefficients": Coefficient,
     "odds_ratios": OddsRatio,
+    "rate_ratios": RateRatio,
     "cut_points": CutPoint,
     "term_tests": TermTest,
     "margins": Margin,
@@ -25,6 +34,7 @@ ROWS: dict[str, type[Record]] = {
 }
 DERIVED: dict[str, Callable[[Document], Sequence[Record]]] = {
     "odds_ratios": odds_ratios,
+    "rate_ratios": rate_ratios,
     "cut_points": cut_points,
     "term_tests": term_tests,
 }

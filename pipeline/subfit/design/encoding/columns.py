@@ -33,10 +33,12 @@ class Shape(NamedTuple):
     dense: int
     coded: int
     classes: int
+    trials: bool = False
+    """Whether a row of them comes just before the response."""
 
     @property
     def response(self) -> int:
-        return self.dense + self.coded
+        return self.dense + self.coded + self.trials
 
     @property
     def weight(self) -> int:
@@ -66,11 +68,13 @@ class Columns:
 
     @classmethod
     def of(cls, rows: Rows, *, weighted: bool = True) -> "Columns":
-        shape = Shape(len(rows.dense), len(rows.codes), 0)
+        shape = Shape(len(rows.dense), len(rows.codes), 0, rows.trials is not None)
         columns = cls(shape, rows.position)
         columns.add(1, rows.dense[1:])
         columns.add(shape.dense, rows.codes)
         columns.add(shape.response, rows.response)
+        if rows.trials is not None:
+            columns.add(shape.response - 1, rows.trials)
         if weighted:
             columns.add(shape.weight, rows.weight)
         return columns
@@ -143,12 +147,13 @@ class Swept:
     def rows(self, categorical: bool) -> Rows:
         """The kept rows, if the tile's first rows were copied. A few are copied again, to free the rest."""
         shape, kept = self.shape, self.kept
-        dense, codes = kept[: shape.dense], kept[shape.dense : shape.response]
+        dense, codes = kept[: shape.dense], kept[shape.dense : shape.dense + shape.coded]
         response, weight = kept[shape.response], kept[shape.weight]
         if 1.1 * self.kept.size < getattr(self.kept.base, "size", 0):
             dense, response, weight = dense.copy(), response.copy(), weight.copy()
         response = response.astype(np.intp) if categorical else response
-        return Rows(dense, codes.astype(np.intp), response, weight, self.position)
+        trials = kept[shape.response - 1].copy() if shape.trials else None
+        return Rows(dense, codes.astype(np.intp), response, weight, self.position, trials)
 
 
 def _tile(height: int) -> Floats:

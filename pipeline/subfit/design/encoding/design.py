@@ -35,6 +35,7 @@ class Column:
     shared: bool
     categories: tuple[int, ...] | None = None
     """For an extra term, the numbers of the classes that have it."""
+    offset: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,10 @@ class Design:
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
-        """The ones column, whether or not the model has an intercept; the terms; the extra terms."""
+        """The ones column, even with no intercept; then the terms, the extra terms and the offsets."""
         shared = self.variables.formula.shared
         rest = (
-            Column(name, run.term.name, run.term in shared, categories)
+            Column(name, run.term.name, run.term in shared, categories, run.parts[0].offset)
             for run, categories in self.runs.items()
             for name in run.names()
         )
@@ -89,7 +90,12 @@ class Design:
 
     @cached_property
     def shape(self) -> Shape:
-        return Shape(len(self.dense), len(self.coded), len(self.classes))
+        return Shape(len(self.dense), len(self.coded), len(self.classes), bool(self.variables.formula.trials))
+
+    @cached_property
+    def offsets(self) -> slice:
+        """Their rows of `Rows.dense`, which are its last."""
+        return slice(len(self.dense) - len(self.variables.formula.offsets), len(self.dense))
 
     def encode_new(
         self, batch: Batch, *, unseen: Literal["error", "null"], overrides: Overrides | None = None
@@ -113,7 +119,8 @@ class Design:
         for _, at in self._doubtful(cells):
             scorable &= np.isfinite(dense[at]).all(axis=0)
         response = np.zeros(cells.length, dtype=np.intp if self.variables.family.categorical else np.float64)
-        rows = Rows(dense, codes, response, np.ones(cells.length), cells.position)
+        ones = np.ones(cells.length)
+        rows = Rows(dense, codes, response, ones, cells.position, ones if formula.trials else None)
         return (rows, cells.index) if scorable.all() else (rows[scorable], cells.index[scorable])
 
     def rates(self, batch: Batch, name: str, overrides: Overrides | None = None) -> Floats:
@@ -152,7 +159,7 @@ class Design:
                 number = self.class_number(label)
             for run in code_terms(terms, self.factor_levels, self.constants, set(spanned)):
                 runs[run] = tuple(sorted({*(runs.get(run) or ()), number}))
-        return runs
+        return runs | dict.fromkeys(code_terms(formula.offsets, {}, {}, set()))
 
     @cached_property
     def dense_runs(self) -> list[tuple[Run, slice]]:

@@ -14,9 +14,7 @@ from subfit.design.encoding.design import Design
 from subfit.design.encoding.refusals import refuse
 from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tally import Tally
-from subfit.design.encoding.variables import Variables
 from subfit_io.columns import buffer
-from subfit_io.expressions.evaluate import evaluate
 from subfit_io.source import Batch
 
 EVERY_ROW = np.ones(1)
@@ -60,11 +58,17 @@ def columns_in(design: Design, batch: Batch, *, observed: bool = True) -> Column
             computed.append(run)
     for run, values in _computed(design, computed, batch) if computed else ():
         columns.add(design.tile_rows[run], values)
+    trials = None
     if observed and variables.family.categorical:
         look_up(shape.response, response, numbers[response])
     elif observed:
-        columns.add(shape.response, _numeric_response(variables, batch))
-    if observed and variables.weights is not None:
+        values, trials = variables.responses(Cells(batch, variables.observed, drop=False))
+        columns.add(shape.response, values)
+    if trials is not None:
+        columns.add(shape.response - 1, trials)
+        weight = 1.0 if variables.weights is None else batch.numbers(variables.weights)
+        columns.add(shape.weight, weight * (trials != 0))  # a row with no trials says nothing
+    elif observed and variables.weights is not None:
         columns.read(shape.weight, batch.buffer(variables.weights), variables.weights)
     for name in [name for name in wanted if name not in columns.names]:
         if name in labels:
@@ -98,12 +102,3 @@ def _computed(design: Design, runs: Sequence[Run], batch: Batch) -> Iterator[tup
             if part.factor:
                 values[:, np.flatnonzero(levels[part.key] < 0)] = np.nan
         yield run, values
-
-
-def _numeric_response(variables: Variables, batch: Batch) -> Floats:
-    """On every row of the batch. It is NaN where the family does not support it."""
-    outcome = variables.formula.outcome
-    values = evaluate(outcome.expression, Cells(batch, [outcome], drop=False))
-    with np.errstate(all="ignore"):
-        possible = variables.family.supports(values)
-    return values if possible is None else np.where(possible, values, np.nan)

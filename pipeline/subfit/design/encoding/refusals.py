@@ -30,11 +30,13 @@ def refuse(design: Design, batch: Batch) -> NoReturn:
 
 
 def _require_support(response: Floats, variables: Variables, cells: Cells) -> None:
-    if (possible := variables.family.supports(response)) is not None and not possible.all():
-        row = int(possible.argmin())
+    values, trials = variables.responses(cells)
+    if np.isnan(values).any():
+        row = int(np.isnan(values).argmax())
+        of = "" if trials is None else f" of {trials[row]:.15g} trials"
         raise DataError(
-            f"The response {variables.formula.response} is {response[row]:.15g} at {cells.where(row)}, and "
-            f"this family needs {variables.family.support}. Mend the data, or leave such rows out with "
+            f"The response {variables.formula.response} is {response[row]:.15g}{of} at {cells.where(row)}, "
+            f"and this family needs {variables.family.support}. Mend the data, or leave such rows out with "
             "data.filter."
         )
 
@@ -50,6 +52,8 @@ def _require_finite(values: Floats, term: Term, cells: Cells) -> None:
     if np.isfinite(values[:, row]).all():
         problem, advice = "is too large to compute with", "Rescale it, store missing values as null"
     for part in term.parts:
+        if part.offset and values[0, row] == -np.inf:
+            advice = "An exposure must be positive. Mend the data"
         if part.basis and part.basis.refuses(evaluate(part.expression, cells)[row]):
             problem, advice = "is outside its bounds", "Widen the bounds, use np.clip inside bs"
     raise DataError(

@@ -22,19 +22,25 @@ class Rows:
     dense: Floats
     codes: Ints
     response: NDArray[Any]
-    """Class numbers from 0, in the order of the levels; or the float64 values, for a mixture."""
+    """Class numbers from 0, in the order of the levels; or float64 values."""
     weight: Floats
     position: Ints
     """Row numbers in the whole data set, counted from 0 before any filter."""
+    trials: Floats | None = None
+    """If there are any, the response is the share of them that are successes."""
 
     def __len__(self) -> int:
         return len(self.position)
 
     def __getitem__(self, which: slice | Ints | Mask) -> "Rows":
         if isinstance(which, slice):
-            return Rows(*(part[..., which] for part in vars(self).values()))
+            return Rows(*(part[..., which] for part in self._parts))
         index = np.flatnonzero(which) if which.dtype == bool else which
-        return Rows(*(part.take(index, axis=-1) for part in vars(self).values()))
+        return Rows(*(part.take(index, axis=-1) for part in self._parts))
+
+    @property
+    def _parts(self) -> list[NDArray[Any]]:
+        return [part for part in vars(self).values() if part is not None]
 
     def sizes(self) -> "Rows":
         """The rows with |X| in place of X."""
@@ -42,5 +48,5 @@ class Rows:
 
     @staticmethod
     def join(pieces: Sequence["Rows"]) -> "Rows":
-        parts = zip(*(vars(piece).values() for piece in pieces), strict=True)
+        parts = zip(*(piece._parts for piece in pieces), strict=True)
         return Rows(*(np.concatenate(part, axis=-1) for part in parts))

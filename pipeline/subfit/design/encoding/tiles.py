@@ -1,8 +1,8 @@
 """Compiled: loading a tile of the columns, and copying out the rows that are kept of it.
 
-A tile is one float64 array. It starts with `Rows.dense`, `Rows.codes`, the response, the weight and two rows
-of scratch. Whoever loads it may use the rows after those. A row of the data that is incomplete, or past the
-end, has the weight 0 and finite values, so sums need no other care for it.
+A tile is one float64 array. It starts with `Rows.dense`, `Rows.codes`, any trials, the response, the weight
+and two rows of scratch. Whoever loads it may use the rows after those. A row of the data that is incomplete,
+or past the end, has the weight 0 and finite values, so sums need no other care for it.
 """
 
 from typing import Any, NamedTuple

@@ -4,6 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
+from subfit.arrays import Floats
 from subfit.design.encoding.cells import Cells
 from subfit.design.encoding.learning import summarize
 from subfit.design.encoding.levels import LevelCounts, count_levels
@@ -11,6 +14,7 @@ from subfit.design.formula.parse import Formula
 from subfit.design.formula.terms import Part
 from subfit.families import Family
 from subfit_io.errors import DataError
+from subfit_io.expressions.evaluate import evaluate
 from subfit_io.source import Batch
 
 
@@ -35,6 +39,21 @@ class Variables:
         """The response, as a factor if it has classes."""
         return replace(self.formula.outcome, factor=self.family.categorical)
 
+    @property
+    def observed(self) -> tuple[Part, ...]:
+        return self.outcome, *self.formula.observed[1:]
+
+    def responses(self, cells: Cells) -> tuple[Floats, Floats | None]:
+        """A numeric response as `Rows` holds it, with NaN where it is impossible; and the trials."""
+        values, trials = evaluate(self.outcome.expression, cells), None
+        with np.errstate(all="ignore"):
+            if self.formula.trials:
+                trials = np.broadcast_to(evaluate(self.formula.trials.expression, cells), cells.length)
+                whole = (values % 1 == 0) & (trials % 1 == 0) & (values <= trials)
+                values = np.where(whole, values / np.maximum(trials, 1), np.nan)
+            possible = self.family.supports(values)
+        return values if possible is None else np.where(possible, values, np.nan), trials
+
     @cached_property
     def labelled(self) -> dict[str, Part]:
         """By key: a categorical response, and the factors."""
@@ -43,7 +62,7 @@ class Variables:
     @cached_property
     def scan_columns(self) -> tuple[str, ...]:
         """Those that fix the levels and the constants of terms."""
-        parts = (self.outcome, *self.formula.factors.values(), *self.formula.learners)
+        parts = (*self.observed, *self.formula.factors.values(), *self.formula.learners)
         weights = [] if self.weights is None else [self.weights]
         return tuple(dict.fromkeys([*(name for part in parts for name in part.columns), *weights]))
 
@@ -53,7 +72,7 @@ class Variables:
 
     @cached_property
     def numeric_columns(self) -> frozenset[str]:
-        return frozenset([*self.outcome.numeric_columns, *self.formula.numeric_columns])
+        return frozenset(name for part in self.observed + self.formula.parts for name in part.numeric_columns)
 
     def count(self, batch: Batch, complete: bool, listed: Collection[str] = ()) -> LevelCounts:
         """Count the labels on usable rows, judged by all `columns` if `complete`, else by the labels' own.
@@ -66,4 +85,4 @@ class Variables:
 
     def cells(self, batch: Batch, complete: bool) -> Cells:
         parts = self.formula.parts if complete else self.formula.factors.values()
-        return Cells(batch, [self.outcome, *parts], required=self.required * complete, weights=self.weights)
+        return Cells(batch, [*self.observed, *parts], required=self.required * complete, weights=self.weights)

@@ -31,8 +31,8 @@ _INSTEAD = {
     "strata": "Conditional likelihoods are not supported. Use factor(g), for an intercept in each stratum.",
     "cluster": "Name the column in inference.clusters.",
     "Surv": "Survival models are not supported. For time in a few periods, use the continuation family.",
-    "offset": "An offset is not supported.",
-    "cbind": "For successes out of trials, use the binomial family with model.trials.",
+    "offset": "An offset must be a term of its own, as in y ~ x + offset(log(exposure)).",
+    "cbind": "It can only be a binomial's whole response, as in cbind(successes, failures) ~ x.",
 }
 _ADVICE = {name: advice for names, advice in _INSTEAD.items() for name in names.split()}
 

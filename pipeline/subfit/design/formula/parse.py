@@ -8,6 +8,7 @@ from functools import cached_property
 from subfit.arrays import Label
 from subfit.design.formula.calls import FormulaTranslator
 from subfit.design.formula.names import quote
+from subfit.design.formula.response import read_response
 from subfit.design.formula.syntax import Parser
 from subfit.design.formula.terms import INTERCEPT, Order, Part, Term, check_size
 from subfit_io.errors import DataError, JobError, about
@@ -32,6 +33,14 @@ class Formula:
     """Base levels, as typed in `model.factors`."""
     times: Mapping[str, str | None]
     """The data's columns of dates and times, each with its zone."""
+    offsets: tuple[Term, ...] = ()
+    trials: Part | None = None
+    """If the response counts successes."""
+
+    @property
+    def observed(self) -> tuple[Part, ...]:
+        """What a fit reads of a row, and a prediction does not need."""
+        return (self.outcome, self.trials) if self.trials else (self.outcome,)
 
     @property
     def response(self) -> str:
@@ -45,13 +54,13 @@ class Formula:
     @property
     def text(self) -> str:
         """Written out in full. Parsing it gives the same terms."""
-        right = ([] if self.intercept else ["0"]) + [term.text for term in self.terms]
+        right = ([] if self.intercept else ["0"]) + [term.text for term in self.terms + self.offsets]
         return f"{self.outcome.text} ~ {' + '.join(right) or 1}"
 
     @cached_property
     def parts(self) -> tuple[Part, ...]:
-        """Of all predictors, extra terms included."""
-        groups = (self.terms, *self.extra_terms.values())
+        """Of all predictors, extra terms and offsets included."""
+        groups = (self.terms, *self.extra_terms.values(), self.offsets)
         return tuple(dict.fromkeys(part for group in groups for term in group for part in term.parts))
 
     @cached_property
@@ -102,6 +111,7 @@ def parse_formula(
     extra_terms: Mapping[Label, Sequence[str]] | None = None,
     unusable: Mapping[str, str] | None = None,
     times: Mapping[str, str | None] | None = None,
+    trials: str | None = None,
 ) -> Formula:
     """Read a formula, and the job keys that name its terms.
 
@@ -113,10 +123,12 @@ def parse_formula(
     sides = parser.sides(text)
     if len(sides) != 2 or not all(side.strip() for side in sides):
         raise JobError(f"The formula {text[:200]!r} needs a response, ~ and predictors, as in y ~ x + g.")
-    outcome = _read_response(sides[0], parser)
-    parser = replace(parser, dot=[name for name in schema if name not in (*outcome.columns, *exclude)])
+    outcome, total = read_response(sides[0], parser, trials)
+    taken = {*outcome.columns, *(total.columns if total else ()), *exclude}
+    parser = replace(parser, dot=[name for name in schema if name not in taken])
     listed = parser.terms(sides[1])
-    terms = tuple(term for term in listed if term != INTERCEPT)
+    offsets = tuple(term for term in listed if _is_offset(term))
+    terms = tuple(term for term in listed if term != INTERCEPT and term not in offsets)
     formula = Formula(
         outcome=outcome,
         intercept=INTERCEPT in listed,
@@ -127,6 +139,8 @@ def parse_formula(
         },
         bases=bases,
         times=times or {},
+        offsets=offsets,
+        trials=total,
     )
     if not formula.intercept and not formula.parts:
         raise JobError("The formula has no terms and no intercept. Add a predictor, or write y ~ 1.")
@@ -135,21 +149,10 @@ def parse_formula(
     return formula
 
 
-def _read_response(text: str, parser: Parser) -> Part:
-    match parser.terms(_quoted(text, parser)):
-        case [Term(parts=()), Term(parts=(part,))] if part.basis:
-            raise JobError(
-                f"The response must be worked out row by row, and {part.name} is not. Write the numbers in, "
-                "as in I((y - 50) / 10)."
-            )
-        case [Term(parts=()), Term(parts=(part,))]:
-            if part.order.base is not None or part.order.place is not None:
-                raise JobError(f"In place of {part.name}, name the reference class in model.reference.")
-            return part
-    raise JobError(
-        f"The formula must have one response, but has {text.strip()!r} before the ~. "
-        "Put arithmetic inside I()."
-    )
+def _is_offset(term: Term) -> bool:
+    if (found := any(part.offset for part in term.parts)) and len(term.parts) > 1:
+        raise JobError(f"An offset has no coefficient, so it cannot interact, as it does in {term.text}.")
+    return found
 
 
 @about("model", "shared")
@@ -182,7 +185,7 @@ def _read_extra(typed: Sequence[str], listed: Sequence[Term], parser: Parser) ->
     extra: dict[Term, None] = {}
     for text in typed:
         for term in _named(text, parser) or [INTERCEPT]:
-            if term == INTERCEPT:
+            if term == INTERCEPT or _is_offset(term):
                 raise JobError(f"model.extra_terms has {text!r}, which names no predictor. Remove it.")
             # A factor of a numeric column, C(x), adds something to a slope on x.
             same = index.get(term) or index.get(_ignoring_coding(term))
@@ -197,13 +200,7 @@ def _read_extra(typed: Sequence[str], listed: Sequence[Term], parser: Parser) ->
 
 
 def _named(text: str, parser: Parser) -> list[Term]:
-    return [term for term in parser.terms(_quoted(text, parser)) if term != INTERCEPT]
-
-
-def _quoted(text: str, parser: Parser) -> str:
-    """Supply the backticks, where a name stands alone and so cannot be misread without them."""
-    pieces = [text] if text.strip() in parser.schema or {*text} & {*"`'\""} else text.split(":")
-    return ":".join(quote(piece.strip()) if piece.strip() in parser.schema else piece for piece in pieces)
+    return [term for term in parser.named(text) if term != INTERCEPT]
 
 
 def _ignoring_coding(term: Term) -> frozenset[object]:
@@ -216,7 +213,7 @@ def _index(terms: Sequence[Term]) -> dict[object, Term]:
 
 
 def _check_columns(formula: Formula, schema: Mapping[str, Kind], unusable: Mapping[str, str]) -> None:
-    for part in (formula.outcome, *formula.parts):
+    for part in (*formula.observed, *formula.parts):
         for column in part.columns:
             if schema[column] == "other" and (part.plain or column not in formula.times):
                 reason = unusable.get(column, f"Column {column!r} is neither numbers nor text.")

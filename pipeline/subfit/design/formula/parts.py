@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Collection
 
+from subfit.design.formula.arguments import Arguments
 from subfit.design.formula.calls import BASES, FACTORS, read_factor
 from subfit.design.formula.terms import Part
 from subfit_io.errors import JobError
@@ -49,6 +50,9 @@ def _part(node: ast.expr, translator: Translator, factors: Collection[str]) -> P
             translator.column(inner) if isinstance(inner, ast.Name) else translator.expression(inner)
         )
         part = Part(name, name, expression, factor=True, order=order, inner=show(inner))
+    elif function == "offset":
+        inner = Arguments.of(node, translator, "offset(log(exposure))", "x/object").given["x"]
+        part = Part(name, name, translator.expression(inner), offset=True)
     elif function in BASES:
         inner, basis = BASES[function](node, translator)
         part = Part(name, name, translator.expression(inner), basis=basis)

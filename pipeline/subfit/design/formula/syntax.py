@@ -7,7 +7,7 @@ from functools import cache
 from itertools import accumulate
 
 from subfit.design.formula.algebra import expand
-from subfit.design.formula.names import column_of, sides, with_aliases
+from subfit.design.formula.names import column_of, quote, sides, with_aliases
 from subfit.design.formula.parts import read_part
 from subfit.design.formula.terms import Part, Term, check_size
 from subfit.limits import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH
@@ -45,6 +45,11 @@ class Parser:
             ) from error
         check_size(len(terms))
         return sorted(terms, key=lambda term: len(term.parts))
+
+    def named(self, text: str) -> list[Term]:
+        """`terms`, with backticks added where a name stands alone and so cannot be misread without them."""
+        pieces = [text] if text.strip() in self.schema or {*text} & {*"`'\""} else text.split(":")
+        return self.terms(":".join(quote(p.strip()) if p.strip() in self.schema else p for p in pieces))
 
     def _prepare(self, text: str) -> str:
         if len(text) > MAX_FORMULA_LENGTH:

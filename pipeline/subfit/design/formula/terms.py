@@ -33,6 +33,8 @@ class Part:
     order: Order = Order()
     inner: str | None = None
     """The text inside a call such as `factor()`."""
+    offset: bool = False
+    """Whether its coefficient is fixed at 1."""
 
     @property
     def key(self) -> str:
