@@ -67,7 +67,7 @@ def columns_in(design: Design, batch: Batch, *, observed: bool = True) -> Column
     if trials is not None:
         columns.add(shape.response - 1, trials)
         weight = 1.0 if variables.weights is None else batch.numbers(variables.weights)
-        columns.add(shape.weight, weight * (trials != 0))  # a row with no trials says nothing
+        columns.add(shape.weight, weight * ((trials != 0) | (values != 0)))  # 0 of 0 says nothing
     elif observed and variables.weights is not None:
         columns.read(shape.weight, batch.buffer(variables.weights), variables.weights)
     for name in [name for name in wanted if name not in columns.names]:
