@@ -45,6 +45,7 @@ def run(code: str, *arguments: object) -> tuple[float, float, float]:
 
 def compare(folder: str, gigabytes: str = "5", name: str = "factors") -> None:
     path, fit = make(Path(folder), name, float(gigabytes)), FIT.format(model=dict(WORKLOADS[name].model))
+    run(fit, WORKLOADS[name].data(Path(folder), name, SAMPLE_ROWS))  # so that no side pays for compiling
     with tempfile.TemporaryDirectory() as scratch:
         copy = Path(scratch, "copy.parquet")
         times = {"DuckDB converts": run(CONVERT, path, copy), "fit of its Parquet": run(fit, copy)}

@@ -1,6 +1,5 @@
 """Turn CSV files into Parquet parts, one for each segment, on several threads."""
 
-import os
 import uuid
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
@@ -11,6 +10,7 @@ from itertools import chain
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from dask.system import CPU_COUNT
 
 from subfit_io.formats.base import Options
 from subfit_io.formats.csv.header import UNNAMED, Header, read_header
@@ -20,7 +20,13 @@ from subfit_io.formats.csv.values import Census, read_values
 from subfit_io.formats.parquet.partitions import Partition, constant_column
 from subfit_io.storage.files import Stamp
 
-_MAX_THREADS = 4  # each holds a segment in several forms
+_MAX_THREADS = 6  # each holds a segment in several forms
+_FAST_PARQUET = {
+    "compression": "none",
+    "dictionary_pagesize_limit": 1 << 17,  # gives up early on values that do not repeat
+    "write_statistics": False,
+    "store_schema": False,
+}
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ def convert(
     options: Options,
 ) -> list[Part]:
     """The parts that have rows, in order. The first fault in the files is the one that is raised."""
-    threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    threads = min(CPU_COUNT, _MAX_THREADS)
     total = sum(stamp.size for stamp in stamps.values())
     parts: list[Part] = []
     pending: deque[tuple[int, Future[Part]]] = deque()
@@ -97,6 +103,5 @@ def _write_part(
     with parser.writing():
         # Plain floats and no compression decode at the speed of a copy.
         coded = [name for name, census in counts.items() if census.type != pa.float64()]
-        options = {"compression": "none", "write_statistics": False, "store_schema": False}
-        pq.write_table(pa.table(values), path, max(rows, 1), use_dictionary=coded, **options)
+        pq.write_table(pa.table(values), path, max(rows, 1), use_dictionary=coded, **_FAST_PARQUET)
     return Part(segment.location, header, path, rows, counts)

@@ -6,9 +6,9 @@ dialect is spelt out, and the cells come as text.
 """
 
 import re
-import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+import threading
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from glob import escape
 from pathlib import Path
@@ -49,12 +49,8 @@ class Parser:
     def delimiter(self, lines: Sequence[str]) -> str | None:
         """The one that best splits the first line and those below it alike."""
         options = "header=true, all_varchar=true, ignore_errors=true, quote='\"', comment=''"
-        text = "".join(line.rstrip("\r\n") + "\n" for line in lines).encode()
-        with (
-            self._file(text) as path,
-            self._cursor() as cursor,
-            suppress(duckdb.InvalidInputException),
-        ):
+        path = self._file("".join(line.rstrip("\r\n") + "\n" for line in lines).encode())
+        with self._cursor() as cursor, suppress(duckdb.InvalidInputException):
             return str(cursor.sql(f"SELECT Delimiter FROM sniff_csv({path}, {options})").fetchall()[0][0])
         return None
 
@@ -82,24 +78,21 @@ class Parser:
             f"nullstr=[{markers}], allow_quoted_nulls={self.settings.missing is not None}, "
             f"max_line_size={MAX_ROW_BYTES}, buffer_size={max(len(text) + 1, 2 * MAX_ROW_BYTES)}"
         )
-        with self._file(text) as path, self._cursor() as cursor:
-            return cursor.sql(f"FROM read_csv({path}, {options})").to_arrow_table(1 << 30)
+        with self._cursor() as cursor:
+            return cursor.sql(f"FROM read_csv({self._file(text)}, {options})").to_arrow_table(1 << 30)
 
     def _cursor(self) -> duckdb.DuckDBPyConnection:
         cursor = self._database.cursor()
         cursor.execute("SET enable_progress_bar = false")  # it would print in a notebook
         return cursor
 
-    @contextmanager
-    def _file(self, text: bytes) -> Iterator[str]:
-        """The text in a file, named in SQL."""
-        path = self.folder / f"{uuid.uuid4().hex}.csv"
-        try:
-            with self.writing():
-                path.write_bytes(text)
-            yield _literal(escape(str(path)))
-        finally:
-            path.unlink(missing_ok=True)
+    def _file(self, text: bytes) -> str:
+        """The text in this thread's file, named in SQL. Old pages are cheaper to fill than new ones."""
+        path = self.folder / f"{threading.get_ident()}.csv"
+        with self.writing(), path.open("r+b" if path.exists() else "wb") as file:
+            file.write(text)
+            file.truncate()
+        return _literal(escape(str(path)))
 
 
 def _literal(text: str) -> str:

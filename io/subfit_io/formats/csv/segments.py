@@ -17,7 +17,7 @@ from subfit_io.storage.compression import decompressed
 from subfit_io.storage.failures import changed, reporting
 from subfit_io.storage.files import Stamp, open_file, stamp_of
 
-SEGMENT_BYTES = 1 << 24
+SEGMENT_BYTES = 1 << 23
 MAX_ROW_BYTES = 1 << 21
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",

@@ -1,7 +1,7 @@
 """From one segment's cells of a column to its values. Every cell has a say in the type."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from subfit_io.formats.csv.settings import Settings
 
 TIMES = (pa.date32(), *(pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")))
 _TRIAL = 16  # cells on which a type is tried first, since a cast that fails is slow
+_MANY_WORDS = 1_000  # a column that starts with so many different words is text, and not worth a dictionary
 _SWAP_MARKS = bytes.maketrans(b",.", b".,")
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
 _LIKE_A_NUMBER = (
@@ -52,12 +53,21 @@ class Census:
 
 
 def read_values(cells: pa.Array, settings: Settings, *, text: bool) -> tuple[pa.Array, Census]:
-    """Text comes as a dictionary. With `text`, nothing else is tried."""
+    """With `text`, nothing else is tried."""
     if cells.null_count == len(cells) and not text:
         return pa.nulls(len(cells)), Census(pa.null())
     if not text and (typed := _typed(cells, settings)):
         return typed
-    encoded = _trimmed(cells.dictionary_encode(), settings)
+    start = cells[:_MANY_WORDS].dictionary_encode()
+    if len(start.dictionary) == _MANY_WORDS:
+        census = Census(pa.string()) if text else _count(start, settings)
+        if text or (
+            census.words > census.numbers and not _typed(_trimmed(start.dictionary, settings), settings)
+        ):
+            return _trimmed(cells, settings), replace(census, words=0 if text else len(cells))
+    encoded = cells.dictionary_encode()
+    if not (entries := _trimmed(encoded.dictionary, settings)).equals(encoded.dictionary):
+        encoded = entries.dictionary_encode().take(encoded.indices)
     if text:
         return encoded, Census(pa.string())
     # Except among words, a marker means missing even in quotes.
@@ -117,20 +127,19 @@ def _all_match(cells: pa.Array, pattern: str) -> bool:
     return not any(pc.match_substring_regex(each, pattern).false_count for each in (cells[:_TRIAL], cells))
 
 
-def _trimmed(encoded: pa.DictionaryArray, settings: Settings) -> pa.DictionaryArray:
+def _trimmed(raw: pa.Array, settings: Settings) -> pa.Array:
     """Without the spaces around each cell. They hid any marker of a missing value from DuckDB.
 
     A line end inside a cell becomes LF, so that a label is the same from every system.
     """
-    raw = encoded.dictionary
     entries = pc.utf8_trim_whitespace(raw)
-    if len(raw) and b"\r" in raw.buffers()[2].to_pybytes():
+    if (data := entries.buffers()[2]) and b"\r" in data.to_pybytes():
         entries = pc.replace_substring_regex(entries, r"\r\n?", "\n")
-    hidden = pc.and_(pc.is_in(entries, strings(settings.markers)), pc.not_equal(raw, entries))
-    gaps = pc.or_(hidden, pc.is_in(entries, strings([""])))
-    if not gaps.true_count and entries.equals(raw):
-        return encoded
-    return pc.if_else(gaps, pa.nulls(len(raw), raw.type), entries).dictionary_encode().take(encoded.indices)
+    length = pc.binary_length(entries)
+    gaps = pc.invert(length.cast(pa.bool_()))
+    if (padded := pc.not_equal(length, pc.binary_length(raw))).true_count:
+        gaps = pc.or_(gaps, pc.and_(padded, pc.is_in(entries, strings(settings.markers))))
+    return pc.if_else(gaps, pa.nulls(len(raw), raw.type), entries) if gaps.true_count else entries
 
 
 def _count(encoded: pa.DictionaryArray, settings: Settings) -> Census:

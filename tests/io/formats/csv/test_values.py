@@ -6,7 +6,7 @@ import pytest
 
 from subfit_io.errors import DataError
 from subfit_io.formats import open_source
-from tests.io.reading import carried, numbers
+from tests.io.reading import carried, columns, numbers
 
 
 @pytest.fixture(params=[200, 1 << 20], ids=["in segments", "whole"])
@@ -101,3 +101,13 @@ def test_other_dates_are_not_compared_as_text_unasked(save, cell):
     with pytest.raises(DataError, match=r"'on' was read as text.*2024-01-31"):
         open_source(path, "on > '2020-01-01'")
     assert open_source(path, f"on == '{cell}'", csv={"text": ["on"]}).rows == 1
+
+
+def test_values_that_never_repeat(save):
+    times = [dt.datetime(2020, 1, 1) + dt.timedelta(minutes=n) for n in range(1200)]
+    rows = "".join(f"a{n} , {n}, {time}\n" for n, time in enumerate(times))
+    assert columns(save(f"id,n,t\n{rows} NA, NA, NA\n")) == {
+        "id": [*(f"a{n}" for n in range(1200)), None],
+        "n": [*range(1200), None],
+        "t": [*times, None],
+    }
