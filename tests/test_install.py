@@ -44,6 +44,16 @@ def test_zarr(tmp_path, exact):
         subfit.fit(tmp_path / "d.zarr", **SIMULATION.model())
 
 
+def test_csv(path, exact, tmp_path, command):
+    pd.read_parquet(path).to_csv(text := tmp_path / "d.csv")
+    assert_same(subfit.fit(text, **SIMULATION.model(), method="exact"), exact)
+    assert command("convert", text, tmp_path / "d.parquet").exit_code == 0
+    assert_same(subfit.fit(tmp_path / "d.parquet", **SIMULATION.model(), method="exact"), exact)
+    exact.predict(text, output=tmp_path / "p.csv")
+    predicted = pd.read_csv(tmp_path / "p.csv", float_precision="round_trip")
+    assert predicted.p_0.tolist() == exact.predict(path)["p_0"].to_pylist()
+
+
 def test_categories_in_memory_and_in_partitions(path, tmp_path):
     frame = pd.read_parquet(path)[:3000].assign(k=np.arange(3000) % 2)
     frame["y"] = pd.Categorical.from_codes(frame.y, ["low", "mid", "high"], ordered=True)

@@ -18,13 +18,15 @@ def data_paths(job: Job) -> list[str]:
 def overwrite_risk(location: str, paths: Sequence[str], *, parquet: bool) -> str | None:
     """The risk in writing there: to replace the data, or to be read as data by the next run.
 
-    A result or a report may lie in the data's folder, since no reader would take it for data.
+    A result or a report may lie in the data's folder, since no reader would take it for data. But a
+    table's log is JSON too.
     """
     if is_one_of(location, paths):
         return "would overwrite the data. Choose another path."
     name = PurePosixPath(location.lower())
     harmless = not parquet and name.suffix in (".json", ".html") and not is_data(name.name)
-    if not harmless and is_among(location, paths):
+    in_log = "_delta_log" in name.parts or name.name.endswith(".metadata.json")
+    if (in_log or not harmless) and is_among(location, paths):
         return "is among the files of the data, and would overwrite or join them. Choose a path outside them."
     return None
 

@@ -204,3 +204,9 @@ def test_an_iceberg_folder_that_has_held_two_tables_is_refused(catalog, tmp_path
     with pytest.raises(DataError, match="which metadata file is current"):
         open_source(tmp_path / "n/t")
     assert open_source(new.metadata_location).rows == 7
+
+
+def test_a_result_cannot_overwrite_the_log(tmp_path):
+    write_deltalake(tmp_path, rows(0))
+    with pytest.raises(subfit.JobError, match="among the files of the data"):
+        subfit.fit(tmp_path, "y ~ x", family="baseline", output=str(next(tmp_path.glob("_delta_log/*.json"))))

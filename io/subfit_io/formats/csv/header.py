@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, product
 
 from subfit_io.errors import DataError
 from subfit_io.formats.csv.parser import Parser
@@ -19,6 +19,7 @@ UNNAMED = "__index_level_"
 """Starts the name of a column that has none, as in pandas' Parquet. Such a column is not in the model."""
 _TITLE_LINES = 50
 _SAMPLE_LINES = 100
+_SNIFFED_LINES = (20, 1)  # the line alone serves when the sample ends inside quotes
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 
 
@@ -60,9 +61,9 @@ def _find(lines: Sequence[str], parser: Parser, location: str) -> tuple[int, str
         raise DataError(f"{location} {cause}. Check the path, or the step that made it.")
     candidates = filled[: _TITLE_LINES if skip is None else 1]
     for fallback in (None, " "):  # DuckDB does not try a space, which R's write.table uses
-        for number in candidates:
+        for number, sample in product(candidates, _SNIFFED_LINES):
             below = lines[number : number + _SAMPLE_LINES]
-            delimiter = given or fallback or parser.delimiter(below[:20])
+            delimiter = given or fallback or parser.delimiter(below[:sample])
             if delimiter and _heads_a_table(_rows(below, delimiter), certain=skip is not None):
                 return number, delimiter
     if not given and any(mark in lines[filled[0]] for mark in ",;\t|"):

@@ -163,3 +163,8 @@ def test_damaged_archives(save, tmp_path):
     with pytest.raises(DataError, match="holds 2 files"):
         open_source(tmp_path / "d.zip")
     assert len(columns(save(gzip.compress(CLEAN.encode()) + gzip.compress(ROWS.encode()), "e.gz"))["x"]) == 60
+
+
+def test_a_long_cell_near_the_top_does_not_hide_the_header(save):
+    note = "line\n" * 30 + "end"
+    assert columns(save(f'g;note\na;b\nc;"{note}"\n')) == {"g": ["a", "c"], "note": ["b", note]}
