@@ -13,7 +13,7 @@ about its share of the weight times T, so that much is taken from U_g.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -77,10 +77,6 @@ class Spread:
             max(self.heaviest, other.heaviest),
             self.informed + other.informed,
         )
-
-    def averaged(self, other: "Spread", draws: int) -> "Spread":
-        """With one more sketch, after so many."""
-        return replace(self, covariance=(draws * self.covariance + other.covariance) / (draws + 1))
 
 
 def nested(model: Model, spreads: Mapping[Grouping, Spread]) -> Mask:

@@ -3,6 +3,7 @@
 Then `exact` takes them a range at a time, and the other methods take a sketch. See `numerics.groups`.
 """
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,7 +24,7 @@ from subfit.inference.errors import Definiteness, sandwich
 from subfit.numerics.groups import BUCKETS, Groups, Window
 from subfit.numerics.keys import KEYS
 from subfit.numerics.linear import product
-from subfit.numerics.totals import MeatWeight, Sums, Totals
+from subfit.numerics.totals import GRADIENT, MeatWeight, Sums, Totals
 from subfit_io.errors import DataError
 
 Measure = Callable[[Groups], Spread]
@@ -34,6 +35,8 @@ SKETCH_ABOVE = 1 << 16
 """More clusters are slow to merge, even where there is room."""
 MOST_DRAWS = 16
 """Sketches to average. A variance that they leave noisy is under a seventh of its parts."""
+SKETCHES = 2
+"""Those that share a further pass."""
 WAITING = 12
 """Summaries that may be in memory at once. Clusters with fewer rows than this cannot be in all of them."""
 MOST_ROOM = 4
@@ -68,20 +71,22 @@ class ClusterSums:
         spreads = yield from _each(self.groups, partial(self._completed, measure))
         df, of_rows = self._degrees_of_freedom(spreads), (yield from self._of_rows(inverse))
         sketched = [each for each, groups in self.groups.items() if groups.sketch is not None]
-        # Groupings that nearly cancel magnify a sketch's noise. Then average several, or be exact.
-        for draws in range(1, MOST_DRAWS + 1):
+        draws, room = 1, _room(self.problem)
+        while True:
             parts = {each: self._weighted(each, spread) for each, spread in spreads.items()}
             covariance = sum(parts.values(), of_rows)
             noise = self._noise([parts[each] for each in sketched], covariance, spreads) / draws**0.5
-            if noise <= STD_ERROR_NOISE or draws == MOST_DRAWS:
+            # Groupings that nearly cancel magnify a sketch's noise. Then average several, or be exact.
+            more = math.ceil(min(draws * (noise / STD_ERROR_NOISE) ** 2, MOST_DRAWS)) - draws
+            if more <= 0:
                 break
-            more = min(draws * (noise / STD_ERROR_NOISE) ** 2, MOST_DRAWS) - draws
-            if max(spreads[each].count for each in sketched) < more * (room := _room(self.problem)):
+            if max(spreads[each].count for each in sketched) < more * room:
                 spreads |= yield from _each(sketched, partial(self._ranges, measure, Window(room)))
                 sketched = []
             else:
-                fresh = yield from _each(sketched, partial(self._redrawn, measure, draws))
-                spreads |= {each: spreads[each].averaged(fresh[each], draws) for each in sketched}
+                fresh = range(draws, draws + min(more, max(SKETCHES // len(sketched), 1)))
+                spreads |= yield from _each(sketched, partial(self._averaged, measure, spreads, fresh))
+                draws = fresh.stop
         covariance, definiteness = self._mended(covariance, inverse)
         return Clustered(covariance, spreads, df, noise if sketched else None, definiteness)
 
@@ -97,11 +102,15 @@ class ClusterSums:
     def _ranges(self, measure: Measure, window: Window, grouping: Grouping) -> Steps[Spread]:
         return over_ranges(self.problem.passes, partial(self.scorer.groups, grouping), window, measure)
 
-    def _redrawn(self, measure: Measure, draw: int, grouping: Grouping) -> Steps[Spread]:
-        window = replace(self.groups[grouping].window, salt=self.problem.settings.seed ^ draw)
-        return measure(
-            (yield from read(uncounted(self.problem.passes, self.scorer.groups(grouping, window))))
-        )
+    def _averaged(
+        self, measure: Measure, earlier: dict[Grouping, Spread], draws: range, grouping: Grouping
+    ) -> Steps[Spread]:
+        """The mean of the earlier sketches and these."""
+        first, seed = self.groups[grouping].window, self.problem.settings.seed
+        reductions = [self.scorer.groups(grouping, replace(first, salt=seed ^ draw)) for draw in draws]
+        fresh = yield [uncounted(self.problem.passes, each) for each in reductions]
+        total = sum((measure(each).covariance for each in fresh), draws.start * earlier[grouping].covariance)
+        return replace(earlier[grouping], covariance=total / draws.stop)
 
     def _weighted(self, grouping: Grouping, spread: Spread) -> Floats:
         """A stratum's factor is in its rows' scores already."""
@@ -175,6 +184,7 @@ def cluster_sums(
         steps + [read(scorer.groups(each, window)) for each in wanted]
     )
     totals = model.layout(sums).totals(packed)
+    scorer = replace(scorer, sums=GRADIENT)
     return ClusterSums(problem, scorer, totals, weight, dict(zip(wanted, groups, strict=True)), row_meat)
 
 
