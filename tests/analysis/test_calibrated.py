@@ -9,6 +9,7 @@ import pytest
 import subfit
 from subfit.analysis.averaging import answers, calibrated, estimates, sample
 from tests.analysis.support import mixed, ordinal
+from tests.servers import Servers
 
 ROWS, TOLERANCE = 40_000, answers.TOLERANCE
 
@@ -106,3 +107,37 @@ def test_a_sample_is_drawn_from_files_of_differing_types_and_from_converted_colu
     exact, (table, doubtful) = result.effects(tmp_path), sampled(lambda: result.effects(tmp_path))
     assert not doubtful and table.status.tolist() == exact.status.tolist()
     assert 0 < (abs(table.estimate - exact.estimate) / exact.std_error).max() < 3 * TOLERANCE
+
+
+@pytest.mark.parametrize(("family", "base"), [("cumulative", "a"), ("baseline", "low")])
+def test_a_sample_of_separated_data_holds_the_levels_at_fault(family, base, sampled):
+    frame = ordinal(ROWS).assign(h=lambda f: np.where(f.flag, "u", "v"))
+    frame.loc[:2, ["g", "y"]], frame.loc[3:4, ["h", "y"]] = ["low", 0], ["high", 3]
+    result = subfit.fit(frame, "y ~ x + g + h", family=family, factors={"g": base})
+    for question in (result.effects, lambda: result.margins(at={"g": ["b", "low"]})):
+        exact, (table, doubtful) = question(), sampled(question)
+        assert len(doubtful) <= 1 and table.status.tolist() == exact.status.tolist()
+        assert {"ok", "separated"} == set(table.status)
+        assert not (abs(table.estimate - exact.estimate) > 3 * TOLERANCE * exact.std_error + 1e-9).any()
+        np.testing.assert_allclose(table.std_error, exact.std_error, 0.03, 1e-9)
+
+
+def test_a_count_with_a_long_tail_is_within_the_tolerance(sampled):
+    frame = ordinal(ROWS).assign(
+        y=lambda f: np.random.default_rng(0).poisson(np.exp(1.5 * f.x + (f.g == "b")))
+    )
+    result = subfit.fit(frame, "y ~ x + g", family="poisson")
+    exact, table = result.effects(), sampled(result.effects)[0]
+    assert exact.estimate[0] == pytest.approx(result.tidy().estimate[1] * frame.y.mean(), 1e-6)
+    assert (abs(table.estimate - exact.estimate) / exact.std_error).max() < 3 * TOLERANCE
+    np.testing.assert_allclose(table.std_error, exact.std_error, 0.03)
+
+
+def test_a_cluster_gives_the_same_averages(sampled, tmp_path):
+    result = fitted("cumulative")
+    local = result.margins(by="site"), sampled(lambda: result.effects(by="flag"))[0]
+    with Servers(tmp_path) as servers:
+        servers.start_worker()
+        remote = sampled(lambda: result.effects(by="flag", scheduler=servers.address))[0]
+        pd.testing.assert_frame_equal(result.margins(by="site", scheduler=servers.address), local[0])
+    pd.testing.assert_frame_equal(remote, local[1])

@@ -12,7 +12,8 @@ from subfit.analysis.averaging.estimates import OK, STATUSES, Fitted
 from subfit.analysis.averaging.exact import Answer, Reader, from_every_row, no_rows
 from subfit.analysis.averaging.population import Groups, Population, find_groups
 from subfit.analysis.averaging.questions import Average, Question
-from subfit.analysis.averaging.sample import CERTAIN, draw
+from subfit.analysis.averaging.sample import CERTAIN, MOST_ROWS, draw
+from subfit.analysis.averaging.unusual import unusual_levels
 from subfit.arrays import Label
 from subfit.execution.driver import Steps, together
 from subfit.execution.passes import Passes
@@ -23,7 +24,7 @@ from subfit_io.errors import JobError
 
 EXACT_WORK, EXACT_METHOD_WORK = 1.5e7, 3e8
 """Up to this many rows times averages, every row is used: seconds of work, or a minute under `exact`."""
-SAMPLE_ROWS, GROUP_ROWS, MOST_SAMPLED_GROUPS = 24_000, 2_400, 150
+SAMPLE_ROWS, GROUP_ROWS = 24_000, 2_400
 """The sample's size, which grows if a group would get fewer than GROUP_ROWS."""
 TOLERANCE, LEAST_TOLERANCE, FULL_TOLERANCE_ROWS = 0.05, 0.002, 1e7
 """The largest sampling error of an average, in its standard errors. It shrinks with the rows, since the
@@ -55,9 +56,10 @@ class Averaging:
         for average in question.averages:
             (rest if delicate(fitted.predictor, average) else smooth).append(average)
         exact_work = EXACT_METHOD_WORK if fitted.exact else EXACT_WORK
+        unusual = unusual_levels(fitted.predictor.model)
 
         def small(rows: float) -> bool:
-            return rows * len(smooth) <= exact_work or bool(fitted.predictor.model.flat.size)
+            return rows * len(smooth) <= exact_work or unusual is None
 
         groups = Groups((), [()], np.array([source.rows]), np.ones(1))
         if question.by or not small(source.rows):
@@ -68,9 +70,9 @@ class Averaging:
         reader, rows = Reader(fitted.predictor, self.population, groups), groups.rows.sum()
         size = max(SAMPLE_ROWS // len(groups), GROUP_ROWS)
         sampled = np.where(size >= CERTAIN * groups.rows, groups.rows, size).sum()
-        if not small(rows) and sampled < min(CERTAIN * rows, MOST_SAMPLED_GROUPS * GROUP_ROWS):
-            drawn = yield from draw(reader, size)
-            if drawn.part.any():
+        if not small(rows) and sampled < min(CERTAIN * rows, 0.9 * MOST_ROWS):
+            drawn = yield from draw(reader, size, unusual or {})
+            if drawn and drawn.part.any():
                 share = 0 if fitted.exact else min(rows / FULL_TOLERANCE_ROWS, 1)
                 tolerance, pool = max(TOLERANCE * share, LEAST_TOLERANCE), self.passes.scheduler.pool
                 controls = choose_controls(fitted, drawn, smooth, tolerance / 2)

@@ -20,12 +20,13 @@ import numpy as np
 
 from subfit.analysis.averaging.controls import orthonormal
 from subfit.analysis.averaging.counterfactuals import Counterfactuals, Predictor, Sum
-from subfit.analysis.averaging.estimates import UNDEFINED, Estimate, Fitted
+from subfit.analysis.averaging.estimates import OK, ROUNDING, UNDEFINED, Estimate, Fitted
 from subfit.analysis.averaging.exact import Answer, Reader, from_every_row
 from subfit.analysis.averaging.questions import Average, Scenario
 from subfit.analysis.averaging.sample import Drawn
 from subfit.arrays import Floats, Ints
 from subfit.execution.driver import Steps
+from subfit.numerics.geometry import typical_size
 
 UNMATCHED = 1e-5
 """A control's total that the weights miss by this share shows rows unlike any in the sample."""
@@ -75,7 +76,9 @@ def from_sample(
     groups = [_calibrate(drawn, controls, number, own) for number, own in enumerate(totals)]
     estimates: dict[Average, Estimate] = {}
     if None not in groups:
-        judge = _Judge(fitted, weight, tolerance, drawn.size)
+        model = fitted.predictor.model
+        scale = typical_size(model.matrix, model.matrix.working(drawn.rows))[model.columns]
+        judge = _Judge(fitted, weight, tolerance, drawn.size, scale)
         parts = [part for group in groups for part in group or ()]
         for turn in fitted.turns(averages, len(weight)):
             found = list(pool.map(partial(_sums, drawn, turn), parts))
@@ -90,15 +93,24 @@ def _control_totals(controls: Sequence[Scenario], some: Counterfactuals) -> Floa
     """(G, controls, K)."""
     totals = np.empty((some.groups.count, len(controls), some.predictor.outcomes))
     for number, control in enumerate(controls):
-        totals[:, number] = some.groups.sums(some.values(control), some.rows.weight)
+        totals[:, number] = some.groups.sums(_feature(some, control), some.rows.weight)
     return totals
+
+
+def _feature(some: Counterfactuals, control: Scenario) -> Floats:
+    """A control need only be some function of the row, so an open limit can count as zero."""
+    values = some.values(control)
+    return np.where(np.isnan(values), 0, values) if some.predictor.model.flat.size else values
 
 
 def _calibrate(drawn: Drawn, controls: Sequence[Scenario], group: int, totals: Floats) -> list[_Part] | None:
     """The group's three parts; None if its sample cannot stand for it. `totals` starts with its weight."""
 
     def features(index: Ints) -> Floats:
-        tiles = [np.vstack([np.ones(len(s.rows)), *map(s.values, controls)]) for _, s in drawn.tiles(index)]
+        tiles = [
+            np.vstack([np.ones(len(s.rows)), *map(partial(_feature, s), controls)])
+            for _, s in drawn.tiles(index)
+        ]
         return np.hstack([np.empty((len(totals), 0)), *tiles])
 
     def as_drawn(index: Ints) -> _Part:
@@ -152,7 +164,9 @@ def _sums(drawn: Drawn, averages: Sequence[Average], part: _Part) -> list[tuple[
                 squares[number] += np.square(values) @ part.emphasis[tile]
                 products[number] += values @ factors[:, tile].T
         c, cross = products[..., :rank], products[..., rank:]
-        variances = squares + ((c @ (emphasized @ part.basis.T) - 2 * cross) * c).sum(axis=-1)
+        variances = (1 - ROUNDING) * squares + ((c @ (emphasized @ part.basis.T) - 2 * cross) * c).sum(
+            axis=-1
+        )
     return [(Sum(*sums), variance) for *sums, variance in zip(totals, moved, variances.clip(0), strict=True)]
 
 
@@ -162,6 +176,7 @@ class _Judge:
     weight: Floats
     tolerance: float
     size: int
+    scale: Floats
 
     def __call__(self, average: Average, parts: Sequence[tuple[Sum, Floats]]) -> Estimate | None:
         """From each group's three parts in turn; None if it is in doubt."""
@@ -170,7 +185,9 @@ class _Judge:
         certain, first, second = (totals[part::3] for part in range(3))
         fitted, weight = self.fitted, np.where(self.weight > 0, self.weight, 1)[:, None]
         total = certain + (first + second) / 2
-        estimate = fitted.estimate(average, Sum(total, np.asarray(moved.any(axis=0))), self.weight)
+        estimate = fitted.estimate(
+            average, Sum(total, np.asarray(moved.any(axis=0))), self.weight, self.scale
+        )
         if UNDEFINED in estimate.status:
             return estimate
         delta = (first - second)[..., 1:] / 2 / weight[..., None]
@@ -182,4 +199,8 @@ class _Judge:
             & (bias <= GRADIENT_BIAS * variance)
             & (np.abs(noise) <= GRADIENT_NOISE / self.size**0.5 * variance)
         )
-        return estimate._replace(variance=variance + sampling) if sound.all() else None
+        return (
+            estimate._replace(variance=variance + sampling)
+            if (sound | (estimate.status != OK)).all()
+            else None
+        )

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from subfit.analysis.averaging.counterfactuals import Sum
-from subfit.analysis.averaging.estimates import UNDEFINED, Fitted
+from subfit.analysis.averaging.estimates import OK, ROUNDING, UNDEFINED, Fitted
 from subfit.analysis.averaging.questions import Average, Scenario
 from subfit.analysis.averaging.sample import Drawn
 from subfit.arrays import Floats, Ints
 from subfit.execution.passes import add
+from subfit.numerics.limit import VANISHED
 
 TRIAL_ROWS, TRIAL_LINES = 1500, 4000
 """The choice looks at this many rows, and at this many outcomes of averages."""
@@ -39,14 +40,14 @@ def choose_controls(
 
     if not allowed:
         return []
-    tried, limits = list(allowed), np.array([*allowed.values()]) + np.finfo(float).tiny
+    tried = list(allowed)
     residuals, features = values(tried), np.ones((1, len(trial)))
+    limits = np.array([*allowed.values()]) + ROUNDING * np.square(residuals).mean(axis=-1) + VANISHED**2
     controls: list[Scenario] = []
     while True:
         basis = orthonormal(features)[2]
         residuals -= residuals @ basis.T @ basis
-        with np.errstate(over="ignore"):
-            excess = (np.einsum("akn,akn->ak", residuals, residuals) / len(trial) / limits).max(axis=1)
+        excess = (np.einsum("akn,akn->ak", residuals, residuals) / len(trial) / limits).max(axis=1)
         new = [scenario for scenario in tried[excess.argmax()].scenarios if scenario not in controls]
         if not (excess.max() > 1 and new and len(controls) < MOST_CONTROLS):
             return _in_order(controls, averages)
@@ -74,7 +75,7 @@ def _variances(
             sums = add(sums, tuple(map(some.sum, turn)))
         for average, each in zip(turn, sums or (), strict=True):
             if UNDEFINED not in (estimate := fitted.estimate(average, Sum(*each), weight)).status:
-                variances[average] = estimate.variance[0]
+                variances[average] = np.where(estimate.status == OK, estimate.variance, np.inf)[0]
     return variances
 
 

@@ -19,7 +19,7 @@ FINITE = 1e-5
 """An average is finite if its gradient is orthogonal, to this share, to the directions in which the estimate
 is infinite. The gradient comes from differences, so it has few more digits."""
 ROUNDING = 1e-12
-"""A variance further below zero than this share of its terms is unknown. Two-way clusters can give one."""
+"""The share of a variance's terms that may be lost in adding them."""
 SUMMARY_VALUES = 1 << 21
 """Averages are taken in turns, so that their sums stay under this many numbers."""
 
@@ -52,6 +52,7 @@ class Fitted:
         aliased = involved.all() if involved.size else bool(average.column and self.predictor.aliased.any())
         status = np.select([undefined, separated, aliased], [UNDEFINED, SEPARATED, ALIASED], OK)
         variance = self.product(gradients, gradients)
+        # Two-way clusters can make a variance negative, and it is then unknown.
         negative = variance < -ROUNDING * (np.square(gradients) @ np.abs(self.covariance.diagonal()))
         return Estimate(means[..., 0], np.where(negative, np.nan, variance), status)
 

@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from subfit.analysis.averaging.counterfactuals import Counterfactuals, Predictor
-from subfit.analysis.averaging.exact import Reader, no_rows
+from subfit.analysis.averaging.exact import Reader
 from subfit.analysis.averaging.population import SCAN_ROWS, extract, gathered, weighted
+from subfit.analysis.averaging.unusual import Unusual, unusual_rows
 from subfit.arrays import Floats, Ints
 from subfit.design.encoding.rows import Rows
 from subfit.execution.driver import Reduction, Steps, read
@@ -22,8 +23,10 @@ DRAW = 7001
 CERTAIN = 0.25
 """A group that would give this share of its rows gives them all."""
 
-_Piece = tuple[Columns, Floats, Floats]
-"""A batch's usable rows that are drawn, their probabilities, and a uniform number for each."""
+MOST_ROWS = 400_000
+
+_Pieces = list[tuple[Columns, Floats, Floats]] | None
+"""The usable rows that are drawn, their probabilities, and a uniform number for each; None if too many."""
 
 
 @dataclass(frozen=True)
@@ -47,14 +50,14 @@ class Drawn:
             yield tile, Counterfactuals(self.predictor, rows, extract(self.batch, index[tile]))
 
 
-def draw(reader: Reader, size: int) -> Steps[Drawn]:
-    """About `size` rows of each group."""
+def draw(reader: Reader, size: int, unusual: Unusual) -> Steps[Drawn | None]:
+    """About `size` rows of each group, and all the unusual ones; None if those are too many."""
     groups = reader.groups
     rates = np.where(size >= CERTAIN * groups.rows, np.inf, size / groups.weight)
-    work = partial(_draw, reader, rates)
-    pieces = yield from read(Reduction[list[_Piece]]("sample", work, reader.columns, SCAN_ROWS))
+    work = partial(_draw, reader, rates, unusual)
+    pieces = yield from read(Reduction[_Pieces]("sample", work, reader.columns, SCAN_ROWS, combine=_both))
     if not pieces:
-        raise no_rows()
+        return None
     columns, *numbers = zip(*pieces, strict=True)
     values = {name: _joined([each[name] for each in columns]) for name in reader.columns}
     probability, place = map(np.concatenate, numbers)
@@ -65,10 +68,12 @@ def draw(reader: Reader, size: int) -> Steps[Drawn]:
     return Drawn(reader.predictor, size, rows, batch, group, part)
 
 
-def _draw(reader: Reader, rates: Floats, batch: Batch) -> list[_Piece]:
+def _draw(reader: Reader, rates: Floats, unusual: Unusual, batch: Batch) -> _Pieces:
     index, weight = weighted(batch, reader.population.weights)
     rate = rates[reader.groups.of(batch).number[index]] if len(rates) > 1 else rates
     probability, position = np.minimum(rate * weight, 1), batch.position[index]
+    if unusual:
+        probability[unusual_rows(unusual, batch)[index]] = 1
     place = uniforms(0, DRAW, position) / probability
     if not (drawn := np.flatnonzero(place < 1)).size:
         return []
@@ -77,6 +82,12 @@ def _draw(reader: Reader, rates: Floats, batch: Batch) -> list[_Piece]:
     # Decoded, so that the batch's dictionaries are let go.
     columns = {name: arrow(copy.values[name], type_of(copy.values[name])) for name in reader.columns}
     return [(columns, probability[drawn], place[drawn])] if drawn.size else []
+
+
+def _both(left: _Pieces, right: _Pieces) -> _Pieces:
+    if left is None or right is None or sum(len(place) for *_, place in left + right) > MOST_ROWS:
+        return None
+    return left + right
 
 
 def _joined(pieces: Sequence[Values]) -> pa.Array:

@@ -17,9 +17,7 @@ from subfit.design.encoding.design import Design
 from subfit.design.labels import match_label
 from subfit.limits import MAX_GRID_POINTS
 from subfit_io.errors import JobError
-from subfit_io.expressions.conditions import Test
 from subfit_io.expressions.evaluate import evaluate
-from subfit_io.expressions.tree import columns_in, leaves
 from subfit_io.filter.times import read_time
 from subfit_io.names import listing
 from subfit_io.source import Kind
@@ -32,13 +30,8 @@ def levels_of(design: Design, kind: Kind, name: str) -> Sequence[Label]:
     """The values of a column that changes in steps, the base first; otherwise none."""
     if name in design.factor_levels or kind != "text":
         return design.factor_levels.get(name, (False, True) if kind == "boolean" else ())
-    named: list[str] = []
-    for leaf in (leaf for part in design.variables.formula.parts for leaf in leaves(part.expression)):
-        if name in columns_in(leaf):
-            if not (isinstance(leaf, Test) and leaf.comparison in ("eq", "ne")):
-                return ()
-            named += [constant for constant in leaf.constants if isinstance(constant, str)]
-    return (OTHER, *sorted({*named})) if named else ()
+    named = design.variables.formula.compared_labels(name)
+    return (OTHER, *sorted(named)) if named else ()
 
 
 def listed(name: str, values: Any) -> list[Any]:
