@@ -114,12 +114,12 @@ def _groupings(design: Design, rows: Rows) -> Iterator[Grouping]:
     terms = dict.fromkeys(term for group in (formula.terms, *formula.extra_terms.values()) for term in group)
     for term in terms:
         (part, *others), own = term.parts, [column.term == term.name for column in design.columns]
-        if others or part.spline:
+        if others or part.basis:
             continue
-        labels = design.factor_levels[part.columns[0]] if part.factor else (0, 1)
+        labels = design.factor_levels[part.key] if part.factor else (0, 1)
         level = matrix.times((np.cumsum(own) * own)[None] * 1.0, rows)[0] - (sum(own) == len(labels))
         level = np.where((level == level.round()) & (level >= 0) & (level < len(labels)), level, -1)
-        name = part.columns[0] if part.factor else part.name
+        name = part.key if part.factor else part.name
         single[part] = [f"{name} is {label}" for label in labels], level.astype(np.intp)
     yield from single.values()
     for term in terms:

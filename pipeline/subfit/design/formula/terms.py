@@ -56,10 +56,6 @@ class Part:
         """Whether this is a column as stored, with no arithmetic."""
         return isinstance(self.expression, str) and self.basis is None
 
-    @property
-    def spline(self) -> Basis | None:
-        return self.basis
-
 
 @dataclass(frozen=True, eq=False)
 class Term:
