@@ -109,3 +109,21 @@ def test_what_cannot_be_fitted_is_named(formula, keys, change, message):
         frame.loc[5, name] = value
     with pytest.raises(subfit.SubfitError, match=message):
         subfit.fit(frame, formula, family="binomial" if keys else "poisson", **keys)
+
+
+@pytest.mark.parametrize("family", [name for name, each in FAMILIES.items() if not each.categorical])
+def test_a_factor_can_stand_for_the_intercept(family):
+    simulation = Simulation(family, 3000, covariates=1)
+    data, keys = next(simulation.tables()).to_pandas().assign(g=list("abc") * 1000), simulation.model()
+    fits = [subfit.fit(data, **keys | {"formula": f"y ~ {one} + g + x1"}) for one in (0, 1)]
+    assert fits[0].llf == pytest.approx(fits[1].llf)
+    assert fits[0].aic == pytest.approx(fits[1].aic)
+
+
+def test_models_with_different_offsets_are_not_nested():
+    frame = policies(500)
+    rights = "offset(log(years))", "x + offset(log(years))", "x + g"
+    found = subfit.compare(
+        *(subfit.fit(frame, f"claims ~ {each}", family="negative_binomial") for each in rights)
+    )
+    assert list(found.p_value.notna()) == [False, True, False]

@@ -34,7 +34,8 @@ def calibration_bins(model: Model, sums: Floats) -> list[CalibrationBin]:
 
 def _sums_at(model: Model, theta: Floats, rows: Rows) -> Floats:
     eta = model.linear_predictor(theta, rows)
-    return calibration_sums(model, eta, model.outcomes(eta, rows), rows)
+    scored = eta if model.family.categorical else model.observed_eta(theta, rows)
+    return calibration_sums(model, scored, model.outcomes(eta, rows), rows)
 
 
 def _cells(probabilities: Floats, rows: Rows) -> Floats:

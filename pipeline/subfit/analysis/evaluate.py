@@ -132,7 +132,7 @@ def _class_sums(shares: Floats, rows: Rows) -> tuple[float, float, Floats]:
 def _number_sums(restored: Restored, eta: Floats, mean: Floats, rows: Rows) -> tuple[float, float, float]:
     model, loss = restored.model, -restored.model.derivatives(restored.theta, rows).log_density
     with np.errstate(all="ignore"):  # under the identity link, a new row's mean may be one that cannot be
-        deviance = model.family.deviance(eta, rows.response)
+        deviance = model.family_on(rows).deviance(eta, rows.response)
     return (
         _total(loss, rows),
         _total(np.square(rows.response - mean), rows),

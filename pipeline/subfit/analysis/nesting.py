@@ -57,6 +57,8 @@ def why_not_nested(small: tuple[Document, Model], large: tuple[Document, Model])
         return "they order the response's levels differently"
     if _free(model) != _free(wider) and ours.job.model.link not in (None, "logit"):
         return "they have different references, which under this link are different models"
+    if _offsets(model) != _offsets(wider):
+        return "they have different offsets"
     spanned, free = _products(wider), _free(wider)
     for each, (term, scope) in _products(model).items():
         # Against another reference, only the slope of a category that is neither reference stays what it was.
@@ -72,6 +74,10 @@ def _settings(document: Document) -> dict[str, object]:
     model = document.job.model
     defaults = FAMILIES[model.family].keys
     return {key: value or defaults.get(key) for key, value in model if key not in _TERM_KEYS}
+
+
+def _offsets(model: Model) -> set[Expression]:
+    return {term.parts[0].expression for term in model.matrix.design.variables.formula.offsets}
 
 
 def _owners(model: Model) -> dict[int, object]:
@@ -90,6 +96,8 @@ def _products(model: Model) -> dict[Product, tuple[str, Scope]]:
     terms: dict[Product, str] = {frozenset(): "an intercept"} if formula.intercept else {}
     scopes: dict[Product, Scope] = defaultdict(frozenset, dict.fromkeys(terms, free))
     for run, categories in design.runs.items():
+        if run.term in formula.offsets:
+            continue
         scope = frozenset([_SHARED]) if run.term in formula.shared else free
         if categories is not None:
             scope = frozenset(owners[number] for number in categories)

@@ -15,6 +15,7 @@ from subfit.document.working import Combination, Limit, Replacement
 from subfit.job.planning import build_model, read_variables
 from subfit.numerics.limit import LimitingModel
 from subfit.numerics.model import Model
+from subfit_io.columns import kind_of
 from subfit_io.errors import DataError
 from subfit_io.source import Source
 
@@ -43,7 +44,7 @@ def record_design(design: Design, source: Source) -> DesignRecord:
     return DesignRecord(
         classes=list(design.classes),
         factor_levels={name: list(levels) for name, levels in design.factor_levels.items()},
-        kinds={name: source.schema[name] for name in variables.columns},
+        kinds={name: kind_of(source.types[name]) for name in variables.columns},
         response_type=response_type,
         constants=dict(design.constants),
         times={name: zone for name, zone in variables.formula.times.items() if name in variables.columns},

@@ -62,9 +62,9 @@ def orthogonalize(model: Model, rows: Rows) -> Matrix:
 
 
 def detect_aliasing(model: Model, rows: Rows) -> Mask:
-    """The parameters that earlier ones determine on these rows."""
+    """The parameters that earlier ones determine on these rows. A family's constants never are."""
     gram = _gram(model.matrix, rows, model.matrix.original(rows))
-    return ~relations(model.lift(gram))[0]
+    return ~relations(model.lift(gram))[0] & (np.arange(model.size) < model.slopes)
 
 
 def unresolved_columns(matrix: Matrix, rows: Rows) -> Mask:
