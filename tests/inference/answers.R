@@ -32,4 +32,16 @@ answers$rows_domain <- surveyed(subset(rows, hour > 17 & month > 1))
 every <- d[rep(seq_len(nrow(d)), d$count), ]
 answers$rows_frequencies <- surveyed(svydesign(~1, strata = ~month, weights = rep(1, nrow(every)), data = every))
 
+# Each with the link that makes R's expected information the observed one.
+others <- list(
+  poisson = list(hour ~ origin + month + offset(log(distance)), poisson),
+  binomial = list(cbind(month, 12 - month + count) ~ origin + hour, binomial),
+  gaussian = list(log(distance) ~ origin + hour, gaussian)
+)
+for (name in names(others)) {
+  model <- others[[name]]
+  answers[[name]] <- clustered(glm(model[[1]], model[[2]], d, control = tight), d, "carrier")
+  answers[[paste0(name, "_rows")]] <- vcov(suppressWarnings(svyglm(model[[1]], rows, family = model[[2]], control = tight)))
+}
+
 cat(jsonlite::toJSON(lapply(answers, unname), digits = I(10), pretty = TRUE), "\n")

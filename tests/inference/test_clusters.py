@@ -66,6 +66,21 @@ def test_an_ordinal_model_has_the_errors_of_clm():
     assert_errors(result, ANSWERS["ordinal"], 1e-6)
 
 
+@pytest.mark.parametrize(("suffix", "design"), [("", DESIGNS["one_way"]), ("_rows", ROWS | {"clusters": []})])
+@pytest.mark.parametrize(
+    ("family", "formula"),
+    [
+        ("poisson", "hour ~ origin + month + offset(np.log(distance))"),
+        ("binomial", "cbind(month, 12 - month + count) ~ origin + hour"),
+        ("gaussian", "np.log(distance) ~ origin + hour"),
+    ],
+)
+def test_counts_and_amounts_have_the_errors_of_r(family, formula, suffix, design):
+    truth = np.sqrt(np.diagonal(ANSWERS[family + suffix]))
+    found = column(fit(flights(), formula, family=family, **design), "std_error")
+    assert_close(found[: len(truth)], truth, 1e-6 * truth)
+
+
 def test_a_domain_counts_the_clusters_of_partitions_that_it_rules_out(tmp_path):
     flights().to_parquet(tmp_path / "d", partition_cols=["month"])
     result = fit_late(tmp_path / "d", **DESIGNS["domain"])
@@ -82,6 +97,8 @@ def test_a_domain_counts_the_clusters_of_partitions_that_it_rules_out(tmp_path):
         {"family": "cumulative", "shared": ["g", "z"]},
         {"family": "adjacent", "shared": ["x"], "extra_terms": {1: ["I(z * z)"]}},
         {"family": "continuation", "shared": "all"},
+        {"family": "negative_binomial", "formula": "I(y * y) ~ x + g"},
+        {"family": "gamma", "formula": "I(y + z) ~ x + g"},
         {"family": "mixture", "components": 2, "formula": "y ~ x + flag", "starts": 4},
     ],
     ids=lambda keys: keys["family"],

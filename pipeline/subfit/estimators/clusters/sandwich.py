@@ -35,8 +35,6 @@ SKETCH_ABOVE = 1 << 16
 """More clusters are slow to merge, even where there is room."""
 MOST_DRAWS = 16
 """Sketches to average. A variance that they leave noisy is under a seventh of its parts."""
-SKETCHES = 2
-"""Those that share a further pass."""
 WAITING = 12
 """Summaries that may be in memory at once. Clusters with fewer rows than this cannot be in all of them."""
 MOST_ROOM = 4
@@ -84,9 +82,8 @@ class ClusterSums:
                 spreads |= yield from _each(sketched, partial(self._ranges, measure, Window(room)))
                 sketched = []
             else:
-                fresh = range(draws, draws + min(more, max(SKETCHES // len(sketched), 1)))
-                spreads |= yield from _each(sketched, partial(self._averaged, measure, spreads, fresh))
-                draws = fresh.stop
+                spreads |= yield from _each(sketched, partial(self._averaged, measure, spreads, draws))
+                draws += 1
         covariance, definiteness = self._mended(covariance, inverse)
         return Clustered(covariance, spreads, df, noise if sketched else None, definiteness)
 
@@ -103,14 +100,15 @@ class ClusterSums:
         return over_ranges(self.problem.passes, partial(self.scorer.groups, grouping), window, measure)
 
     def _averaged(
-        self, measure: Measure, earlier: dict[Grouping, Spread], draws: range, grouping: Grouping
+        self, measure: Measure, earlier: dict[Grouping, Spread], draws: int, grouping: Grouping
     ) -> Steps[Spread]:
-        """The mean of the earlier sketches and these."""
-        first, seed = self.groups[grouping].window, self.problem.settings.seed
-        reductions = [self.scorer.groups(grouping, replace(first, salt=seed ^ draw)) for draw in draws]
-        fresh = yield [uncounted(self.problem.passes, each) for each in reductions]
-        total = sum((measure(each).covariance for each in fresh), draws.start * earlier[grouping].covariance)
-        return replace(earlier[grouping], covariance=total / draws.stop)
+        """The mean of so many earlier sketches and one more."""
+        window = replace(self.groups[grouping].window, salt=self.problem.settings.seed ^ draws)
+        fresh = measure(
+            (yield from read(uncounted(self.problem.passes, self.scorer.groups(grouping, window))))
+        )
+        total = draws * earlier[grouping].covariance + fresh.covariance
+        return replace(fresh, covariance=total / (draws + 1))
 
     def _weighted(self, grouping: Grouping, spread: Spread) -> Floats:
         """A stratum's factor is in its rows' scores already."""
