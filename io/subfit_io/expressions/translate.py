@@ -109,10 +109,9 @@ class Translator:
                 return self._date_part(part, node)
             case ast.Call():
                 return Apply(self.function(node), inner(*node.args))
-        for child in ast.walk(node):
-            if isinstance(child, ast.BinOp) and type(child.op) in _LOGIC:
-                inner(child)
-        raise JobError(
+        # A & or | in here may have bound too tightly, as in `g in ["a"] & x > 1`.
+        joined = any(isinstance(child, ast.BitAnd | ast.BitOr) for child in ast.walk(node))
+        raise (NoCondition if joined else JobError)(
             f"An expression cannot hold {show(node)}. Use columns, numbers, arithmetic, comparisons and "
             "row-wise functions such as log. Text in quotes can only be compared with a column."
         )

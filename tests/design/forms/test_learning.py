@@ -12,7 +12,7 @@ from subfit.design.bases import summaries
 from subfit.design.bases.polynomials import Orthogonal
 from subfit.design.bases.summaries import Spread
 from subfit_io.errors import DataError, JobError
-from tests.design.support import design_of, frame
+from tests.design.support import design_of, encode, frame
 from tests.support import assert_close
 
 RANDOM = np.random.default_rng(0)
@@ -76,6 +76,12 @@ def test_beyond_that_a_bounded_sample_depends_only_on_the_rows(monkeypatch):
 def test_what_cannot_be_learnt(term, message):
     with pytest.raises(DataError, match=message):
         design_of(frame(), f"y ~ {term}")
+
+
+def test_a_function_between_tied_knots_is_zero():
+    data = frame()
+    rows, _ = encode(design_of(data, "y ~ bs(minimum(x, 2), df=1, degree=0)"), data)
+    assert not rows.dense[1].any()
 
 
 def test_a_result_without_its_constants_is_refused(tmp_path):

@@ -45,6 +45,7 @@ def test_dot_is_written_out_without_response_and_weights():
         ("(I(`2020` - 2020) + log(log))", ("2020", "log")),
         ("""Q("unit price") + I(g == 'x  ~ (\\'`z`\\\\')""", ("unit price", "g")),
         ("as.factor(class) + bs(x, Boundary.knots=c(0, 1)) + I(g %in% c('a'))", ("class", "x", "g")),
+        ("I(g in ['a'] & x > 1)", ("g", "x")),
         ("x +\n  np.log(`log`)\n", ("x", "log")),
     ],
 )

@@ -119,7 +119,7 @@ def _pieces(spline: Spline, constants: Constants, slopes: bool) -> Pieces:
         # The combinations with no second derivative at either bound, as R's QR decomposition chooses them.
         bends = np.transpose([b_splines(end)[:, 2] for end in (0, -1)]) + 0.0  # -0 would turn a sign
         straight = np.linalg.qr(bends, mode="complete")[0][:, 2:].T
-    found: list[tuple[int, int, Floats]] = []
+    found: list[tuple[tuple[int, int], Floats]] = []
     for interval in range(len(spans)):
         table = b_splines(interval)
         if straight is not None:
@@ -128,12 +128,13 @@ def _pieces(spline: Spline, constants: Constants, slopes: bool) -> Pieces:
         if slopes:
             table = np.roll(table * np.arange(table.shape[1]), -1, axis=1) * rates[interval]
         found += [
-            (interval, column, table[column].copy()) for column in np.flatnonzero(table.any(axis=1)).tolist()
+            ((interval, column), table[column].copy())
+            for column in np.flatnonzero(table.any(axis=1)).tolist()
         ]
-    at, columns, coefficients = map(np.array, zip(*found, strict=True))
-    return Pieces(
-        breaks[at], breaks[at + 1], origins[at], rates[at], columns, coefficients, *breaks[[0, -1]].tolist()
-    )
+    at, columns = np.array([place for place, _ in found], np.intp).reshape(-1, 2).T.copy()
+    coefficients = np.reshape([row for _, row in found], (-1, max(degree + 1, CUBIC)))
+    start, stop = breaks[[0, -1]].tolist()
+    return Pieces(breaks[at], breaks[at + 1], origins[at], rates[at], columns, coefficients, start, stop)
 
 
 def _recursion(knots: Floats, span: int, degree: int, origin: float) -> Floats:
