@@ -115,10 +115,11 @@ def test_odds_ratios_are_in_view_and_a_large_factor_is_folded_away(tmp_path):
     assert "clusters" in page.values("id") and "site601.67%" in page.text
 
 
-def test_a_count_has_a_bar_for_each_value(tmp_path):
+def test_a_count_has_rate_ratios_and_a_bar_for_each_value(tmp_path):
     frame = ordinal(1000).assign(w=lambda f: f.z.round())
     page = report(tmp_path, frame, "y ~ x", family="poisson", frequency_weights="w")
     histogram = subfit.load(tmp_path / "fit.json").document.histogram
+    assert "Rate ratios" in page.text and "multiplies the mean of y" in page.text
     assert histogram.edges == [-0.5, 0.5, 1.5, 2.5, 3.5] and page.values("class").count("bar column") == 4
     np.testing.assert_allclose(histogram.shares, [0, *frame.groupby("y").w.sum() / frame.w.sum(), 0])
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from subfit.analysis.contrasts import cut_points, odds_ratios, term_tests
+from subfit.analysis.contrasts import cut_points, ratios, term_tests
 from subfit.analysis.restore import restore
 from subfit.document import Document
 from subfit.document.effects import Effect
@@ -32,7 +32,7 @@ def render(document: Document) -> str:
     model, coefficients = restore(document).model, document.coefficients
     family, design, term = model.family, model.matrix.design, attrgetter("term")
     folds, slopes = large_terms(design), [c for c in coefficients if c.kind == "slope"]
-    ratios = odds_ratios(document) if family.odds(None, design.classes) else []
+    factors = ratios(document) if family.ratio else []
     constants = [c for c in coefficients if c.kind not in ("intercept", "slope")]
     changes = large({_change(effect): effect.column for effect in document.effects or []})
     return environment.get_template("page.html").render(
@@ -49,8 +49,8 @@ def render(document: Document) -> str:
         segments=sections([c for c in coefficients if c.component and c.term not in folds], group),
         response=design.variables.formula.response,
         figures=figures(document),
-        odds_ratios=Folded.of(ratios, term, folds | bases(design)) if ratios else None,
-        contrasts={ratio.contrast for ratio in ratios},
+        ratios=Folded.of(factors, term, folds | bases(design)) if factors else None,
+        contrasts={ratio.contrast for ratio in factors},
         cut_points=cut_points(document) if family.has_cut_points else [],
         term_tests=term_tests(document),
         effects=Folded.of(document.effects, _change, changes) if document.effects else None,
