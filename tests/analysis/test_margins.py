@@ -101,6 +101,12 @@ def test_each_group_is_as_if_it_were_alone(by):
         np.testing.assert_allclose(table[(table[by] == list(key)).all(axis=1)][NUMBERS], alone[NUMBERS], 1e-6)
 
 
+def test_groups_come_in_their_declared_order():
+    frame, result = small()
+    bands = pd.cut(frame.z, [0, 1, 1.5, 2, 3], labels=["unused", "low", "middle", "high"])
+    assert result.margins(frame.assign(band=bands), by="band").band.tolist()[::4] == ["low", "middle", "high"]
+
+
 def test_groups_may_be_dates_or_missing_and_a_name_may_be_taken():
     frame, result = small()
     days = [datetime.date(2020, 1, 2), None, datetime.date(2019, 5, 6)]
@@ -148,6 +154,7 @@ def test_at_takes_any_sequence(values):
         ({"variables": "y"}, "no predictor"),
         ({"data": ordinal(10_001), "by": "x"}, "10,000 groups"),
         ({"data": ordinal(10).assign(n=[[1]] * 10), "by": "n"}, "Cannot group|cannot"),
+        ({"data": ordinal(10).assign(g="q")}, "'q' at row 0.*with a filter"),
         ({"data": ordinal(10).assign(w=-1)}, "Weights must"),
     ],
 )

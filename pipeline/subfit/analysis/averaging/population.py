@@ -1,5 +1,6 @@
 """The rows that are averaged over, and their groups."""
 
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -14,7 +15,7 @@ from subfit.design.encoding.cells import Cells
 from subfit.design.encoding.design import Design
 from subfit.design.encoding.loading import encode
 from subfit.design.encoding.rows import Rows
-from subfit.execution.driver import Reduction, Steps, read
+from subfit.execution.driver import Reduction, Steps
 from subfit.limits import MAX_GROUPS
 from subfit_io.columns import arrow, kind_of, take
 from subfit_io.errors import DataError
@@ -53,7 +54,11 @@ class Population:
         else:
             index, weight = weighted(batch, self.weights)
             batch = _keeping(batch, batch.position[index])
-            rows, index = self.design.encode_new(batch, unseen="error", overrides=self.absent)
+            rows, index = self.design.encode_new(batch, unseen="null", overrides=self.absent)
+            if len(rows) < batch.length and (factors := self.design.variables.formula.factors):
+                cells = Cells(batch, self.design.variables.formula.parts, overrides=self.absent)
+                for key in factors:
+                    self.design.level_numbers(cells, key, "Leave such rows out with a filter.")
             rows = replace(rows, weight=weight[index])
         return rows, _keeping(batch, rows.position)
 
@@ -129,18 +134,25 @@ def find_groups(source: Source, population: Population, by: tuple[str, ...]) -> 
             raise DataError(f"Cannot group by {name!r}, of type {type_}. Store it as numbers, text or dates.")
     weights = population.weights
     count, columns = partial(_count, by, weights), list(dict.fromkeys([*by, *filter(None, [weights])]))
-    sizes: dict[Key, Floats] = {}
-    if source.sizes:
-        sizes = yield from read(Reduction("groups", count, columns, SCAN_ROWS, combine=partial(_merged, by)))
-    places: list[dict[Label | None, int]] = [
-        {label: n for n, label in enumerate(population.design.factor_levels.get(name, ()))} for name in by
+    if not source.sizes:
+        return Groups(by, [], np.empty(0), np.empty(0))
+    declared = [name for name in by if name in source.categorical and source.categorical[name].listed]
+    sizes, categories = yield [
+        Reduction("groups", count, columns, SCAN_ROWS, combine=partial(_merged, by)),
+        Reduction("groups", partial(_categories, declared), declared, SCAN_ROWS, combine=operator.or_),
     ]
+    levels = [(name, label) for name in by for label in population.design.factor_levels.get(name, ())]
+    places = {entry: number for number, entry in enumerate(dict.fromkeys([*levels, *categories]))}
 
     def order(key: Key) -> list[tuple[Any, ...]]:
-        """A factor's own, or else ascending; and missing values last."""
+        """A factor's own or a declared one, or else ascending; and missing values last."""
         return [
-            (label is None, place.get(label, len(place)), natural(label) if isinstance(label, str) else label)
-            for label, place in zip(key, places, strict=True)
+            (
+                label is None,
+                places.get((name, label), -1),
+                natural(label) if isinstance(label, str) else label,
+            )
+            for name, label in zip(by, key, strict=True)
         ]
 
     keys = sorted(sizes, key=order)
@@ -151,6 +163,10 @@ def _count(by: Sequence[str], weights: str | None, batch: Batch) -> dict[Key, Fl
     (number, keys), (index, weight) = _combinations(batch, by), weighted(batch, weights)
     sizes = np.transpose([np.bincount(number[index], each, len(keys)) for each in (None, weight)])
     return {key: size for key, size in zip(keys, sizes, strict=True) if size[0]}
+
+
+def _categories(names: Sequence[str], batch: Batch) -> dict[tuple[str, Label], None]:
+    return {(name, label): None for name in names for label in batch.categories(name)}
 
 
 def _merged(by: Sequence[str], left: dict[Key, Floats], right: dict[Key, Floats]) -> dict[Key, Floats]:
