@@ -26,9 +26,13 @@ def complete(fit: Fit) -> Steps[Fit]:
     if boundary:
         infinite = np.arange(len(inference.separated)) >= slopes
         inference = replace(inference, separated=inference.separated | infinite)
+    if trusting := not fit.problem.errors.sums.meat:
+        factor = family.error_factor(fit.tally.weight_sum, int((~inference.aliased[:slopes]).sum()))
+        covariance, working = factor * inference.covariance, factor * inference.working_covariance
+        inference = replace(inference, covariance=covariance, working_covariance=working)
     if family.fixed_variance and (dispersion := (yield from _dispersion(fit))) is not None:
         details = details | {"dispersion": dispersion}
-        if dispersion > OVERDISPERSED and not fit.problem.errors.sums.meat:
+        if dispersion > OVERDISPERSED and trusting:
             message = (
                 f"The response varies {dispersion:.3g} times as much as the family allows, so the standard "
                 f"errors are about {dispersion**0.5:.3g} times too small. Set inference.errors to robust."

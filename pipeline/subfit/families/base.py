@@ -279,6 +279,10 @@ class Family(ABC):
         """Likewise, if these constant predictors are estimated where what they report is infinite."""
         return None
 
+    def error_factor(self, rows: float, coefficients: int) -> float:
+        """What the variances that trust the model are multiplied by, since a small sample biases them."""
+        return 1.0
+
     def reported_gap(self, constants: Floats) -> float:
         """The log-likelihood that R reports less the maximum, for each unit of weight."""
         return 0.0

@@ -18,7 +18,7 @@ from subfit.families.base import Family, Keys, Terms
 from subfit.families.categorical import Categorical
 from subfit.families.continuation import Continuation
 from subfit.families.links import HOPELESS, LOWER, UPPER, Link, tails
-from subfit.families.poisson import poisson_density
+from subfit.families.poisson import poisson_density, squared_residual
 from subfit_io.errors import DataError
 
 
@@ -121,6 +121,7 @@ class GroupedBinomial(Family):
     keys: ClassVar[Keys] = {"link": "logit", "trials": None}
     support = "whole numbers, with the successes from 0 to the trials"
     robust = fixed_variance = True
+    surprise = staticmethod(squared_residual)
     ends = (0.0, 1.0)
     example_keys = ("link",)
 

@@ -69,7 +69,7 @@ class NegativeBinomial(Count):
             q = mu * grown * per_x
             own = log(q) + lost(q, (mu - x - alpha * mu) * per_x) + min(eta + SAFE_EXPONENT, 0.0)
             rest = 1 - terms.log_density[i] + change[0, i] - at_theta[0] - log(grown) / 2
-            terms.log_density[i] = y[i] * own + rest - theta * max(eta - SAFE_EXPONENT, 0.0)
+            terms.log_density[i] = y[i] * own + rest
             mean[i], spare[i] = mu, min(max(alpha * (y[i] - mu) * x * per_x, -SERIES_BOUND), SERIES_BOUND)
         polynomial(SERIES, spare, series)
 
@@ -80,11 +80,12 @@ class NegativeBinomial(Count):
             log1p, near = log(whole) + lost(whole, u), abs(u) < SERIES_BOUND
             g = 0.5 - u * k if near else (u - log1p) / (u * u)
             g_slope = 2 * k - 1 / whole if near else (1 / whole - 2 * g) / u
-            first, second = theta * theta * (change[1, i] - at_theta[1]), change[2, i] - at_theta[2]
+            beyond = max(terms.eta[0, i] - SAFE_EXPONENT, 0.0)  # where the log density falls by theta a unit
+            first, second = theta * theta * (change[1, i] - at_theta[1] - beyond), change[2, i] - at_theta[2]
             slope = r * r * g - share / 2 - first
             bend = alpha * (r * r * shrink * (r * g_slope - 2 * g * mu) + share * share / 2)
             bend += 2 * first + theta * theta * theta * second
-            terms.log_density[i] += theta * log1p
+            terms.log_density[i] += theta * (log1p - beyond)
             mean[i], spare[i], series[i] = mu * shrink, r, whole
             change[0, i], change[1, i] = 2 * t * slope, -2 * slope - 4 * bend
         for i in range(TILE):

@@ -19,6 +19,14 @@ OVERSHOOT = 1e8
 bring it down by only a factor e a step, and its score would swamp the other rows' digits."""
 
 
+@compiled
+def squared_residual(terms: Terms, balance: Floats, out: Floats) -> None:
+    """A surprise: the squared score decides robust errors, and Pearson's residual the dispersion."""
+    scale = balance[0]
+    for i in range(TILE):
+        out[i] = terms.score[0, i] ** 2 * (scale + 1 / (abs(terms.diagonal[0, i]) + 1e-30))
+
+
 @dataclass(frozen=True)
 class Count(Family):
     keys: ClassVar[Keys] = {"link": "log"}
@@ -76,6 +84,7 @@ class Poisson(Count):
 
     title = "Poisson regression"
     robust = fixed_variance = True
+    surprise = staticmethod(squared_residual)
 
     def scaled(self, response: Floats, weight: Floats) -> Self:
         return replace(self, typical=float(np.average(response, weights=weight)))
