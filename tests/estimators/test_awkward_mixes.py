@@ -1,12 +1,15 @@
 """`corrected` against an independent fit, over random mixes of what makes real data awkward."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import pytest
 
 import subfit
+from subfit.families import FAMILIES
 from tests import oracle
-from tests.support import assert_close, column
+from tests.support import assert_close, assert_same, column
 from tests.tables import LINKS
 
 ROWS = 60_000
@@ -104,3 +107,53 @@ def check_mix(seed, method="corrected"):
 def test_random_mixes(link):
     methods = [method for number in range(6) for method in check_mix(4 * number + link)]
     assert methods.count("corrected") >= 4
+
+
+def response(name, eta, random):
+    """With heavy tails, mostly zeros, or means that span orders of magnitude, as exposures do."""
+    mean, hard = np.exp(eta.clip(-4, 4)), random.integers(3)
+    if name in ("poisson", "negative_binomial"):
+        clumps = random.gamma(0.5, 2, ROWS) if name != "poisson" or hard else 1
+        return random.poisson(mean * clumps * [1, 0.02, 1e4][hard])
+    if name == "gamma":
+        return (
+            1e4
+            * mean
+            * [random.gamma(3, 1, ROWS), random.lognormal(0, 1.5, ROWS), random.pareto(2, ROWS)][hard]
+        )
+    if name == "gaussian":
+        return 1e6 + 1e3 * (eta + random.standard_t([30, 4, 2][hard], ROWS))
+    return np.digitize(
+        eta + random.normal(size=ROWS), [[0], [3], [-1]][hard] if name == "binomial" else [-1, 0, 1]
+    )
+
+
+OTHERS = [
+    *((name, None) for name in FAMILIES if name not in (*LINKS, "mixture")),
+    ("binomial", "cloglog"),
+    ("binomial", "cauchit"),
+    ("cumulative", "probit"),
+    ("continuation", "loglog"),
+]
+
+
+def check_other_mix(name, link, seed):
+    """Against `exact`, which the families' own tests hold to R. The mixture has such tests of its own."""
+    random = np.random.default_rng([seed, 17])
+    drivers, stored = zip(
+        *(predictor(kind, random) for kind in random.choice(KINDS, 2, replace=False)), strict=True
+    )
+    x = {f"x{k}": each for k, each in enumerate(each for columns in stored for each in columns)}
+    weights = random.choice(["none", "frequency_weights", "sampling_weights"], p=[0.5, 0.2, 0.3])
+    w = random.geometric(0.3, ROWS) if weights == "frequency_weights" else random.lognormal(5, 1, ROWS)
+    table = pa.table({"y": response(name, random.normal(0, 0.5, 2) @ drivers, random), "w": w, **x})
+    keys = {"family": name, "link": link, "seed": seed} | ({} if weights == "none" else {weights: "w"})
+    fit = partial(subfit.fit, table.sort_by("y") if seed % 5 == 4 else table, "y ~ " + " + ".join(x), **keys)
+    result = fit(sample_size=10_000)
+    assert_same(result, fit(method="exact", sample_size=None), within=0.2, errors=0.03)
+    return result.document.method_used
+
+
+@pytest.mark.parametrize(("name", "link"), OTHERS)
+def test_random_mixes_in_the_other_families_and_links(name, link):
+    assert [check_other_mix(name, link, seed) for seed in range(5)].count("corrected") >= 3

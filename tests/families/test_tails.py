@@ -66,7 +66,16 @@ def test_the_negative_binomial_is_exact_from_its_poisson_limit_to_vast_counts(t)
         return ways + y * mp.log(mean / (mean + theta)) - theta * mp.log1p(mean / theta)
 
     family = FAMILIES["negative_binomial"]()
-    for y, eta in [(0, -30), (0, 1), (1, 0.2), (7, 2), (3, -400), (3, 5000), (200, 5), (10**7, np.log(1.0003e7))]:
+    for y, eta in [
+        (0, -30),
+        (0, 1),
+        (1, 0.2),
+        (7, 2),
+        (3, -400),
+        (3, 5000),
+        (200, 5),
+        (10**7, np.log(1.0003e7)),
+    ]:
         terms = derivatives(family, np.array([[eta], [t]]), np.array([y], float))
         found = [*terms.log_density, *terms.score[:, 0], *-terms.curvature.ravel()]
         orders = [(0, 0), (1, 0), (0, 1), (2, 0), (1, 1), (1, 1), (0, 2)]

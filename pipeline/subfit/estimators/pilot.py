@@ -12,7 +12,7 @@ from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tally import Tally
 from subfit.estimators.identification import stored_precision
 from subfit.estimators.problem import Problem, Settings
-from subfit.estimators.reading import over_batches
+from subfit.estimators.reading import over_batches, over_rows
 from subfit.execution.driver import Steps, read
 from subfit.execution.passes import Passes
 from subfit.limits import MAX_OUTLIER, MAX_WEIGHT
@@ -64,6 +64,8 @@ def prepare(
         usable = tally.used - tally.zero_weight
         if usable < counts.rows and (usable < counts.rows / 2 or not tally.class_counts.all()):
             raise Recount
+    if len(pilot) and model.family.degenerate(pilot.rows.response):
+        yield from _require_variation(model, pilot.rows.response[0])
     if pilot.rows.weight.max(initial=0) < 1 / MAX_WEIGHT:
         raise DataError(
             f"The weights are below {1 / MAX_WEIGHT:g}, which is too small to compute with. Rescale them."
@@ -82,6 +84,19 @@ def prepare(
     if whole:
         problem = problem.informed([pilot])
     return replace(problem, feasible_start=_null_start(problem))
+
+
+def _require_variation(model: Model, usual: float) -> Steps[None]:
+    others, _ = yield from read(over_rows(model, "pilot", partial(_count_others, usual)))
+    if not others:
+        raise DataError(
+            f"The response {model.matrix.design.variables.formula.response!r} is {usual:g} on every usable "
+            "row, so there is nothing to explain. Check data.filter and the missing values."
+        )
+
+
+def _count_others(usual: float, rows: Rows) -> int:
+    return int(np.count_nonzero(rows.response != usual))
 
 
 def _ceiling(matrix: Matrix, rows: Rows) -> Floats:

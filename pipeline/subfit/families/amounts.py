@@ -41,6 +41,9 @@ class Amount(Family):
     def scaled(self, response: Floats, weight: Floats) -> Self:
         return replace(self, unit=self.size(response, weight))
 
+    def degenerate(self, response: Floats) -> bool:
+        return not np.ptp(response)
+
     @property
     def blocks(self) -> tuple[Block, ...]:
         return Block("mean"), Block(f"log {self.constant}", terms="constant")

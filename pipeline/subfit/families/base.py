@@ -271,6 +271,10 @@ class Family(ABC):
         """What exp(slope) is: an odds ratio, a rate ratio, a ratio of means, or nothing."""
         return None
 
+    def degenerate(self, response: NDArray[Any]) -> bool:
+        """Whether these responses are all one value, at which the likelihood has no maximum."""
+        return False
+
     def doubt(self, response: NDArray[Any]) -> tuple[str, str] | None:
         """The code and message of a warning that these responses earn, though they can be fitted."""
         return None

@@ -72,7 +72,7 @@ class Binomial(Categorical):
     @property
     def _signs(self) -> Floats:
         """1 for the class that is a success, and -1 for the other."""
-        return np.array([-1.0, 1.0]) * (1 - 2 * self.reference)
+        return np.array([1.0, -1.0] if self.reference else [-1.0, 1.0])
 
     def requirements(self) -> list[Floats]:
         return list(self._signs[:, None, None])
@@ -164,6 +164,9 @@ class GroupedBinomial(Family):
         for i in range(TILE):
             lower, upper = found[LOWER, i] * (successes[i] > 0), found[UPPER, i] * (failures[i] > 0)
             terms.impossible[i] = min(lower, upper) < HOPELESS
+
+    def degenerate(self, response: Floats) -> bool:
+        return not response.any() or bool((response == 1).all())
 
     def start(self, response: Floats, weight: Floats, prior: float) -> Floats:
         weight = weight * self.trials

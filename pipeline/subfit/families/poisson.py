@@ -44,6 +44,9 @@ class Count(Family):
     def supports(response: Floats) -> Mask:
         return response >= 0
 
+    def degenerate(self, response: Floats) -> bool:
+        return not response.any()
+
     def doubt(self, response: Floats) -> tuple[str, str] | None:
         if (response % 1 == 0).all():
             return None
