@@ -160,6 +160,12 @@ def test_negative_zero_is_zero_and_nan_is_missing():
     assert (result.document.clusters.counts, result.document.rows.missing) == ({"cluster": 4}, 100)
 
 
+def test_the_label_may_be_a_saved_index(tmp_path):
+    frame = clustered(np.arange(600) % 40)
+    frame.set_index("cluster").to_parquet(tmp_path / "d.parquet")
+    assert_covariance(fit(tmp_path / "d.parquet"), logistic_covariance(frame, clusters=["cluster"]))
+
+
 def test_a_date_may_be_both_a_label_and_a_term():
     frame = clustered(np.arange(600) % 40)
     dated = frame.assign(cluster=pd.to_datetime(frame.cluster, unit="D"))
@@ -243,7 +249,7 @@ def test_later_questions_see_through_copies_of_the_rows():
 
 
 def test_intervals_cover():
-    """The standard deviation of the share is under 0.01. Errors for independent rows cover 0.7 here."""
+    """The standard deviation of the share is under 0.01. Errors for independent rows cover 0.6 here."""
     cluster, covered = np.arange(2000) % 100, []
     for seed in range(250):
         result = fit(clustered(cluster, seed))
