@@ -117,6 +117,7 @@ def test_separated_classes_still_give_every_row_a_class():
     [
         (lambda: Classifier(famly="baseline").fit(NUMBERS, Y), "Did you mean 'family'"),
         (lambda: Classifier(family="poisson").fit(NUMBERS, Y), "needs subfit.sklearn.Regressor"),
+        (lambda: Regressor(family="binomial", trials="z").fit(NUMBERS, Y), "y would count successes"),
         (lambda: Regressor("np.log(z) ~ x").fit(NUMBERS, FRAME.z), "cannot make it np.log"),
         (lambda: Classifier(sampling_weights="z").fit(NUMBERS, Y, FRAME.z), "not both"),
         (lambda: Classifier().fit(NUMBERS, Y).predict(NUMBERS.shift(1)), "no prediction .* row 0"),

@@ -21,7 +21,6 @@ from subfit.design.formula.names import quote
 from subfit.design.labels import match_label
 from subfit.document import Document
 from subfit.document.working import Combination
-from subfit.families import FAMILIES
 from subfit.job.schema import SECTION_OF
 from subfit.results.result import Result
 from subfit_io.errors import DataError, JobError
@@ -71,6 +70,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             )
         columns = self._columns(X, reset=True)
         check_consistent_length(X, y, sample_weight)
+        if y is not None and keys.get("trials"):
+            raise JobError(
+                "With trials, y would count successes and predictions would be shares. Give the Classifier "
+                "a row for each outcome, with its count as sample_weight."
+            )
         if y is not None:
             name = _response_name(left.strip(), columns)
             columns[name], left = self._response(y), quote(name) + " "
@@ -79,18 +83,15 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 raise JobError("Give sample_weight or a column of weights, and not both.")
             keys["frequency_weights"] = name = _unused("sample_weight", columns)
             columns[name] = column_or_1d(sample_weight, dtype=float)
-        self._require_suitable(keys["family"])
         try:
             fitted = fit(columns, f"{left}~ {right.strip()}", **keys)
         except DataError as error:
             raise InputError(str(error), error.key) from None
+        if bool(classes := fitted.document.design.classes) != isinstance(self, ClassifierMixin):
+            other = "Classifier" if classes else "Regressor"
+            raise JobError(f"This {keys['family']} model needs subfit.sklearn.{other}.")
         self.result_ = Result(fitted.document)  # without the rows, which a pickle would hold
         return self
-
-    def _require_suitable(self, family: str) -> None:
-        if family in FAMILIES and FAMILIES[family].categorical != isinstance(self, ClassifierMixin):
-            other = "Classifier" if FAMILIES[family].categorical else "Regressor"
-            raise JobError(f"The family {family!r} needs subfit.sklearn.{other}.")
 
     def _response(self, y: Any) -> Any:
         """A Categorical keeps its order."""

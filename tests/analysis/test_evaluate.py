@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from click.testing import CliRunner
 from scipy import stats
 from sklearn import metrics
@@ -88,6 +89,29 @@ def test_a_deviance_is_scikit_learns(family, power):
     )
     assert found.rmse == pytest.approx(metrics.root_mean_squared_error(*given, sample_weight=test.z))
     assert fitted.evaluate(train).log_loss * train.z.sum() == pytest.approx(-fitted.llf, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("family", "left", "theirs", "peer"),
+    [
+        ("poisson", "y", "y", sm.families.Poisson()),
+        ("binomial", "cbind(y, f)", "y + f", sm.families.Binomial()),
+    ],
+)
+def test_offsets_and_trials_are_scored_as_statsmodels_does(family, left, theirs, peer):
+    frame = ordinal(500).assign(f=lambda f: 1 + f.index % 4, o=lambda f: np.log(f.z))
+    fitted = subfit.fit(frame, f"{left} ~ x + g + offset(o)", family=family, errors="model")
+    expected = sm.GLM.from_formula(f"{theirs} ~ x + g", frame, offset=frame.o, family=peer).fit(tol=1e-12)
+    found = fitted.evaluate(frame)
+    np.testing.assert_allclose(
+        [500 * found.deviance, -500 * found.log_loss], [expected.deviance, expected.llf]
+    )
+    predicted = fitted.predict(frame[["x", "g", "o"]], interval=True).to_pandas()
+    np.testing.assert_allclose(
+        predicted,
+        expected.get_prediction(frame, offset=frame.o).summary_frame().drop(columns="mean_se"),
+        1e-6,
+    )
 
 
 def test_a_level_with_no_events_has_no_deviance():

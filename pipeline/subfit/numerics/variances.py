@@ -8,7 +8,7 @@ A row has one column of each coded term, so it needs only the cells of V that th
 levels there are. Z_i V Z_i' is formed between *slots*, as in `layout`, so a shared slope counts once.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -46,9 +46,8 @@ class Variances:
     @classmethod
     def of(cls, model: Model, covariance: Floats) -> "Variances":
         layout, padded = model.layout(None), np.pad(covariance, (0, 1))
-        panels = [replace(panel, index=np.maximum(panel.index, EMPTY)) for panel in layout.panels]
         dense, coded, own, levels = [], [], list[int](), list[int]()
-        for panel in panels:
+        for panel in layout.panels:
             for slot, index in zip(panel.slots, panel.index, strict=True):
                 if panel.coded:
                     coded.append((slot, panel.row, len(levels)))
@@ -59,7 +58,7 @@ class Variances:
         times = np.where(np.isin(np.arange(model.size), levels), 2.0, 1.0)
         tables = _Tables(
             np.array(dense, np.int64).reshape(-1, 2),
-            Linear.of(panels, layout.shape.rows).at(padded[own, :-1] * times),
+            Linear.of(layout.panels, layout.shape.rows).at(padded[own, :-1] * times),
             np.array(coded, np.int64).reshape(-1, 3),
             np.array(levels, np.int64),
             padded,
