@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import lower_builtin, register_jitable, type_callable
 
-from subfit.compiled.elementary import memory, prefetch
+from subfit.compiled.elementary import invoke, memory, prefetch
 from subfit.compiled.functions import FAST_MATH, Function, Kind
 
 OPTIONS: Any = {"error_model": "numpy", "_nrt": False}
@@ -64,7 +64,7 @@ def _unpacking(kind: Kind, word: Iterator[int], scope: dict[str, Any]) -> str:
 
 @cache
 def _register(function: Function) -> None:
-    register_jitable(fastmath=FAST_MATH[function], **OPTIONS)(function)
+    register_jitable(fastmath=FAST_MATH[function], no_cfunc_wrapper=True, **OPTIONS)(function)
 
 
 @type_callable(memory)
@@ -95,3 +95,17 @@ def _prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
     builder.call(function, [builder.inttoptr(arguments[0], cgutils.voidptr_t), *options])
     return context.get_dummy_value()
+
+
+@type_callable(invoke)
+def _invoke_type(context: Any) -> Any:
+    return lambda entry, words: numba.types.int64
+
+
+@lower_builtin(invoke, numba.types.Integer, numba.types.Integer)
+def _invoke(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    entry, words = arguments
+    kind = ir.FunctionType(ir.IntType(64), [cgutils.voidptr_t])
+    return builder.call(
+        builder.inttoptr(entry, kind.as_pointer()), [builder.inttoptr(words, cgutils.voidptr_t)]
+    )

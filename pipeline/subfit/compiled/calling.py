@@ -1,22 +1,30 @@
 """Calling compiled code. The arguments travel as one array of words, and their types choose the code."""
 
-import ctypes
 import struct
 import threading
 from array import array
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from subfit.arrays import Ints
+from subfit.compiled.elementary import invoke
 from subfit.compiled.functions import Function, Kind
 
-_entries: dict[Kind, tuple[Callable[[int], int], object]] = {}
+_entries: dict[Kind, tuple[int, object]] = {}
 """Each call's entry point, with the object that keeps its code in memory."""
 _loading = threading.Lock()
 
 
-def run(function: Callable[..., int], *arguments: object) -> int:
+class Call(NamedTuple):
+    """Ready for `invoke`, from Python or from compiled code, for as long as its arguments are held."""
+
+    entry: int
+    words: Ints
+
+
+def prepare(function: Callable[..., int], *arguments: object) -> Call:
     """The arguments are numbers, C-ordered arrays, compiled functions, and named tuples of these."""
     words = array("q")
     call = (function, *[_pack(argument, words) for argument in arguments])
@@ -25,9 +33,13 @@ def run(function: Callable[..., int], *arguments: object) -> int:
             if call not in _entries:
                 from subfit.compiled.cache import machine_code
 
-                address, owner = machine_code(call, _functions(call))
-                _entries[call] = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(address), owner
-    return _entries[call][0](words.buffer_info()[0])
+                _entries[call] = machine_code(call, _functions(call))
+    return Call(_entries[call][0], np.frombuffer(words, np.int64))
+
+
+def run(function: Callable[..., int], *arguments: object) -> int:
+    call = prepare(function, *arguments)
+    return invoke(call.entry, call.words.ctypes.data)
 
 
 def _pack(value: Any, words: "array[int]") -> Kind:

@@ -16,6 +16,7 @@ LOG2_HIGH, LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 ROUNDER = 1.5 * 2**52
 """Adding this rounds a number to a whole one, which is then in the sum's last bits."""
 ROOT_HALF = int(np.sqrt(0.5).view(np.int64))
+_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
 
 @compiled
@@ -64,3 +65,8 @@ def memory(address: int, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
 
 def prefetch(address: int) -> None:
     """Start to bring this address into the cache. It need not be valid."""
+
+
+def invoke(entry: int, words: int) -> int:
+    """Run other compiled code on the arguments at an address. From Python, this releases the GIL."""
+    return int(_ENTRY(entry)(words))

@@ -13,7 +13,7 @@ import numpy as np
 
 from subfit.arrays import Floats, Ints
 from subfit.compiled import TILE, summing
-from subfit.design.encoding.columns import Columns
+from subfit.design.encoding.columns import Columns, new_tile
 from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tiles import Inputs, Kept, load
 from subfit.numerics.derivatives import Entries
@@ -48,7 +48,7 @@ class Forms:
             row += 1
         count = len(self.first.coefficients)
         given = self.first, self.second, np.array(products), at.rate
-        sums = columns.sweep(_sum, row, 2 * count, NO_ROWS, 0, *given).sums
+        sums = columns.sweep(_sum, new_tile(row), 2 * count, NO_ROWS, 0, *given).sums
         return sums[:count], sums[count:]
 
 

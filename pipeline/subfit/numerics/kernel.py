@@ -1,17 +1,17 @@
 """The pass: one compiled function from a batch's columns to its sums and its sampled rows.
 
 For each tile it loads the columns, moves them to the working basis, forms eta = B X, has the family write
-each row's terms, adds up their products with the columns, and draws rows by their rates. The family's
-functions are arguments, so the code is specialized on them. All else that differs between models is in the
-`Program`'s tables.
+each row's terms, adds up their products with the columns, and draws rows by their rates. The family's step
+is specialized on its functions, and compiled apart, so that the rest is compiled once. All else that differs
+between models is in the `Program`'s tables.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from subfit.arrays import Floats, Ints
-from subfit.compiled import TILE, compiled
-from subfit.compiled.elementary import uniform
+from subfit.compiled import TILE, Call, compiled
+from subfit.compiled.elementary import invoke, uniform
 from subfit.design.encoding.tiles import Inputs, Kept, keep, load
 from subfit.families import Terms
 from subfit.numerics.leverage import Projection, bound, leverage_of, leverages
@@ -85,24 +85,9 @@ def sweep(
     kept: Kept,
     program: Program,
     sampling: Sampling,
-    derivatives: Callable[[Terms, Floats], None],
-    surprise: Callable[[Terms, Floats, Floats], None],
-    settings: Floats,
+    family: Call,
 ) -> int:
     at, count = program.places, 0
-    size = at.coupling - at.diagonal
-    terms = Terms(
-        tile[at.eta : at.eta + size],
-        tile[inputs.weight_row - 2],
-        tile[inputs.weight_row - 1],
-        tile[at.log_density],
-        tile[at.score : at.score + size],
-        tile[at.diagonal : at.coupling],
-        tile[at.coupling : at.shared],
-        tile[at.impossible],
-        tile[at.crossed],
-        tile[at.scratch :],
-    )
     for start in range(0, len(inputs.position), TILE):
         load(inputs, start, tile, tally)
         combine(program.recipes, program.recipes.coefficients[0], tile)
@@ -112,16 +97,45 @@ def sweep(
                 old[i] = new[i]
         combine(program.predictors, program.predictors.coefficients[0], tile)
         if not program.given:
-            derivatives(terms, settings)
+            invoke(family.entry, family.words.ctypes.data)
             _weigh(program, tile[inputs.weight_row], tile)
         combine(program.shared, program.shared.coefficients[0], tile)
         accumulate(program.strips, tile, sums)
         if len(sampling.balance):
-            surprise(terms, sampling.balance, tile[at.surprise])
             _draw(sampling, at, inputs.position[start : start + TILE], tile[inputs.weight_row], tile)
         if len(kept.rows):
             count = keep(tile[at.used], start, tile, kept, count)
     return count
+
+
+@compiled
+def write_terms(
+    derivatives: Callable[[Terms, Floats], None],
+    surprise: Callable[[Terms, Floats, Floats], None],
+    settings: Floats,
+    balance: Floats,
+    tile: Floats,
+    at: Places,
+    response: int,
+) -> int:
+    """The family's step of `sweep`."""
+    size = at.coupling - at.diagonal
+    terms = Terms(
+        tile[at.eta : at.eta + size],
+        tile[response - 1],
+        tile[response],
+        tile[at.log_density],
+        tile[at.score : at.score + size],
+        tile[at.diagonal : at.coupling],
+        tile[at.coupling : at.shared],
+        tile[at.impossible],
+        tile[at.crossed],
+        tile[at.scratch :],
+    )
+    derivatives(terms, settings)
+    if len(balance):
+        surprise(terms, balance, tile[at.surprise])
+    return 0
 
 
 @compiled

@@ -13,12 +13,12 @@ from typing import cast
 import numpy as np
 
 from subfit.arrays import Floats, Ints
-from subfit.compiled import TILE
-from subfit.design.encoding.columns import Columns, Shape, Swept
+from subfit.compiled import TILE, Call, prepare
+from subfit.design.encoding.columns import Columns, Shape, Swept, new_tile
 from subfit.design.encoding.rows import Rows
 from subfit.families.base import SCRATCH, Family
 from subfit.numerics.derivatives import Entries
-from subfit.numerics.kernel import Places, Program, Sampling, sweep
+from subfit.numerics.kernel import Places, Program, Sampling, sweep, write_terms
 from subfit.numerics.leverage import DIRECTIONS, NO_PROJECTION
 from subfit.numerics.panels import Linear, Panel, addition
 from subfit.numerics.products import STRIP, Block, Products, square, vector
@@ -27,6 +27,7 @@ from subfit.numerics.totals import Sums, Totals
 CROSSED = 2
 """The place of that count among the packed sums."""
 NO_ROWS: Ints = np.empty(0, np.int64)
+NO_CALL = Call(0, NO_ROWS)
 NOTHING = Linear.of([])
 KEEP_ALL = Sampling(NO_PROJECTION, np.empty(0), 0.0, 0.0, 0.0, 0.0, 0)
 
@@ -68,9 +69,11 @@ class Layout:
         scratch = max(
             STRIP, 3 + DIRECTIONS + self.shape.dense // TILE, self.predictors + SCRATCH, len(program.replaced)
         )
-        own = self.family.derivatives, self.family.surprise, self.settings
-        height = self.places.scratch + scratch
-        return columns.sweep(sweep, height, self.products.size, kept, share, program, sampling, *own)
+        tile, family = new_tile(self.places.scratch + scratch), NO_CALL
+        if not program.given:
+            own = self.family.derivatives, self.family.surprise, self.settings
+            family = prepare(write_terms, *own, sampling.balance, tile, self.places, self.shape.response)
+        return columns.sweep(sweep, tile, self.products.size, kept, share, program, sampling, family)
 
     @cached_property
     def _shares(self) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 
 from subfit.arrays import Floats, Ints
 from subfit.compiled import TILE, compiled
-from subfit.design.encoding.columns import Columns
+from subfit.design.encoding.columns import Columns, new_tile
 from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tiles import Inputs, Kept, keep, load
 from subfit.numerics.model import Model
@@ -74,7 +74,7 @@ class Variances:
         for k, gradient in enumerate(gradients):
             columns.add(out + count + k * slots, gradient)
         height, kept = out + count + count * slots, np.arange(out, out + count)
-        return columns.sweep(_sweep, height, 0, kept, 1.0, self.tables, self.regressions).kept
+        return columns.sweep(_sweep, new_tile(height), 0, kept, 1.0, self.tables, self.regressions).kept
 
 
 @compiled

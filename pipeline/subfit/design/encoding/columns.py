@@ -102,7 +102,13 @@ class Columns:
         self._held.append(values)
 
     def sweep(
-        self, kernel: Callable[..., int], height: int, sums: int, kept: Ints, share: float, *arguments: object
+        self,
+        kernel: Callable[..., int],
+        tile: Floats,
+        sums: int,
+        kept: Ints,
+        share: float,
+        *arguments: object,
     ) -> "Swept":
         """Run kernel(inputs, tile, tally, sums, kept, ...), which keeps about `share` of the rows."""
         position = np.ascontiguousarray(self.position, np.int64)
@@ -114,7 +120,7 @@ class Columns:
         while True:
             tally, totals = np.zeros(CLASSES + self.shape.classes + len(self.names)), np.zeros(sums)
             out = Kept(kept, np.empty((len(kept), room)), np.empty(room + TILE, np.int64))
-            count = run(kernel, inputs, _tile(height), tally, totals, out, *arguments)
+            count = run(kernel, inputs, tile, tally, totals, out, *arguments)
             if count <= room:
                 return Swept(self.shape, tally, totals, out.values[:, :count], position[out.place[:count]])
             room = count
@@ -122,7 +128,7 @@ class Columns:
     def draw(self, rates: Floats, stream: int) -> "Swept":
         """Keep each usable row with the probability that `rates` gives its class, or gives all rows."""
         rows, share = self.shape.weight + 1, float(np.minimum(rates, 1).mean())
-        return self.sweep(draw, self.shape.rows, 0, np.arange(rows), share, rates, stream)
+        return self.sweep(draw, new_tile(self.shape.rows), 0, np.arange(rows), share, rates, stream)
 
 
 @dataclass(frozen=True)
@@ -156,7 +162,7 @@ class Swept:
         return Rows(dense, codes.astype(np.intp), response, weight, self.position, trials)
 
 
-def _tile(height: int) -> Floats:
+def new_tile(height: int) -> Floats:
     """It starts on a line of the cache, so that no vector lies across two."""
     space = np.zeros(height * TILE + 8)
     start = -space.ctypes.data % 64 // 8
