@@ -92,8 +92,8 @@ def _shares(fit: Fit) -> Notice | None:
         return None
     message = (
         f"The response {design.variables.formula.response} looks like a proportion, and each of its "
-        f"{len(shares)} values was fitted as a class. To model a share of successes, give each row twice, "
-        "as a success and as a failure, with their counts as frequency_weights."
+        f"{len(shares)} values was fitted as a class. To model a share of successes, fit their "
+        "number with the family binomial and model.trials."
     )
     return Notice(code="proportion_response", message=message)
 
