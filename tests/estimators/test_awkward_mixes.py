@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 import pytest
+from scipy.special import expit
 
 import subfit
 from subfit.families import FAMILIES
@@ -109,9 +110,9 @@ def test_random_mixes(link):
     assert methods.count("corrected") >= 4
 
 
-def response(name, eta, random):
-    """With heavy tails, mostly zeros, or means that span orders of magnitude, as exposures do."""
-    mean, hard = np.exp(eta.clip(-4, 4)), random.integers(3)
+def response(name, eta, random, exposure):
+    """Some have heavy tails, mostly zeros, or vast counts."""
+    mean, hard = exposure * np.exp(eta.clip(-4, 4)), random.integers(3)
     if name in ("poisson", "negative_binomial"):
         clumps = random.gamma(0.5, 2, ROWS) if name != "poisson" or hard else 1
         return random.poisson(mean * clumps * [1, 0.02, 1e4][hard])
@@ -146,11 +147,27 @@ def check_other_mix(name, link, seed):
     x = {f"x{k}": each for k, each in enumerate(each for columns in stored for each in columns)}
     weights = random.choice(["none", "frequency_weights", "sampling_weights"], p=[0.5, 0.2, 0.3])
     w = random.geometric(0.3, ROWS) if weights == "frequency_weights" else random.lognormal(5, 1, ROWS)
-    table = pa.table({"y": response(name, random.normal(0, 0.5, 2) @ drivers, random), "w": w, **x})
+    eta, formula, n = (
+        random.normal(0, 0.5, 2) @ drivers,
+        "y ~ " + " + ".join(x),
+        random.lognormal(2, 2, ROWS) // 1 + 1,
+    )
+    if exposed := seed % 2 and name in ("poisson", "negative_binomial", "gamma"):
+        formula += " + offset(np.log(n))"
+    y = response(name, eta, random, n / 50 if exposed else 1)
+    if name == "binomial" and seed % 2:
+        y, formula = (
+            random.binomial(n.astype(int), expit(eta + random.normal(size=ROWS))),
+            f"cbind(y, n - y){formula[1:]}",
+        )
+    table = pa.table({"y": y, "w": w, "n": n, **x})
     keys = {"family": name, "link": link, "seed": seed} | ({} if weights == "none" else {weights: "w"})
-    fit = partial(subfit.fit, table.sort_by("y") if seed % 5 == 4 else table, "y ~ " + " + ".join(x), **keys)
+    fit = partial(subfit.fit, table.sort_by("y") if seed % 5 == 4 else table, formula, **keys)
     result = fit(sample_size=10_000)
-    assert_same(result, fit(method="exact", sample_size=None), within=0.2, errors=0.03)
+    if "several_maxima" in [notice.code for notice in result.document.warnings]:
+        assert link == "cauchit"
+    else:
+        assert_same(result, fit(method="exact", sample_size=None), within=0.2, errors=0.03)
     return result.document.method_used
 
 

@@ -8,8 +8,6 @@ import statsmodels.api as sm
 
 import subfit
 from subfit.analysis.restore import restore
-from subfit.families import FAMILIES
-from subfit.families.binomial import GroupedBinomial
 from subfit.families.links import NAMES
 from tests.support import assert_close, assert_same, column
 from tests.tables import METHODS, assert_matches, fit, saved
@@ -202,15 +200,25 @@ def test_only_a_logit_has_odds_ratios_and_only_a_logarithm_other_ratios():
         assert (family.odds(None, [1, 2]) is not None) == (link == "logit")
 
 
-def test_shares_of_one_trial_are_fitted_as_statsmodels_fits_them(monkeypatch):
-    monkeypatch.setitem(FAMILIES, "binomial", GroupedBinomial)
-    data = FRAME[:3000].assign(y=np.where(G == 1, 1, (SUCCESS * 1.0 + (CLUMPED > 0)) / 2)[:3000])
-    result, rest = fit(data, family="binomial"), data[data.g != "v"]
-    design = sm.add_constant(rest[["a", "b"]].assign(w=(rest.g == "w") * 1.0))
-    theirs = sm.GLM(rest.y, design, sm.families.Binomial()).fit(tol=1e-12, cov_type="HC0")
-    assert statuses(result) == {"g[T.v]": "separated"}
-    assert_close(np.delete(column(result, "estimate"), 3), theirs.params, 1e-4 * theirs.bse)
-    assert_close(np.delete(column(result, "std_error"), 3), theirs.bse, 1e-4 * theirs.bse)
+@pytest.mark.parametrize("most", [5, 10**9])
+def test_levels_of_only_successes_or_only_failures_are_separated_among_trials(most):
+    random = np.random.default_rng(0)
+    trials, share = random.integers(1, most, 3000), (MEAN / (1 + MEAN))[:3000]
+    data = FRAME[:3000].assign(n=trials, y=random.binomial(trials, np.choose(G[:3000], [share, 1, 0])))
+    result, rest = fit(data, family="binomial", trials="n"), data[data.g == "u"]
+    counts = np.column_stack([rest.y, rest.n - rest.y])
+    theirs = sm.GLM(counts, sm.add_constant(rest[["a", "b"]]), sm.families.Binomial()).fit(rtol=1e-12)
+    assert list(statuses(result)) == ["g[T.v]", "g[T.w]"]
+    assert_close(column(result, "estimate")[:3], theirs.params, 1e-4 * theirs.bse)
     assert result.document.log_likelihood == pytest.approx(theirs.llf)
     assert result.document.dispersion == pytest.approx(theirs.pearson_chi2 / (3000 - 5))
-    assert (np.asarray(result.predict(data)["mean"]) == 1).sum() == (data.g == "v").sum()
+    mean = np.asarray(result.predict(data)["mean"])
+    assert ((mean == 1) == (data.g == "v")).all() and ((mean == 0) == (data.g == "w")).all()
+
+
+def test_a_wild_value_does_not_trap_a_cauchit_at_a_slope_of_zero():
+    data = FRAME[:20_000].assign(y=A[:20_000] + np.random.default_rng(0).standard_cauchy(20_000) > 0)
+    data.loc[[data.y.idxmin(), data.y.idxmax()], "a"] = 9999999
+    result = fit(data, "y ~ a", family="binomial", link="cauchit")
+    assert_close(result.params, [0, 1], 4 * result.bse)
+    assert codes(result) == ["several_maxima"]

@@ -8,8 +8,10 @@ import numpy as np
 from subfit.arrays import Floats
 from subfit.design.encoding.rows import Rows
 from subfit.estimators.fit import Fit
+from subfit.estimators.pilot import FAR
 from subfit.execution.driver import Steps
 from subfit.numerics.model import Model
+from subfit.text import first_few
 
 OVERDISPERSED = 1.1
 """A dispersion at which errors that trust the model are 5% too small."""
@@ -23,6 +25,7 @@ def complete(fit: Fit) -> Steps[Fit]:
         family.doubt(fit.problem.pilot.rows.response),
         boundary := family.boundary(constants, variances),
     ]
+    notices.append(_rival_maxima(fit))
     if boundary:
         infinite = np.arange(len(inference.separated)) >= slopes
         inference = replace(inference, separated=inference.separated | infinite)
@@ -44,6 +47,19 @@ def complete(fit: Fit) -> Steps[Fit]:
         details=details,
         log_likelihood=fit.log_likelihood + family.reported_gap(constants) * fit.tally.weight_sum,
         notices=(*fit.notices, *filter(None, notices)),
+    )
+
+
+def _rival_maxima(fit: Fit) -> tuple[str, str] | None:
+    """A family with a search has compared its maxima. Any other has only climbed from one or two starts."""
+    model, geometry = fit.model, fit.problem.geometry
+    far = model.columns[(geometry.largest > FAR * geometry.scale) & ~fit.problem.aliased]
+    if model.family.concave or model.family.search or not far.size:
+        return None
+    terms = list(dict.fromkeys(model.matrix.design.columns[column].name for column in far))
+    return "several_maxima", (
+        f"Some values of {first_few(terms)} are far out, and under this link they can give the likelihood "
+        "several maxima, of which this may not be the highest. Transform those terms, or use the default link."
     )
 
 

@@ -17,7 +17,7 @@ from subfit.execution.driver import Steps, read
 from subfit.execution.passes import Passes
 from subfit.limits import MAX_OUTLIER, MAX_WEIGHT
 from subfit.numerics.conditioning import orthogonalize
-from subfit.numerics.geometry import FEW_VALUES, Geometry, distinct_sizes
+from subfit.numerics.geometry import FEW_VALUES, Geometry, distinct_sizes, typical_size
 from subfit.numerics.linear import solve_on
 from subfit.numerics.matrix import Matrix
 from subfit.numerics.model import Model
@@ -36,6 +36,8 @@ RUNS = 4 * HEAD_BLOCKS
 """The scan has no counts of a numeric response, so its heads are cut into these, and held to each other."""
 CLASS_SHARE = 0.2
 """The part of a full pilot that is split evenly among the classes."""
+FAR = 30.0
+"""In multiples of a column's typical size."""
 RIDGE = 0.1
 """Small pilots are often separated, so each parameter is held with this many rows' information."""
 
@@ -128,15 +130,24 @@ def fit_pilot(problem: Problem) -> Solution:
     """The first anchor, by a climb from the family's start, to well inside the pilot's own noise."""
     start, expansion = problem.feasible_start, float(1 / problem.pilot.probability.max())
     assert start is not None
-    objective = damped(problem.likelihood([problem.pilot]), start, problem.geometry, RIDGE * expansion)
-    return maximize(
-        objective,
-        start,
-        problem.geometry,
-        tolerance=0.3 * expansion**0.5,
-        steps=60,
-        hint=_null_curvature(problem),
-    )
+    model, pilot, geometry = problem.model, problem.pilot, problem.geometry
+
+    def climbed(sample: Sample, theta: Floats, hint: Curvature | None = None) -> Solution:
+        objective = damped(problem.likelihood([sample]), start, geometry, RIDGE * expansion)
+        return maximize(
+            objective, theta, geometry, tolerance=0.3 * expansion**0.5, steps=60, hint=hint, feasible=start
+        )
+
+    solution = climbed(pilot, start, _null_curvature(problem))
+    if model.family.concave:
+        return solution
+    # Far-out rows can hold their slope at a poor maximum near 0, so the others have a climb to themselves.
+    usual = FAR * typical_size(model.matrix, pilot.rows)[model.matrix.design.dense, None]
+    near = np.asarray((np.abs(pilot.rows.dense) <= usual).all(axis=0))
+    if near.all() or not near.any():
+        return solution
+    rival = climbed(pilot, climbed(pilot[near], start).theta)
+    return max(solution, rival, key=lambda each: (not each.totals.impossible, each.totals.value))
 
 
 def _null_curvature(problem: Problem) -> Curvature:

@@ -5,7 +5,7 @@ of successes, as R's families have it, so that only the compiled terms need the 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -17,18 +17,17 @@ from subfit.compiled.special import factorial_rest
 from subfit.families.base import Family, Keys, Terms
 from subfit.families.categorical import Categorical
 from subfit.families.continuation import Continuation
-from subfit.families.links import HOPELESS, LOWER, UPPER, Link, tails
+from subfit.families.links import HOPELESS, LOWER, UPPER, Link, Linked, tails
 from subfit.families.poisson import poisson_density, squared_residual
 from subfit_io.errors import DataError
 
 
 @dataclass(frozen=True)
-class Binomial(Categorical):
+class Binomial(Linked, Categorical):
     """One stage of a continuation ratio, at which a row stops if it is a success."""
 
     reference: int = 0
     """The class that is a failure."""
-    link: Link = field(default_factory=Link)
 
     keys: ClassVar[Keys] = {"levels": None, "reference": None, "link": "logit", "trials": None}
     advice = Family.advice
@@ -48,7 +47,7 @@ class Binomial(Categorical):
                 "successes, name the column of trials in model.trials. If they are classes, use the family "
                 "baseline or an ordinal one."
             )
-        return cls(classes, keys["reference"] or 0, Link.of(keys))
+        return cls(classes, keys["reference"] or 0, link=Link.of(keys))
 
     def decided(self, labels: Sequence[Label]) -> Keys:
         return {"reference": labels[self.reference]}
@@ -60,14 +59,6 @@ class Binomial(Categorical):
     @property
     def settings(self) -> tuple[float, ...]:
         return self.link.number, 1 - self.reference
-
-    @property
-    def concave(self) -> bool:
-        return self.link.concave
-
-    @property
-    def saturated(self) -> float:
-        return self.link.saturated
 
     @property
     def _signs(self) -> Floats:
@@ -91,10 +82,6 @@ class Binomial(Categorical):
     def title(self) -> str:
         return f"Binomial {self.link.name} model"
 
-    @property
-    def ratio(self) -> str | None:
-        return self.link.ratio
-
     def owners(self, labels: Sequence[Label], constants: Floats) -> list[None]:
         return [None]
 
@@ -112,10 +99,9 @@ class Binomial(Categorical):
 
 
 @dataclass(frozen=True)
-class GroupedBinomial(Family):
+class GroupedBinomial(Linked):
     """The outcome is the probability of success."""
 
-    link: Link = field(default_factory=Link)
     trials: Floats | float = 1.0
 
     keys: ClassVar[Keys] = {"link": "logit", "trials": None}
@@ -127,7 +113,7 @@ class GroupedBinomial(Family):
 
     @classmethod
     def build(cls, keys: Keys, classes: int) -> Self:
-        return cls(Link.of(keys))
+        return cls(link=Link.of(keys))
 
     def with_trials(self, trials: Floats | None) -> Self:
         return self if trials is None else replace(self, trials=trials)
@@ -139,14 +125,6 @@ class GroupedBinomial(Family):
     @property
     def settings(self) -> tuple[float, ...]:
         return (self.link.number,)
-
-    @property
-    def concave(self) -> bool:
-        return self.link.concave
-
-    @property
-    def saturated(self) -> float:
-        return self.link.saturated
 
     @staticmethod
     @compiled
@@ -213,10 +191,6 @@ class GroupedBinomial(Family):
     @property
     def title(self) -> str:
         return f"Binomial {self.link.name} model"
-
-    @property
-    def ratio(self) -> str | None:
-        return self.link.ratio
 
     def equation(self, response: str, labels: Sequence[Label]) -> str:
         return f"{response} given x is binomial, with {self.link.written('success', 'failure')} = x'b."

@@ -5,7 +5,7 @@ eta has the sign of their models (2.1) to (2.4), and the classes are numbered fr
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from subfit.arrays import Floats, Ints, Label
 from subfit.compiled import TILE, compiled
 from subfit.compiled.elementary import SAFE_EXPONENT, exp
 from subfit.families.base import Block, Example, Family, Keys, Slopes, Terms
-from subfit.families.links import Link
+from subfit.families.links import Link, Linked
 from subfit.families.shares import example_shares
 from subfit.limits import MAX_CLASSES
 
@@ -116,29 +116,15 @@ class Ordinal(Categorical):
 
 
 @dataclass(frozen=True)
-class LinkedOrdinal(Ordinal):
+class LinkedOrdinal(Linked, Ordinal):
     """In which any link may stand for the logit."""
-
-    link: Link = field(default_factory=Link)
 
     keys: ClassVar[Keys] = {**Ordinal.keys, "link": "logit"}
     example_keys = (*Ordinal.example_keys, "link")
 
     @classmethod
     def build(cls, keys: Keys, classes: int) -> Self:
-        return cls(classes, keys["direction"], Link.of(keys))
-
-    @property
-    def concave(self) -> bool:
-        return self.link.concave
-
-    @property
-    def saturated(self) -> float:
-        return self.link.saturated
-
-    @property
-    def ratio(self) -> str | None:
-        return self.link.ratio
+        return cls(classes, keys["direction"], link=Link.of(keys))
 
 
 def softmax(logits: Floats) -> tuple[Floats, Floats]:

@@ -6,7 +6,7 @@ its derivative (a hazard) and by minus its second derivative. Neither tail is fo
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from subfit.arrays import Floats
 from subfit.compiled import compiled, run
 from subfit.compiled.elementary import SAFE_EXPONENT, exp, log
 from subfit.compiled.special import HALF_LOG_TWO_PI, arccotangent, lost, normal_hazard_excess, polynomial
-from subfit.families.base import SATURATED, Keys
+from subfit.families.base import SATURATED, Family, Keys
 from subfit_io.errors import JobError
 from subfit_io.names import nearest
 
@@ -55,20 +55,6 @@ class Link:
     def name(self) -> str:
         return NAMES[self.number]
 
-    @property
-    def concave(self) -> bool:
-        """Whether the logarithms of F and 1 - F are."""
-        return self.number != CAUCHIT
-
-    @property
-    def ratio(self) -> str | None:
-        return "odds ratio" if self.number == LOGIT else None
-
-    @property
-    def saturated(self) -> float:
-        """An eta at which 1 - F is about exp(-SATURATED), or less."""
-        return math.exp(SATURATED) if self.number == CAUCHIT else SATURATED
-
     def tails(self, eta: Floats) -> Floats:
         """(6, *eta.shape)."""
         out = np.empty((6, eta.size))
@@ -105,6 +91,27 @@ class Link:
         if self.number == LOGIT:
             return f"log(P({event}) / P({other}))"
         return f"{self.name}(P({event}{given and f' | {given}'}))"
+
+
+@dataclass(frozen=True)
+class Linked(Family):
+    """What a family owes to its link."""
+
+    link: Link = field(default_factory=Link, kw_only=True)
+
+    @property
+    def concave(self) -> bool:
+        """Whether the logarithms of F and 1 - F are."""
+        return self.link.number != CAUCHIT
+
+    @property
+    def ratio(self) -> str | None:
+        return "odds ratio" if self.link.number == LOGIT else None
+
+    @property
+    def saturated(self) -> float:
+        """An eta at which 1 - F is about exp(-SATURATED), or less."""
+        return math.exp(SATURATED) if self.link.number == CAUCHIT else SATURATED
 
 
 @compiled
