@@ -41,8 +41,8 @@ class Result(Labelled):
     def tidy(self, table: str = "coefficients") -> "pd.DataFrame":
         """A table as a DataFrame, with its fields as columns.
 
-        `coefficients`, `odds_ratios`, `cut_points` and `term_tests` need only the fit. `effects`,
-        `equal_slopes`, `influence` and `calibration` must have been among the job's extras.
+        `coefficients`, `odds_ratios`, `rate_ratios`, `cut_points` and `term_tests` need only the fit. The job
+        must have asked for `margins`, `effects`, `equal_slopes`, `influence` or `calibration`.
         """
         from subfit.results.tidy import tidy
 
@@ -70,12 +70,13 @@ class Result(Labelled):
         output : a Parquet or CSV path or URL to stream to; the counts of rows and of nulls are then returned.
             Without it the answer is an Arrow table, with the counts in its schema's metadata.
             For a pandas frame, its `to_pandas()` has the frame's index.
-        interval : whether to add each prediction's confidence interval, as `<column>_low` and
-        `<column>_high`. filter : which rows to predict, as in `data.filter`. keep : columns of the data to
-        copy beside the predictions. unseen : whether a factor level that the fit never saw is an error, or
-        gives nulls. absent_chunks : as `data.absent_chunks`, whose value in the fit is the default.
-        scheduler, workers : as in a job's `compute` section. The fit's own are not used. progress : called
-        with (stage, done, total) as the rows go by.
+        interval : whether to add each prediction's confidence limits, `<column>_low` and `<column>_high`.
+        filter : which rows to predict, as in `data.filter`.
+        keep : columns of the data to copy beside the predictions.
+        unseen : whether a factor level that the fit never saw is an error, or gives nulls.
+        absent_chunks : as `data.absent_chunks`, whose value in the fit is the default.
+        scheduler, workers : as in a job's `compute` section. The fit's own are not used.
+        progress : called with (stage, done, total) as the rows go by.
         """
         from subfit.analysis.opening import Reading
         from subfit.analysis.predict import predict
