@@ -1,5 +1,7 @@
 """What the families of binomials, counts and amounts do with awkward responses, unasked."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -8,6 +10,7 @@ import statsmodels.api as sm
 
 import subfit
 from subfit.analysis.restore import restore
+from subfit.estimators.pilot import fit_pilot
 from subfit.families.links import NAMES
 from tests.support import assert_close, assert_same, column
 from tests.tables import METHODS, assert_matches, fit, saved
@@ -78,6 +81,34 @@ def test_a_theta_that_samples_may_take_for_infinite_is_that_of_all_the_rows(seed
     mean = np.asarray(fit(data, family="poisson").predict(data)["mean"])
     assert ("theta" in statuses(truth)) == (np.sum((data.y - mean) ** 2 - data.y) < 0)
     assert_same(found, truth, within=0.2, errors=0.03)
+
+
+def test_a_start_at_the_poisson_limit_is_left_if_the_counts_are_overdispersed(monkeypatch):
+    def at_limit(problem):
+        start = fit_pilot(problem)
+        return replace(start, theta=np.append(start.theta[:-1], 0))
+
+    data = FRAME[:3000].assign(y=CLUMPED[:3000])
+    truth = fit(data, family="negative_binomial")
+    monkeypatch.setattr("subfit.estimators.methods.fit_pilot", at_limit)
+    assert_same(fit(data, family="negative_binomial"), truth)
+
+
+def test_a_pilot_of_counts_costs_a_pass_only_if_the_heads_of_blocks_differ(tmp_path):
+    data = pd.concat([FRAME.assign(y=CLUMPED)] * 10, ignore_index=True)
+    keys = {
+        "family": "poisson",
+        "errors": "model",
+        "sample_size": 60_000,
+        "pilot_size": 10_000,
+        "tolerance": 0.1,
+    }
+    mixed, ordered = (
+        fit(saved(each, tmp_path / f"{k}.parquet", 37_000), method="corrected", **keys)
+        for k, each in enumerate([data, data.sort_values("y", ignore_index=True)])
+    )
+    assert mixed.document.passes < 2 < ordered.document.passes
+    assert_same(mixed, ordered, within=0.3, errors=0.03)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -59,7 +59,7 @@ def _rival_maxima(fit: Fit) -> tuple[str, str] | None:
     terms = list(dict.fromkeys(model.matrix.design.columns[column].name for column in far))
     return "several_maxima", (
         f"Some values of {first_few(terms)} are far out, and under this link they can give the likelihood "
-        "several maxima, of which this may not be the highest. Transform those terms, or use the default link."
+        "several maxima, of which this may not be the highest. Transform them, or use the default link."
     )
 
 
