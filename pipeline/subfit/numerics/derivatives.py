@@ -33,6 +33,14 @@ class Derivatives:
             matrices[:, j, k] = matrices[:, k, j] = entry
         return matrices
 
+    def curvature_times(self, move: Floats) -> Floats:
+        """Each row's curvature times its move in eta, (q, n): to first order, the fall in its score."""
+        product = np.zeros_like(move)
+        for (j, k), entry in self.curvature.items():
+            product[j] += entry * move[k]
+            product[k] += entry * move[j] * (j != k)
+        return product
+
     def beyond_tangent(self, anchor: "Derivatives", move: Floats) -> Floats:
         """Each row's log density less its tangent at the anchor, from which eta has made this move."""
         remainder: Floats = self.log_density - anchor.log_density - np.einsum("jn,jn->n", anchor.score, move)

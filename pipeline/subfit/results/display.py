@@ -1,6 +1,6 @@
 """A result as plain text and as a notebook's HTML. Both show the same cells."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from html import escape
 from textwrap import fill
 from typing import Any
@@ -10,7 +10,7 @@ from subfit.document import Coefficient, Document
 from subfit.document.clusters import ClusterCounts
 from subfit.document.diagnostics import RowInfluence
 from subfit.families import FAMILIES
-from subfit.text import Table, align, number, printable
+from subfit.text import Table, align, html_table, number, p_text, printable
 
 PAGE_WIDTH = 100
 
@@ -32,7 +32,7 @@ def summary_html(document: Document) -> str:
     heading, footing = (
         f"<p>{'<br>'.join(map(escape, lines))}</p>" for lines in (_heading(document), notes(document))
     )
-    tables = "".join(_html_table(table, text_columns) for table, text_columns in _tables(document))
+    tables = "".join(html_table(*table) for table in _tables(document))
     # Jupyter would otherwise typeset whatever lies between two dollar signs in labels.
     return f'<div class="tex2jax_ignore mathjax_ignore">{heading}{tables}{footing}</div>'
 
@@ -55,18 +55,6 @@ def _page(document: Document, tables: list[tuple[Table, int]]) -> str:
         for lines in (_heading(document), notes(document))
     )
     return "\n\n".join([heading, *(align(*table) for table in tables), footing])
-
-
-def _html_table(table: Table, text_columns: int) -> str:
-    def line(tag: str, row: Sequence[str]) -> str:
-        sides = ["left"] * text_columns + ["right"] * (len(row) - text_columns)
-        cells = (
-            f'<{tag} style="text-align:{s}">{escape(c)}</{tag}>' for s, c in zip(sides, row, strict=True)
-        )
-        return f"<tr>{''.join(cells)}</tr>"
-
-    body = "".join(line("td", row) for row in table[1:])
-    return f"<table><thead>{line('th', table[0])}</thead><tbody>{body}</tbody></table>"
 
 
 def _heading(document: Document) -> list[str]:
@@ -105,9 +93,8 @@ def _tables(document: Document) -> list[tuple[Table, int]]:
 
 
 def _cells(c: Coefficient) -> list[str]:
-    p_value = "<0.001" if c.p_value is not None and c.p_value < 0.001 else number(c.p_value, ".3f")
-    spread = [number(c.std_error, "#.3g"), number(c.z, ".2f"), p_value, number(c.ci_low), number(c.ci_high)]
-    return [_estimate(c), *spread]
+    test = number(c.std_error, "#.3g"), number(c.z, ".2f"), p_text(c.p_value)
+    return [_estimate(c), *test, number(c.ci_low), number(c.ci_high)]
 
 
 def _estimate(c: Coefficient | CutPoint) -> str:

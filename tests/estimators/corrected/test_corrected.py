@@ -7,7 +7,7 @@ import pytest
 import subfit
 from subfit.estimators.corrected.assessment import allowance
 from subfit.simulate import Simulation
-from tests.support import assert_same, column
+from tests.support import FLIGHTS, assert_same, column
 from tests.tables import LINKS, assert_matches, classes_for, clean, fit, saved
 
 
@@ -127,6 +127,14 @@ def test_subsampling_error_is_the_real_spread(waves, many_blocks):
         for d in documents
     ]
     assert np.sqrt(np.mean(np.square(gaps))) == pytest.approx(1, abs=0.35)
+
+
+def test_log_likelihood_error_is_the_real_one_when_the_information_was_summed():
+    keys = {"formula": "delay ~ hour + origin + C(month)", "family": "baseline", "filter": "month <= 6"}
+    truth = fit(FLIGHTS, **keys).llf
+    fits = [fit(FLIGHTS, method="corrected", sample_size=10_000, seed=seed, **keys) for seed in range(12)]
+    gaps = [(each.llf - truth) / each.document.log_likelihood_error for each in fits]
+    assert np.sqrt(np.mean(np.square(gaps))) == pytest.approx(1, abs=0.5)
 
 
 @pytest.mark.parametrize("method", ["corrected", "exact", "two_step"])

@@ -13,6 +13,8 @@ the bread of a reported coefficient, V the working covariance and v = V J'e:
 In the last, v carries every other coefficient's meat: one that is huge leaks in through any noise in the
 bread. Where v happens to be small the leak is of second order, with the mean t^2 = w^2 (H_i b)'V (H_i b).
 
+A correction that summed the information too takes one more term of Taylor's series at a from each t.
+
 The standard errors are also those of a point that is not quite the maximum. A row's curvature changes by
 about the share e_i by which its linear predictors are off, so a variance changes by at most the share
 sum e_i w b'H_i b / b'H b. That matters where a few rows hold most of a coefficient's information.
@@ -146,7 +148,10 @@ def _choose(
     model, rows, spread = target.model, tile.rows, np.sqrt(1 - tile.probability) * tile.weight
     now, then = model.derivatives(target.theta, rows), model.derivatives(correction.anchor, rows)
     change = now.score - then.score
-    remainder = now.beyond_tangent(then, model.eta_change(target.theta - correction.anchor, rows))
+    move = model.eta_change(target.theta - correction.anchor, rows)
+    remainder = now.beyond_tangent(then, move)
+    if correction.gap.information is not None:
+        remainder += np.einsum("jn,jn->n", then.curvature_times(move), move) / 2
 
     reach = leverage(rows)
     sizes = [np.square(change).sum(axis=0) * reach, (now.diagonal.sum(axis=0) * reach) ** 2]
@@ -171,10 +176,7 @@ def _by_coefficient(
     now, then = model.derivatives(target.theta, rows), model.derivatives(correction.anchor, rows)
     change, bent = now.score - then.score, now.curvature
     if second_order := correction.gap.information is not None:
-        move = model.eta_change(target.theta - correction.anchor, rows)
-        for (j, k), entry in then.curvature.items():
-            change[j] += entry * move[k]
-            change[k] += entry * move[j] * (j != k)
+        change += then.curvature_times(model.eta_change(target.theta - correction.anchor, rows))
         bent = {pair: entry - then.curvature[pair] for pair, entry in bent.items()}
     if target.meat_weight is None:
         squares = target.forms.sums(rows, {pair: spread * entry for pair, entry in bent.items()})[1]
