@@ -138,7 +138,7 @@ def fit(
     filter : the rows to keep, as in "month <= 6".
     max_missing : the largest share of rows that may be dropped for a missing value.
     absent_chunks : what an absent Zarr chunk gives.
-    csv : how to read a CSV file: delimiter, decimal, encoding, missing, skip_rows and text.
+    csv : how to read a CSV file: delimiter, decimal, encoding, missing, skip_rows, text and numbers.
     errors : model-based or sandwich standard errors. Clusters, strata and survey weights imply robust.
     clusters, strata : one or two columns of clusters; a survey's column of strata.
     level : the confidence level of the intervals.

@@ -92,6 +92,7 @@ def open_job(job: Job, data: object, progress: Progress) -> Iterator[tuple[Job, 
         get=partial(get_on, job.compute.scheduler, job.compute.workers),
         prune=not job.inference.strata,  # clusters that a filter empties still count
         named=words(job.model.formula),
+        workers=job.compute.workers,
         progress=progress,
         **job.data.options(),
     ) as source:

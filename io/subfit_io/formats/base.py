@@ -28,6 +28,10 @@ class Options:
     """Words that the job uses. Where a store could be read as several tables, they choose one."""
     text: Collection[str] = ()
     """Columns that are known to be text, whatever their values look like."""
+    numbers: Collection[str] = ()
+    """Columns that are known to be numbers, even if written with leading zeros."""
+    workers: int | None = None
+    """The most threads that may make a copy."""
     csv: Mapping[str, Any] = field(default_factory=dict)
     """The keys of a job's `data.csv` that are set."""
     progress: Callable[[str, int, int], None] | None = None

@@ -59,5 +59,7 @@ def _column(values: Any) -> Any:
         return pa.chunked_array([values])
     if isinstance(values, pa.ChunkedArray) or hasattr(values, "dtype"):
         return values
+    if set(map(type, values)) - {type(None)} == {np.datetime64}:
+        return np.array(values, "datetime64[us]")
     # As objects, since NumPy would turn [1, "a"] into text.
     return np.fromiter((v[()] if isinstance(v, np.ndarray) else v for v in values), object, len(values))

@@ -138,12 +138,17 @@ class Outputs:
                 writer.close()
 
     def _draft(self, target: str) -> Path:
-        """A name for a local file, on the target's own disk if it has one."""
+        """A local file, on the target's own disk if it has one, that is no more open to others than it."""
         _require_file(target)
-        folder = Path(tempfile.gettempdir()) if is_url(target) else Path(target).resolve().parent
+        if is_url(target):
+            folder, mode = Path(tempfile.gettempdir()), 0o600
+        else:
+            path = Path(target).resolve()
+            folder, mode = path.parent, 0o600 if path.exists() else 0o666
         folder.mkdir(parents=True, exist_ok=True)
         draft = Scratch(folder / _draft_name())
         self._cleanup.callback(draft.remove)
+        draft.path.touch(mode, exist_ok=False)
         return draft.path
 
     def _publish(self) -> None:

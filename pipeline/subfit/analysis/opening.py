@@ -43,6 +43,8 @@ class Reading:
             get=partial(get_on, self.scheduler, self.workers),
             named=kinds,
             text=[name for name, kind in kinds.items() if kind == "text"],
+            numbers=[name for name, kind in kinds.items() if kind == "number"],
+            workers=self.workers,
             progress=self.progress,
             **options,
         )

@@ -29,6 +29,7 @@ _MOST_PROBLEMS = 10
 @click.option("--missing", multiple=True, metavar="TEXT", help="Means missing. Repeatable.  [default: NA]")
 @click.option("--skip-rows", type=click.IntRange(0), metavar="N", help="Lines above the header.")
 @click.option("--text", multiple=True, metavar="COLUMN", help="Keep this column as text. Repeatable.")
+@click.option("--numbers", multiple=True, metavar="COLUMN", help="Read 01, 02 as numbers here. Repeatable.")
 def convert(data: tuple[str, ...], output: str, **csv: Any) -> None:
     """Convert the CSV or TSV files IN to one Parquet file.
 

@@ -1,4 +1,4 @@
-from datetime import date
+from datetime import date, datetime
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ import pytest
 
 from subfit_io.errors import DataError
 from subfit_io.formats import open_source
-from tests.io.reading import carried, labels
+from tests.io.reading import carried, columns, labels
 
 
 @pytest.mark.parametrize("make", [list, tuple, np.array, pd.Series, pd.Index, pd.array, pl.Series, pa.array])
@@ -60,3 +60,8 @@ def test_all_absent_columns_are_named_at_once():
     assert str(caught.value) == (
         "The data have no columns 'Age' (did you mean 'age'?), 'income'. The choices are 'age', 'sex'."
     )
+
+
+def test_numpy_times_one_by_one():
+    day, midnight = np.datetime64("2024-01-31"), datetime(2024, 1, 31)
+    assert columns({"t": day, "u": [day, None]}) == {"t": [midnight] * 2, "u": [midnight, None]}

@@ -5,6 +5,8 @@ row above a ragged one for a title; and it would round late fractions in a colum
 dialect is spelt out, and the cells come as text.
 """
 
+import csv
+import io
 import re
 import threading
 from collections.abc import Sequence
@@ -17,7 +19,7 @@ import duckdb
 import pyarrow as pa
 
 from subfit_io.errors import DataError
-from subfit_io.formats.csv.segments import MAX_ROW_BYTES, Segment, too_long
+from subfit_io.formats.csv.segments import MAX_ROW_BYTES, Segment, count, too_long
 from subfit_io.formats.csv.settings import Settings, key
 from subfit_io.storage.failures import reporting
 
@@ -49,13 +51,21 @@ class Parser:
     def delimiter(self, lines: Sequence[str]) -> str | None:
         """The one that best splits the first line and those below it alike."""
         options = "header=true, all_varchar=true, ignore_errors=true, quote='\"', comment=''"
-        path = self._file("".join(line.rstrip("\r\n") + "\n" for line in lines).encode())
+        text = "".join(line.rstrip("\r\n") + "\n" for line in lines)
+        if self.settings.decimal == "," and ";" in lines[0]:  # DuckDB would prefer the comma
+            text = text.replace(",", ".")
+        path = self._file(text.encode())
         with self._cursor() as cursor, suppress(duckdb.InvalidInputException):
             return str(cursor.sql(f"SELECT Delimiter FROM sniff_csv({path}, {options})").fetchall()[0][0])
         return None
 
     def cells(self, segment: Segment, delimiter: str, width: int) -> pa.Table:
         """A column of text for each field, with null for a missing value."""
+        table = self._parsed(segment, delimiter, width)
+        _refuse_surplus(segment, table, delimiter)
+        return table
+
+    def _parsed(self, segment: Segment, delimiter: str, width: int) -> pa.Table:
         with suppress(duckdb.InvalidInputException):
             return self._split(segment.text, delimiter, width)
         segment.decoded()
@@ -99,6 +109,33 @@ def _literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def _refuse_surplus(segment: Segment, cells: pa.Table, delimiter: str) -> None:
+    """DuckDB passes over a row's extra cells if they are missing, though the others may have been shifted."""
+    width = cells.num_columns
+    surplus = count(segment.text, delimiter) - len(cells) * (width - 1) if delimiter.isascii() else 0
+    if surplus > 0 and b'"' in segment.text:
+        chunks = (chunk for column in cells.columns for chunk in column.chunks)
+        surplus -= sum(count(data, delimiter) for chunk in chunks if (data := chunk.buffers()[2]))
+    if surplus > 0:
+        lines = io.StringIO(segment.decoded(), newline="").readlines()
+        with suppress(csv.Error):
+            for row in (reader := csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")):
+                if len(row) > width and any(row):
+                    where = f"Line {segment.line + reader.line_num - 1:,} of {segment.location}"
+                    shown = f": {lines[reader.line_num - 1].rstrip()[:100]!r}"
+                    raise _ragged(where, shown, len(row), width, delimiter)
+
+
+def _ragged(where: str, shown: str, found: int, width: int, delimiter: str) -> DataError:
+    fault = "more cells than" if found > width else f"only {found} of"
+    return DataError(
+        f"{where} has {fault} the header's {width} columns{shown}. Mend or remove that row, and put "
+        f"quotes around any cell that holds {delimiter!r}. If the header or its delimiter was misjudged, "
+        "set data.csv.skip_rows or data.csv.delimiter.",
+        key("delimiter"),
+    )
+
+
 def _explained(message: str, segment: Segment, delimiter: str) -> DataError:
     """DuckDB's own message names the working copy, and advises options that drop rows."""
     place = re.search(r"CSV Error on Line: (\d+)\s+Original Line: (.*)", message)
@@ -113,13 +150,7 @@ def _explained(message: str, segment: Segment, delimiter: str) -> DataError:
     if "Maximum line size" in message:
         return too_long(segment.location, line)
     if counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message):
-        fault = "more cells than" if int(counts[2]) > int(counts[1]) else f"only {counts[2]} of"
-        return DataError(
-            f"{where} has {fault} the header's {counts[1]} columns{shown}. Mend or remove that row, and put "
-            f"quotes around any cell that holds {delimiter!r}. If the header or its delimiter was misjudged, "
-            "set data.csv.skip_rows or data.csv.delimiter.",
-            key("delimiter"),
-        )
+        return _ragged(where, shown, int(counts[2]), int(counts[1]), delimiter)
     return DataError(
         f"{where}{'' if place else ', or one below it,'} has a quote that is not closed, or text after a "
         f'closing quote{shown}. Write a quote inside a quoted cell as "".'

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import IO
 
 import numpy as np
+import pyarrow as pa
 
 from subfit_io.errors import DataError
 from subfit_io.formats.csv.settings import key
@@ -53,7 +54,7 @@ def segments(location: str, stamp: Stamp, encoding: str) -> Iterator[Segment]:
             if end:
                 text, rest = b"".join([rest, memoryview(chunk)[:end]]), chunk[end:]
                 yield Segment(location, text, line, file.tell())
-                line += _count(text, "\n") or _count(text, "\r")
+                line += count(text, "\n") or count(text, "\r")
             elif len(rest := rest + chunk) > MAX_ROW_BYTES:
                 raise too_long(location, line)
         if rest:
@@ -75,14 +76,14 @@ def _as_utf8(stream: IO[bytes], encoding: str, location: str) -> Iterator[bytes]
                 chunk = decoder.decode(chunk, final=not following).encode()
             except UnicodeDecodeError as error:
                 raise _undecodable(location, error, line, encoding) from None
-            line += _count(chunk, "\n")
+            line += count(chunk, "\n")
         yield chunk if following or chunk.endswith((b"\n", b"\r")) else chunk + b"\n"
         chunk = following
 
 
-def _count(text: bytes, character: str) -> int:
+def count(text: bytes | pa.Buffer, character: str) -> int:
     """Many times faster than `bytes.count`, and it frees the GIL."""
-    if character.encode() not in text:
+    if isinstance(text, bytes) and character.encode() not in text:
         return 0
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord(character)))
 
@@ -95,7 +96,7 @@ def _end_of_rows(rest: bytes, chunk: bytes) -> int:
     """
     newline = b"\n" if b"\n" in chunk else b"\r"
     last = end = chunk.rfind(newline) + 1
-    quotes = _count(rest, '"') + _count(chunk, '"') - chunk.count(b'"', end)
+    quotes = count(rest, '"') + count(chunk, '"') - chunk.count(b'"', end)
     while quotes % 2 and end:
         start = chunk.rfind(newline, 0, end - 1) + 1
         quotes -= chunk.count(b'"', start, end)

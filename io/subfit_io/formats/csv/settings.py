@@ -15,6 +15,7 @@ class Settings:
     missing: Sequence[str] | None = None
     skip_rows: int | None = None
     text: Collection[str] = ()
+    numbers: Collection[str] = ()
 
     def __post_init__(self) -> None:
         if self.delimiter in ("\\t", "tab"):  # as a shell or unquoted YAML leaves it
@@ -24,6 +25,8 @@ class Settings:
                 f"data.csv.delimiter is {self.delimiter!r}. Give one character, such as ';' or '\\t'.",
                 key("delimiter"),
             )
+        for name in set(self.text).intersection(self.numbers):
+            raise JobError(f"{name!r} is in both data.csv.text and data.csv.numbers.", key("numbers"))
         try:
             "".encode(self.encoding)
         except (LookupError, ValueError):

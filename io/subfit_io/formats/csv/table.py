@@ -54,14 +54,22 @@ class _Rows(Piece):
 
 @dataclass(frozen=True)
 class _Inventory(Copied):
-    warnings: Mapping[str, str] = field(default_factory=dict)
+    verdicts: Mapping[str, Verdict] = field(default_factory=dict)
+    totals: Sequence[Notice] = ()
     used: set[str] = field(default_factory=set)
 
     def require(self, columns: Sequence[str]) -> None:
         self.used.update(columns)
 
     def notices(self) -> list[Notice]:
-        return [("read_as_text", text) for name, text in self.warnings.items() if name in self.used]
+        return [
+            *self.totals,
+            *(
+                ("read_as_text" if each.type == pa.string() else "read_as_utc", each.warning)
+                for name, each in self.verdicts.items()
+                if each.warning and name in self.used
+            ),
+        ]
 
 
 def read_files(files: Mapping[str, Partition], doubts: Mapping[str, str], options: Options) -> Source:
@@ -80,13 +88,25 @@ def read_files(files: Mapping[str, Partition], doubts: Mapping[str, str], option
                     stale.unlink()
                 parts = convert(files, stamps, parser, text | late, options)
         # A result's settings also serve for new data, which need not have every column.
-        absent = [name for name in settings.text if name not in verdicts]
-        if absent and parts and not options.text:
-            raise DataError(f"data.csv.text: {unknown_columns(absent, verdicts)}", key("text"))
-        warnings = {name: each.warning for name, each in verdicts.items() if each.warning}
-        source = _source(parts, verdicts, doubts, _Inventory(stamps, None, scratch, warnings), options)
+        for setting in ("text", "numbers") if parts and not (options.text or options.numbers) else ():
+            if absent := [name for name in getattr(settings, setting) if name not in verdicts]:
+                raise DataError(f"data.csv.{setting}: {unknown_columns(absent, verdicts)}", key(setting))
+        inventory = _Inventory(stamps, None, scratch, verdicts, _totals(parts))
+        source = _source(parts, verdicts, doubts, inventory, options)
         on_failure.pop_all()
     return source
+
+
+def _totals(parts: Sequence[Part]) -> list[Notice]:
+    """For the first file that ends as a spreadsheet's table does."""
+    for last in {part.location: part for part in parts}.values():
+        if last.total:
+            message = (
+                f"The last row of {last.location} starts with {last.total!r}, and was read like any other. "
+                "If it sums the rows above it, remove it."
+            )
+            return [("total_row", message)]
+    return []
 
 
 def _stamp(location: str) -> Stamp:

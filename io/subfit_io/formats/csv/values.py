@@ -21,6 +21,9 @@ _LIKE_A_NUMBER = (
     r"(e[-+]?\d+)?\p{Zs}?[%\p{Sc}]?[-)]?$"
 )
 """As people write them too: 1,5 and 1,234.5 and $12 and (3) and 40%."""
+_WITH_A_UNIT = r"^[<>~'=\"\x{2264}\x{2265}]{0,2} ?[-+]?\d[\d.,]* ?\D{0,10}$"
+_MANY_AMOUNTS = 20  # fewer, such as "3 months" and "6 months", are a likely factor
+_ISO_SPELLINGS = {r"^(\d{4})/(\d\d)/": r"\1-\2-", " UTC$": "Z"}
 _LIKE_A_DATE = (
     r"(?i)^(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}"
     r"|(\d\d?\.?[- ]?)?(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*\.?[- ]?(\d\d?,? )?(\d\d){1,2})"
@@ -46,17 +49,21 @@ class Census:
     """A cell of digits that a number would not keep, for its leading zero or its length."""
     date: str | None = None
     """A cell that is like a date, in a column of text."""
+    amount: str | None = None
+    """A cell such as 5 kg, in a column of text that has many like it."""
+    shifted: bool = False
+    """Whether its times had offsets from UTC."""
     grouped: bool = False
     """Whether its points could be thousands separators."""
     quoted: bool = False
     """Whether its nulls include markers in quotes, which text would keep."""
 
 
-def read_values(cells: pa.Array, settings: Settings, *, text: bool) -> tuple[pa.Array, Census]:
-    """With `text`, nothing else is tried."""
+def read_values(cells: pa.Array, settings: Settings, *, text: bool, codes: bool) -> tuple[pa.Array, Census]:
+    """With `text`, nothing else is tried. With `codes`, digits that a number would not keep stay text."""
     if cells.null_count == len(cells) and not text:
         return pa.nulls(len(cells)), Census(pa.null())
-    if not text and (typed := _typed(cells, settings)):
+    if not text and (typed := _typed(cells, settings, codes=codes)):
         return typed
     start = cells[:_MANY_WORDS].dictionary_encode()
     if len(start.dictionary) == _MANY_WORDS:
@@ -77,28 +84,52 @@ def read_values(cells: pa.Array, settings: Settings, *, text: bool) -> tuple[pa.
         return pa.nulls(len(cells)), Census(pa.null(), quoted=bool(len(entries)))
     if _typed(entries.filter(pc.invert(marked)), settings):
         unmarked = pc.if_else(marked, pa.nulls(len(entries), entries.type), entries)
-        if typed := _typed(unmarked.take(encoded.indices), settings):
+        if typed := _typed(unmarked.take(encoded.indices), settings, codes=codes):
             return typed
     return encoded, _count(encoded, settings)
 
 
-def _typed(cells: pa.Array, settings: Settings) -> tuple[pa.Array, Census] | None:
-    trial = (cells.drop_null() if cells[:_TRIAL].null_count == _TRIAL else cells)[:_TRIAL]
-    filled = len(cells) - cells.null_count
+def _typed(cells: pa.Array, settings: Settings, *, codes: bool = True) -> tuple[pa.Array, Census] | None:
+    trial, filled = _trial(cells), len(cells) - cells.null_count
     for type_ in (pa.int64(), pa.float64(), pa.bool_(), *TIMES):
         with suppress(pa.ArrowInvalid):
-            spell = settings if type_ == pa.float64() else Settings()
-            _with_points(trial, spell).cast(type_)
-            values = _with_points(cells, spell).cast(type_)
+            _cast(trial, type_, settings)
+            values = _cast(cells, type_, settings)
             if type_ not in (pa.int64(), pa.float64()):
-                return values, Census(
-                    type_, words=filled, distinct_words=2, odd=_first(cells, cells.is_valid())
-                )
-            if code := _code(cells, values):
+                odd = _first(cells, cells.is_valid())
+                shifted = bool(getattr(type_, "tz", None)) and not _all_match(cells, r"(Z|UTC|[-+][0:]+)$")
+                return values, Census(type_, words=filled, distinct_words=2, odd=odd, shifted=shifted)
+            if codes and (code := _code(cells, values)):
                 return cells, Census(pa.string(), filled, distinct_numbers=filled, code=code)
             grouped = type_ == pa.float64() and _all_match(cells, r"^-?\d{1,3}(\.\d{3})*$")
-            return values, Census(type_, filled, distinct_numbers=filled, grouped=grouped)
+            return _unmarked(values, settings), Census(
+                type_, filled, distinct_numbers=filled, grouped=grouped
+            )
     return None
+
+
+def _cast(cells: pa.Array, type_: pa.DataType, settings: Settings) -> pa.Array:
+    """Arrow's cast, after respelling what it does not take."""
+    if type_ == pa.float64():
+        cells = _with_points(cells, settings)
+    elif type_ in TIMES:
+        for pattern, spelling in _ISO_SPELLINGS.items():
+            if pc.match_substring_regex(_trial(cells), pattern).true_count:
+                cells = pc.replace_substring_regex(cells, pattern, spelling)
+    return cells.cast(type_)
+
+
+def _trial(cells: pa.Array) -> pa.Array:
+    return (cells.drop_null() if cells[:_TRIAL].null_count == _TRIAL else cells)[:_TRIAL]
+
+
+def _unmarked(values: pa.Array, settings: Settings) -> pa.Array:
+    """A marker that is a number counts in any spelling: pandas writes -999 among fractions as -999.0."""
+    for marker in settings.missing or ():
+        with suppress(pa.ArrowInvalid):
+            same = pc.equal(values, _cast(strings([marker]), values.type, settings)[0])
+            values = pc.if_else(same, pa.nulls(len(values), values.type), values)
+    return values
 
 
 def _with_points(cells: pa.Array, settings: Settings) -> pa.Array:
@@ -137,7 +168,9 @@ def _trimmed(raw: pa.Array, settings: Settings) -> pa.Array:
         entries = pc.replace_substring_regex(entries, r"\r\n?", "\n")
     length = pc.binary_length(entries)
     gaps = pc.invert(length.cast(pa.bool_()))
-    if (padded := pc.not_equal(length, pc.binary_length(raw))).true_count:
+    if settings.missing:  # DuckDB takes no marker that holds the delimiter
+        gaps = pc.or_(gaps, pc.is_in(entries, strings(settings.missing)))
+    elif (padded := pc.not_equal(length, pc.binary_length(raw))).true_count:
         gaps = pc.or_(gaps, pc.and_(padded, pc.is_in(entries, strings(settings.markers))))
     return pc.if_else(gaps, pa.nulls(len(raw), raw.type), entries) if gaps.true_count else entries
 
@@ -153,7 +186,14 @@ def _count(encoded: pa.DictionaryArray, settings: Settings) -> Census:
     first = _first(encoded, arrow(odd, pa.bool_()).take(encoded.indices))
     dates = entries[:_TRIAL].filter(pc.match_substring_regex(entries[:_TRIAL], _LIKE_A_DATE)).to_pylist()
     counts = (numbers, filled - numbers, like.true_count, like.false_count)
-    return Census(pa.string(), *counts, odd=first, date=dates[0] if dates else None)
+    amounts = len(entries) >= _MANY_AMOUNTS and _all_match(entries, _WITH_A_UNIT) and first
+    return Census(
+        pa.string(),
+        *counts,
+        odd=first,
+        date=dates[0] if dates else None,
+        amount=amounts[1] if amounts else None,
+    )
 
 
 def _first(cells: pa.Array, chosen: pa.Array) -> tuple[int, str] | None:

@@ -29,7 +29,7 @@ class Verdict:
     type: pa.DataType
     problem: str | None = None
     warning: str | None = None
-    """Why it is text, though it may not have been meant as text."""
+    """How it was read, where that may not be what was meant."""
     dates: bool = False
     """Whether a filter would take it for dates, and compare it as text."""
 
@@ -68,8 +68,8 @@ def _judge(name: str, found: Sequence[Found], settings: Settings) -> Verdict:
         if code := next((c.code for c in counts if c.code), None):
             warning = (
                 f"Column {name!r} was read as text, since a number would not keep every digit of "
-                f"{code[:60]!r}. If it holds amounts, remove the leading zeros. If it holds codes, list it "
-                "in data.csv.text."
+                f"{code[:60]!r}. If it holds amounts, list it in data.csv.numbers; if codes, in "
+                "data.csv.text."
             )
             return Verdict(pa.string(), warning=warning)
     if date := next((c.date for c in counts if c.date), None):
@@ -79,10 +79,22 @@ def _judge(name: str, found: Sequence[Found], settings: Settings) -> Verdict:
             "data.csv.text."
         )
         return Verdict(pa.string(), warning=warning, dates=True)
+    if amount := next((c.amount for c in counts if c.amount), None):
+        warning = (
+            f"Column {name!r} was read as text, since it has cells such as {amount[:60]!r}. If it holds "
+            "amounts, write each as a plain number. If it is text, list it in data.csv.text."
+        )
+        return Verdict(pa.string(), warning=warning)
     types = {c.type for c in counts}
     if len(types.intersection(TIMES)) > 1 and not any(getattr(type_, "tz", None) for type_ in types):
         types.discard(pa.date32())  # pandas leaves out the time in a run of midnights
     common = common_type(types)
+    if common in TIMES and any(c.shifted for c in counts):
+        warning = (
+            f"The times in column {name!r} have offsets, and were converted to UTC, so their hours and days "
+            "are UTC's. For the local clock's, save them without offsets."
+        )
+        return Verdict(common, warning=warning)
     return Verdict(pa.string() if common is None else common)
 
 

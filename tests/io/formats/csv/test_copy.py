@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
@@ -15,6 +16,7 @@ from click.testing import CliRunner
 from subfit.cli.convert import convert
 from subfit_io.errors import DataError, JobError
 from subfit_io.formats import open_source
+from subfit_io.storage.output import write_table
 from tests.io.reading import batches, columns
 from tests.s3 import s3, s3_server  # noqa: F401
 
@@ -55,7 +57,7 @@ def test_it_goes_on_sigterm(save, scratch):
 
 
 def test_a_file_that_changes_meanwhile(save, small_segments):
-    path = save(TEXT * 5)
+    path = save(TEXT + "2.5,b\n" * 200)
     with pytest.raises(DataError, match="changed while"):
         open_source(path, progress=lambda *_: os.utime(path, (0, 0)))
 
@@ -93,3 +95,21 @@ def test_convert_never_overwrites_a_csv(save, tmp_path):
         with pytest.raises(JobError):
             run(first, output)
     assert first.read_text() == second.read_text() == TEXT
+
+
+def test_one_worker_makes_it_on_one_thread(save, scratch, small_segments):
+    with open_source(save(TEXT + "2.5,b\n" * 200), workers=1):
+        assert len(list(scratch.glob("*/*.csv"))) == 2  # the text of the header's thread, and of the worker
+
+
+def test_a_draft_is_hidden_from_others(s3, save, scratch, tmp_path):
+    def tables(folder):
+        (draft,) = folder.glob(".subfit-*")
+        assert draft.stat().st_mode & 0o077 == 0
+        yield table
+
+    table, url = pa.table({"x": [1]}), s3.upload(save(TEXT, "t/d.csv").parent)
+    write_table(f"{url}/out.csv", table.schema, tables(scratch))
+    (earlier := save("", "out.parquet")).chmod(0o640)
+    write_table(earlier, table.schema, tables(tmp_path))
+    assert earlier.stat().st_mode & 0o777 == 0o640

@@ -168,3 +168,43 @@ def test_damaged_archives(save, tmp_path):
 def test_a_long_cell_near_the_top_does_not_hide_the_header(save):
     note = "line\n" * 30 + "end"
     assert columns(save(f'g;note\na;b\nc;"{note}"\n')) == {"g": ["a", "c"], "note": ["b", note]}
+
+
+@pytest.mark.parametrize("row", ["1,2,5,", "1,2,5,NA", '1,"2,5",a,', "1,2,5,,"])
+def test_a_surplus_cell_is_named_even_if_it_is_missing(save, row):
+    with pytest.raises(DataError, match=f"Line 34 of .* more cells than the header's 3 columns: '{row}'"):
+        open_source(save(CLEAN + '1,2,"a,\nb"\n' + row + "\n" + ROWS))
+
+
+def test_columns_aligned_with_spaces(save):
+    text = '# a note\n y   x  g \r\n 1 2.5  "a  b"\r\n10   3  c\r\n'
+    assert columns(save(text, "d.dat")) == {"y": [1, 10], "x": [2.5, 3], "g": ["a  b", "c"]}
+    assert columns(save("y  x\n 1 2\n3  4\n")) == {"y": [1, 3], "x": [2, 4]}
+    assert columns(save("y x g\n1  a\n2 3 b\n"), csv={"delimiter": " "})["x"] == [None, 3]
+
+
+def test_one_column_is_not_split(save):
+    cities = "\nNew York\nLos Angeles\n"
+    assert columns(save("city" + cities)) == {"city": ["New York", "Los Angeles"]}
+    assert list(open_source(save("home city" + cities), named=["home city"]).types) == ["home city"]
+    assert numbers(open_source(save("x\n1,5\n2,5\n"), csv={"decimal": ","}, named=["x"]), "x") == [1.5, 2.5]
+
+
+def test_commas_in_names_beside_decimal_commas(save):
+    found = columns(save("price, net;weight, kg\n1,5;2,5\n3,5;4,5\n"), csv={"decimal": ","})
+    assert found == {"price, net": [1.5, 3.5], "weight, kg": [2.5, 4.5]}
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_a_repeated_header_is_no_level(save, mark):
+    with pytest.raises(DataError, match=r"d\.csv repeats its header"):
+        open_source(save(f"{mark}y,g\nyes,a\nno,b\n" * 2))
+    assert columns(save("A,B\nA,B\nB,B\n"), csv={"text": ["A", "B"]})["A"] == ["A", "B"]
+    assert columns(save("A,B\nA,A\nB,B\n"))["A"] == ["A", "B"]
+
+
+def test_a_total_is_kept_and_named(save, small_segments):
+    source = open_source(save(CLEAN + ",Grand Total,7\n"))
+    ((code, message),) = source.inventory.notices()
+    assert (source.rows, code, "'Grand Total'" in message) == (31, "total_row", True)
+    assert open_source(save("g,x\nTotal,1\na,2\n")).inventory.notices() == []

@@ -111,3 +111,37 @@ def test_values_that_never_repeat(save):
         "n": [*range(1200), None],
         "t": [*times, None],
     }
+
+
+def test_a_marker_counts_in_any_spelling(column, save):
+    assert column(["-999.0", "1.5", "-999"], missing=["-999"]) == [None, 1.5, None]
+    assert column(["-999,0", "1,5"], missing=["-999", "?"], decimal=",") == [None, 1.5]
+    assert column(['"no; data"', "a"], missing=["no; data"]) == [None, "a"]
+
+
+def test_padded_numbers_on_request(column, save):
+    assert column(["01", "12", " 07"] * 20, numbers=["v"]) == [1, 12, 7] * 20
+    assert numbers(open_source(save("m\n01\n"), numbers=["m"]), "m") == [1]
+    with pytest.raises(DataError, match=r"data.csv.numbers: .* no column 'V'"):
+        column(["01"], numbers=["V"])
+
+
+def test_other_spellings_of_iso_times(column):
+    assert column(["2024/02/14", "2024-02-15"]) == [dt.date(2024, 2, 14), dt.date(2024, 2, 15)]
+    assert column(["2024-02-14 08:30:00 UTC"]) == [dt.datetime(2024, 2, 14, 8, 30, tzinfo=dt.UTC)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "codes"),
+    [
+        ([f"{n}.5 kg" for n in range(30)], ["read_as_text"]),
+        (["3 months", "6 months"] * 15, []),
+        (["2024-01-31 08:30+00:00"] * 20 + ["2024-07-31 08:30+01:00"], ["read_as_utc"]),
+        (["2024-01-31 08:30+00:00", "2024-01-31T08:30Z"], []),
+    ],
+)
+def test_a_doubtful_reading_is_announced_once_used(save, cells, codes):
+    source = open_source(save("n,v\n" + "".join(f"1,{cell}\n" for cell in cells)))
+    assert source.inventory.notices() == []
+    source.require(["v"])
+    assert [code for code, _ in source.inventory.notices()] == codes
