@@ -46,6 +46,9 @@ def test_a_path_that_is_typed_starts_from_the_working_directory(command, job, fo
         ("model.factors.Sepal.Width=3", {"model": {"factors": {"Sepal.Width": "3"}}}),
         ("margins=[{by: g}]", {"inference": {"margins": [{"by": "g"}]}}),
         ("reference='null'", {"model": {"reference": "null"}}),
+        ("csv.missing=NULL", {"data": {"csv": {"missing": "NULL"}}}),
+        ("csv={missing: NULL}", {"data": {"csv": {"missing": "NULL"}}}),
+        ("csv.missing=null", {"data": {"csv": {"missing": None}}}),
         ("output=", {"output": None}),
     ],
 )

@@ -5,6 +5,7 @@ its table and hands them to `assemble`; or, if a log says which Parquet files ho
 to `lake.snapshot.read_snapshot`.
 """
 
+import io
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -54,6 +55,8 @@ def _is_table(log: str, class_name: str, suffix: str | None = None) -> Callable[
 
 def _is_literal(data: object) -> bool:
     rows = isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data)
+    if _instance_of("pandas.Series")(data):  # one row, as `frame.iloc[0]` gives it
+        return bool(data.index.inferred_type == "string")  # type: ignore[attr-defined]
     return rows or (isinstance(data, Mapping) and not _instance_of("xarray.Dataset")(data))
 
 
@@ -100,6 +103,8 @@ def open_source(data: object, filter: str | None = None, **options: Any) -> Sour
 def _why_unreadable(data: object) -> str:
     if _instance_of("polars.LazyFrame")(data):
         return "A Polars LazyFrame cannot be read in blocks. Pass its Parquet path, or .collect() it."
+    if isinstance(data, io.IOBase):
+        return "An open file can be read only once, and a fit makes several passes. Pass its path."
     if hasattr(data, "__next__") or (hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype")):
         return (
             f"A {type(data).__name__} is a stream that may be read only once, and a fit makes several "

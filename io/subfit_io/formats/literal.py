@@ -15,8 +15,9 @@ from subfit_io.source import Source
 def read(data: Mapping[Any, Any] | Sequence[Mapping[Any, Any]], options: Options) -> Source:
     """A single value stands for every row. A key that a row lacks is missing there."""
     if not isinstance(data, Mapping):
-        names = dict.fromkeys(name for row in data for name in row)
-        data = {name: [row.get(name) for row in data] for name in names}
+        records = data if isinstance(data, Sequence) else [dict(data)]  # a pandas Series is one row
+        names = dict.fromkeys(name for row in records for name in row)
+        data = {name: [row.get(name) for row in records] for name in names}
     if not data:
         return Source({})
     rows = _length({name: values for name, values in data.items() if not _is_single(name, values)})

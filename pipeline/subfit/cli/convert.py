@@ -21,7 +21,7 @@ _MOST_PROBLEMS = 10
 
 
 @click.command()
-@click.argument("data", metavar="IN...", nargs=-1, required=True)
+@click.argument("data", metavar="IN...", nargs=-1)
 @click.argument("output", metavar="OUT.parquet")
 @click.option("--delimiter", metavar="CHAR", help="Between cells, such as ';' or '\\t'.  [default: detected]")
 @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.  [default: .]")
@@ -41,6 +41,8 @@ def convert(data: tuple[str, ...], output: str, **csv: Any) -> None:
     from subfit_io.formats import locations_of, open_source
     from subfit_io.storage.output import check_writable, delimiter_of, write_parquet
 
+    if not data:
+        raise click.UsageError("Give the files to read, then the one to write: d.csv d.parquet.")
     target = address(output)
     protect(target, locations_of(data), parquet=True)
     if delimiter_of(target):

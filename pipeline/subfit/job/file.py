@@ -46,9 +46,9 @@ class JobFile:
             raise JobError("--set takes KEY=VALUE, as in --set estimator.seed=3.")
         section, option = SECTION_OF.get(name.partition(".")[0]), f"--set {name}"
         key = tuple((f"{section}.{name}" if section else name).split(".", 2))  # a column's name may have dots
-        value = None if text in _NULLS else text
+        value = None if _is_null(text, key) else text
         if _YAML_VALUE.fullmatch(text):
-            value = _Reader(option, text.encode(errors="replace"), numbered=False).document()
+            value = _Reader(option, text.encode(errors="replace"), numbered=False).document(key)
         if (keys := _with_value(self.keys, key, value)) is None:
             raise JobError(f"{option}: This key lies inside a list or a single value. Set all of that.")
         return replace(self, keys=keys, options={key: option} | self.options)
@@ -71,6 +71,11 @@ class JobFile:
         while key and key not in self.lines:
             key = key[:-1]
         return _cited(self.path, self.lines.get(key)) if self.path else None
+
+
+def _is_null(text: str, key: Key) -> bool:
+    """A database's NULL is a common marker of missing cells, and must not select the default."""
+    return text in _NULLS and (key, text) != (("data", "csv", "missing"), "NULL")
 
 
 def _with_value(keys: object, key: Key, value: object) -> dict[str, Any] | None:
@@ -115,9 +120,9 @@ class _Reader:
         self.anchors: dict[str, tuple[Any, int]] = {}
         self.size = 0  # characters so far, with each alias written out
 
-    def document(self) -> Any:
+    def document(self, key: Key = ()) -> Any:
         try:
-            return self._only_value()
+            return self._only_value(key)
         except ReaderError:
             raise self._at(None, "This is not UTF-8 text. A job is a YAML file, saved as UTF-8.") from None
         except AssertionError:  # how ruamel.yaml refuses a %YAML line
@@ -126,10 +131,10 @@ class _Reader:
             mark = error.context_mark if "simple key" in str(error.context) else error.problem_mark
             raise self._at(mark, f"Not valid YAML: {error.problem}. {_SYNTAX_HELP}") from None
 
-    def _only_value(self) -> Any:
+    def _only_value(self, key: Key) -> Any:
         found = None
         for event in self.stream:
-            if isinstance(event, events.NodeEvent) and (value := self._value(event, (), 0)) is not None:
+            if isinstance(event, events.NodeEvent) and (value := self._value(event, key, 0)) is not None:
                 if found is not None:
                     raise self._refuse(event, "A second job starts here. Keep one job to a file.")
                 found = value
@@ -151,7 +156,7 @@ class _Reader:
             value = self._mapping(key, depth + 1)
         elif isinstance(event, events.SequenceStartEvent):
             value = self._list(key, depth + 1)
-        elif event.style or event.tag or event.value not in _NULLS:
+        elif event.style or event.tag or not _is_null(event.value, key):
             value = event.value.strip() if event.style in ("|", ">") else event.value
             self.size += len(value)
         if event.anchor:

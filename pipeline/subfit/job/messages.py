@@ -13,7 +13,16 @@ from subfit_io.storage.location import redact
 
 _HOLDERS: dict[str, type[Section]] = {"": Job, **SECTIONS, "data.csv": Csv, "inference.margins": Margins}
 """Whatever has keys of its own, by its dotted name."""
-_COLUMN_KEYS = ("frequency_weights", "sampling_weights", "trials", "clusters", "strata", "by", "text")
+_COLUMN_KEYS = (
+    "frequency_weights",
+    "sampling_weights",
+    "trials",
+    "clusters",
+    "strata",
+    "by",
+    "text",
+    "numbers",
+)
 
 
 def explain(errors: list[ErrorDetails], keys: dict[str, Any]) -> JobError:

@@ -65,3 +65,10 @@ def test_all_absent_columns_are_named_at_once():
 def test_numpy_times_one_by_one():
     day, midnight = np.datetime64("2024-01-31"), datetime(2024, 1, 31)
     assert columns({"t": day, "u": [day, None]}) == {"t": [midnight] * 2, "u": [midnight, None]}
+
+
+def test_a_row_of_a_frame():
+    frame = pd.DataFrame({"x": [1.5, 2], "g": ["a", "b"], "b": [True, False]})
+    assert columns(frame.iloc[1]) == {"x": [2], "g": ["b"], "b": [False]}
+    with pytest.raises(DataError, match="Cannot read data from this Series"):
+        open_source(frame["x"])

@@ -113,3 +113,9 @@ def test_a_draft_is_hidden_from_others(s3, save, scratch, tmp_path):
     (earlier := save("", "out.parquet")).chmod(0o640)
     write_table(earlier, table.schema, tables(tmp_path))
     assert earlier.stat().st_mode & 0o777 == 0o640
+
+
+def test_an_open_file_or_a_lone_argument_gets_advice(save):
+    with save(TEXT).open() as file, pytest.raises(DataError, match="Pass its path"):
+        open_source(file)
+    assert "then the one to write" in run(save(TEXT)).output
