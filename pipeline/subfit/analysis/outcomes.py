@@ -62,7 +62,7 @@ class Outcomes:
     @cached_property
     def values(self) -> Floats:
         """(K, n)."""
-        return self.model.outcomes(self._eta, self.rows)
+        return self.model.outcomes(self.eta, self.rows)
 
     @cached_property
     def total(self) -> Floats:
@@ -87,12 +87,12 @@ class Outcomes:
         return np.concatenate([self._summed @ speed, gradient], axis=-1)
 
     @cached_property
-    def _eta(self) -> Floats:
+    def eta(self) -> Floats:
         return self.model.linear_predictor(self.theta, self.rows)
 
     @cached_property
     def _sensitivities(self) -> Floats:
-        return self.model.outcome_jacobian(self._eta, self.values, self.rows)
+        return self.model.outcome_jacobian(self.eta, self.values, self.rows)
 
     @cached_property
     def _summed(self) -> Floats:
@@ -105,7 +105,7 @@ class Outcomes:
         """The part of a derivative's gradient that comes from D changing as eta moves at this speed."""
         model, size = self.model, np.abs(speed).max(axis=0)
         nudge = model.family.smooth_step
-        eta = self._eta + speed * (nudge / np.where(size > 0, size, 1))
+        eta = self.eta + speed * (nudge / np.where(size > 0, size, 1))
         change = model.outcome_jacobian(eta, model.outcomes(eta, self.rows), self.rows) - self._sensitivities
         return self._gradient(change, self.rows, size / nudge)
 

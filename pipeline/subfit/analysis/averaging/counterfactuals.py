@@ -90,6 +90,8 @@ class Counterfactuals:
 
     def values(self, scenario: Scenario) -> Floats:
         """(K, n); infinite if the scenario is undefined."""
+        if scenario.slope is None and (shifted := self._shifted(scenario.setting)) is not None:
+            return shifted
         if found := self._set(scenario.setting):
             if scenario.slope is None:
                 return found.outcomes.values
@@ -130,26 +132,48 @@ class Counterfactuals:
             recent[setting] = _Set(rows, Outcomes(predictor.model, predictor.theta, working, self.groups))
         return recent[setting]
 
+    def _shifted(self, setting: Setting) -> Floats | None:
+        """The outcomes, if eta differs by only a constant from that of the last setting that was encoded."""
+        model, theta = self.predictor.model, self.predictor.theta
+        last, found = next(reversed(self._recent.items()), ((), None))
+        if (
+            not found
+            or model.flat.size
+            or setting in self._recent
+            or dict(last).keys() != dict(setting).keys()
+        ):
+            return None
+        ends = [self._alike(each, self.rows[:1]) for each in (last, setting)]
+        if ends[0] is None or ends[1] is None:
+            return None
+        etas = model.linear_predictor(theta, model.matrix.working(Rows.join([ends[0], ends[1]])))
+        return model.outcomes(found.outcomes.eta + np.diff(etas), self.rows)
+
     def _encoded(self, setting: Setting) -> Rows | None:
-        """Where the columns' terms use no others, they are alike on all rows, and one row is encoded."""
+        if (rows := self._alike(setting, self.rows)) is not None:
+            return rows
+        rows = self.predictor.design.encode_new(self.batch, unseen="null", overrides=dict(setting))[0]
+        return replace(rows, weight=self.rows.weight) if len(rows) == len(self.rows) else None
+
+    def _alike(self, setting: Setting, rows: Rows) -> Rows | None:
+        """The rows under a setting whose terms use no other column. Those are then encoded just once."""
         design, given, known = self.predictor.design, dict(setting), self.predictor.encoded
         runs = self.predictor.runs_of(list(given))
         if not all(columns_of(run) <= given.keys() for run in runs):
-            every = design.encode_new(self.batch, unseen="null", overrides=given)[0]
-            return replace(every, weight=self.rows.weight) if len(every) == len(self.rows) else None
+            return None
         if setting not in known:
             known[setting] = design.encode_new(self._first, unseen="null", overrides=given)[0]
-        if not len(rows := known[setting]):
+        if not len(one := known[setting]):
             return None
-        dense = self.rows.dense if all(run.coded for run in runs) else self.rows.dense.copy()
-        codes = self.rows.codes.copy()
+        dense = rows.dense if all(run.coded for run in runs) else rows.dense.copy()
+        codes = rows.codes.copy()
         for run in runs:
             start = design.tile_rows[run]
             if run.coded:
-                codes[start - len(dense)] = rows.codes[start - len(dense)]
+                codes[start - len(dense)] = one.codes[start - len(dense)]
             else:
-                dense[start : start + run.width] = rows.dense[start : start + run.width]
-        return replace(self.rows, dense=dense, codes=codes)
+                dense[start : start + run.width] = one.dense[start : start + run.width]
+        return replace(rows, dense=dense, codes=codes)
 
     def _velocity(self, setting: Setting, name: str) -> Rows | None:
         """Through functions and interactions; None where there is no derivative."""
