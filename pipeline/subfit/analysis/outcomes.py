@@ -7,6 +7,7 @@ gradient on the working scale.
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csc_array
@@ -31,21 +32,25 @@ class Grouping:
         return np.array(sums, float).T.reshape(self.count, *values.shape[:-1])
 
     def cross(self, matrix: Matrix, values: Floats, rows: Rows) -> Floats:
-        """Each group's `Matrix.cross`, (G, k, p)."""
-        if self.count == 1:
-            return matrix.cross(values, rows)[None]
-        design, size = matrix.design, (len(rows), len(rows.dense) + len(rows.codes))
-        entries, places, dense = np.empty(size), np.empty(size, np.int32), len(rows.dense)
-        entries[:, :dense], entries[:, dense:], places[:, :dense] = (
-            rows.dense.T,
-            rows.codes.T > 0,
-            design.dense,
-        )
-        places[:, dense:] = rows.codes.T + [run.start - 1 for run in design.coded]
-        places += (self.number * matrix.width).astype(np.int32)[:, None]
-        starts = np.arange(0, entries.size + 1, size[1], dtype=np.int32)
-        spread = csc_array((entries.ravel(), places.ravel(), starts), (self.count * matrix.width, len(rows)))
-        return np.asarray(spread @ values.T).reshape(self.count, matrix.width, -1).swapaxes(1, 2)
+        """Each group's `Matrix.cross`, (G, k, p): a sparse X, with a block of columns for each group."""
+        design, single = matrix.design, self.count == 1
+        dense = 0 if single else len(rows.dense)  # for one group, a dense product is quicker
+        size = len(rows), dense + len(rows.codes)
+        entries, places = np.empty(size), np.empty(size, np.int32)
+        entries[:, :dense], places[:, :dense] = rows.dense[:dense].T, design.dense[:dense]
+        for k, (run, codes) in enumerate(zip(design.coded, rows.codes, strict=True), dense):
+            entries[:, k], places[:, k] = codes > 0, codes + (run.start - 1)
+        if not single:
+            places += (self.number * matrix.width).astype(np.int32)[:, None]
+        product: Any = np.zeros((self.count * matrix.width, len(values)))
+        if entries.size:
+            starts = np.arange(0, entries.size + 1, size[1], dtype=np.int32)
+            product = (
+                csc_array((entries.ravel(), places.ravel(), starts), (len(product), len(rows))) @ values.T
+            )
+        if single:
+            product[design.dense] = rows.dense @ values.T
+        return np.asarray(product).reshape(self.count, matrix.width, -1).swapaxes(1, 2)
 
 
 @dataclass(frozen=True)
