@@ -11,7 +11,7 @@ from subfit_io.columns import Array, Values, categories, kind_of, labels, not_mi
 from subfit_io.errors import DataError
 from subfit_io.expressions.comparison import compare
 from subfit_io.expressions.dates import moments
-from subfit_io.filter.times import localized, microseconds, ticks, unit_of
+from subfit_io.expressions.times import localized, microseconds, ticks, unit_of
 from subfit_io.names import listing
 from subfit_io.types import Label, Mask
 

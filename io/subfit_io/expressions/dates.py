@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from subfit_io.columns import Array, Values, arrow, kind_of, labels, type_of, unpack
 from subfit_io.errors import DataError
-from subfit_io.filter.times import microseconds, read_time, unit_of
+from subfit_io.expressions.times import microseconds, read_time, unit_of
 from subfit_io.types import Label, Mask
 
 _TICKS_AN_HOUR = {"s": 3600, "ms": 3600 * 10**3, "us": 3600 * 10**6, "ns": 3600 * 10**9}

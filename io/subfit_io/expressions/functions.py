@@ -8,7 +8,7 @@ from subfit_io.expressions.dates import PARTS
 
 FUNCTIONS = {
     **dict.fromkeys(["log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "cbrt", "square"], 1),
-    **dict.fromkeys(["abs", "sign", "floor", "ceil", "round"], 1),
+    **dict.fromkeys(["abs", "sign", "floor", "ceil", "trunc", "round"], 1),
     **dict.fromkeys(["sin", "cos", "tan", "arcsin", "arccos", "arctan", "tanh", "arcsinh"], 1),
     **dict.fromkeys(["minimum", "maximum", "power", "hypot"], 2),
     **dict.fromkeys(["clip", "where"], 3),
@@ -18,7 +18,8 @@ FUNCTIONS = {
 _SPELLINGS = {
     **{prefix + name: name for name in FUNCTIONS for prefix in ("", "np.", "numpy.")},
     **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh")},
-    **{"ceiling": "ceil", "pmin": "minimum", "pmax": "maximum", "ifelse": "where"},
+    **{"ceiling": "ceil", "pmin": "minimum", "pmax": "maximum", "ifelse": "where", "pow": "power"},
+    **{"as.numeric": "positive", "as.double": "positive", "as.integer": "trunc"},
 }
 _OTHER_ROWS = "it depends on other rows, and the data are read in batches."
 _INSTEAD = {
@@ -27,9 +28,11 @@ _INSTEAD = {
         f"{_OTHER_ROWS} Write the number in, as in I(x - 50) or np.maximum(x, 50)."
     ),
     "lag shift diff cumsum rank": f"{_OTHER_ROWS} Store it as a column of the data.",
+    "seq arange linspace range": "list the numbers, as in [10, 20, 30].",
+    "logical_and logical_or logical_not": "join conditions with and, or and not.",
     "isin": 'write g in ["a", "b"].',
     "na isna isnull isnan notna notnull": "a row with a missing value is left out. Fill it in the data.",
-    "numeric integer astype int float": "numbers need no conversion, and a condition is already 0 or 1.",
+    "astype int float": "numbers need no conversion, and a condition is already 0 or 1.",
 }
 _ADVICE = {name: advice for names, advice in _INSTEAD.items() for name in names.split()}
 
@@ -42,6 +45,7 @@ def function_of(call: ast.Call) -> str:
         allowed = f"the row-wise functions are {', '.join([*FUNCTIONS, *PARTS])}."
         raise JobError(f"subfit cannot call {show(call)}: {advice or allowed}")
     name = _SPELLINGS[spelling]
-    if call.keywords or len(call.args) != FUNCTIONS[name]:
-        raise JobError(f"In {show(call)}, give {spelling} exactly {FUNCTIONS[name]} unnamed argument(s).")
+    count = FUNCTIONS.get(name, 1)  # "positive" is only as.numeric's
+    if call.keywords or len(call.args) != count:
+        raise JobError(f"In {show(call)}, give {spelling} exactly {count} unnamed argument(s).")
     return name

@@ -12,8 +12,8 @@ from subfit_io.expressions.aliases import quote, show, unaliased
 from subfit_io.expressions.conditions import Constant, Pair, Test
 from subfit_io.expressions.dates import PARTS, DatePart
 from subfit_io.expressions.functions import function_of
+from subfit_io.expressions.times import read_time
 from subfit_io.expressions.tree import Apply, Expression, is_condition
-from subfit_io.filter.times import read_time
 from subfit_io.names import unknown_column
 from subfit_io.types import Label
 
@@ -81,7 +81,10 @@ class Translator:
             case ast.Name():
                 return self._numeric(self.column(node))
             case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
-                return Apply(_OPERATORS[type(op)], inner(left, right))
+                operands = inner(left, right)
+                if isinstance(op, ast.Pow) and all(map(self._is_condition, operands)):
+                    raise JobError(f"In {show(node)}, ^ is a power. For an exclusive or, write != instead.")
+                return Apply(_OPERATORS[type(op)], operands)
             case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
                 return Apply(_OPERATORS[type(op)], inner(operand))
             case ast.BinOp(left, op, right) if type(op) in _LOGIC:
@@ -107,6 +110,10 @@ class Translator:
                 return inner(argument)[0]
             case ast.Call(ast.Name(id=part)) if part in PARTS:
                 return self._date_part(part, node)
+            case ast.Call(ast.Name(id="log"), [x, base], []) | ast.Call(
+                ast.Name(id="log"), [x], [ast.keyword("base", base)]
+            ):
+                return _logarithm(*inner(x, base))
             case ast.Call():
                 return Apply(self.function(node), inner(*node.args))
         # A & or | in here may have bound too tightly, as in `g in ["a"] & x > 1`.
@@ -119,7 +126,7 @@ class Translator:
     def condition(self, node: ast.expr, depth: int = 0) -> Expression:
         if constant(node) is None and listed(node) is None:
             found = self.column(node) if isinstance(node, ast.Name) else self.expression(node, depth)
-            if is_condition(found) or (isinstance(found, str) and self.kinds[found] == "boolean"):
+            if self._is_condition(found):
                 return found
         raise NoCondition(f"{show(node)} is not a condition. Compare it with something, as in x > 0.")
 
@@ -151,6 +158,15 @@ class Translator:
         wanted = _WANTED.get(holds, "neither numbers, text nor times")
         raise self.mismatch(f"Column {column!r} is compared with {value!r}, but it holds {wanted}.")
 
+    def test(self, column: str, comparison: str, values: Sequence[Label]) -> Test:
+        """A column of text or times against constants."""
+        labels = tuple(self.label(column, value) for value in values)
+        ranked = self.holds(column) == "text" and comparison in _MIRRORED and self.ranked(column)
+        return Test(column, comparison, labels, ranked, self.times.get(column))
+
+    def _is_condition(self, found: Expression) -> bool:
+        return is_condition(found) or (isinstance(found, str) and self.kinds[found] == "boolean")
+
     def _of_labels(self, node: ast.expr, comparison: str, others: Sequence[ast.expr]) -> Test | Pair | None:
         """The comparison, if `node` is a column and it is one of text or times."""
         if not isinstance(node, ast.Name) or constant(node) is not None:
@@ -159,16 +175,14 @@ class Translator:
         holds = self.holds(column)
         if holds not in ("text", "time") and not any(isinstance(value, str) for value in values):
             return None
-        ranks = holds == "text" and comparison in _MIRRORED
         if None not in values:
-            labels = tuple(self.label(column, value) for value in values if value is not None)
-            return Test(column, comparison, labels, ranks and self.ranked(column), self.times.get(column))
+            return self.test(column, comparison, [value for value in values if value is not None])
         if len(others) > 1 or not isinstance(others[0], ast.Name):
             return None
         other = self.column(others[0])
         if holds != self.holds(other):
             raise self.mismatch(f"Column {column!r} is compared with {other!r}, which is of another type.")
-        if ranks and (self.ranked(column) or self.ranked(other)):
+        if holds == "text" and comparison in _MIRRORED and (self.ranked(column) or self.ranked(other)):
             raise self.mismatch(
                 f"subfit cannot rank {column!r} against {other!r}. Compare each with a label."
             )
@@ -190,6 +204,13 @@ class Translator:
         if self.holds(column) == "time":
             raise self.mismatch(time_advice(column))
         return column
+
+
+def _logarithm(x: Expression, base: Expression) -> Apply:
+    """Bases 2 and 10 have functions of their own, which are exact at their powers."""
+    if base in (2, 10):
+        return Apply("log2" if base == 2 else "log10", (x,))
+    return Apply("divide", (Apply("log", (x,)), Apply("log", (base,))))
 
 
 def time_advice(column: str) -> str:
@@ -215,8 +236,8 @@ def constant(node: ast.expr) -> Label | None:
 
 
 def listed(node: ast.expr) -> list[ast.expr] | None:
-    """The items of a list, a tuple or R's c(...)."""
+    """The items of a list, a tuple or R's c(...), with any inner ones flattened."""
     match node:
         case ast.List(items) | ast.Tuple(items) | ast.Call(ast.Name(id="c"), items, []):
-            return items
+            return [each for item in items for each in listed(item) or [item]]
     return None

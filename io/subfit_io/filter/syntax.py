@@ -15,6 +15,7 @@ from subfit_io.expressions.aliases import alias, show, unaliased, undotted
 from subfit_io.expressions.comparison import parse_expression
 from subfit_io.expressions.conditions import Constant, Pair, Test
 from subfit_io.expressions.dates import is_time
+from subfit_io.expressions.r_operators import PERCENT_OPERATORS, check_precedence
 from subfit_io.expressions.translate import Translator
 from subfit_io.expressions.tree import COMPARISONS, Apply, columns_in
 from subfit_io.filter.tree import Filter, Leaf, Logic, Node, unrankable
@@ -33,11 +34,11 @@ _TOKEN = re.compile(
     | (?P<function>[^\W\d][\w.]*+(?=\s*\()|np\.\w+)
     | (?P<word>[^\W\d]\w*)
     | (?P<space>\s+)
-    | \# | &&? | \|\|? | \^ | !(?!=) | %in%""",
+    | \# | &&? | \|\|? | \^ | !(?!=) | %in% | %/?%""",
     re.VERBOSE,
 )
 _RESPELT = {word: word for word in ("and", "or", "not", "in")} | {"true": "True", "false": "False"}
-_RESPELT |= {"&": "and", "&&": "and", "|": "or", "||": "or", "!": "not", "^": "**", "%in%": "in"}
+_RESPELT |= {"&": "and", "&&": "and", "|": "or", "||": "or", "!": "not", "^": "**", **PERCENT_OPERATORS}
 
 
 @about("data", "filter")
@@ -49,7 +50,10 @@ def parse_filter(text: str | None, table: Source) -> Filter | None:
     kinds = {name: "null" if pa.types.is_null(t) else kind_of(t) for name, t in table.types.items()}
     reader = _Reader(kinds, time_columns(table), table)
     try:
-        root = reader.node(parse_expression(_TOKEN.sub(_python, text).strip()), 0)
+        tree = parse_expression(_TOKEN.sub(_python, text).strip())
+        if any(token[0] in PERCENT_OPERATORS for token in _TOKEN.finditer(text)):
+            check_precedence(tree)
+        root = reader.node(tree, 0)
     except (SyntaxError, ValueError, RecursionError, MemoryError):  # the last two mean deep nesting
         raise JobError(
             "data.filter is not understood. It may compare columns, constants and arithmetic on them with "

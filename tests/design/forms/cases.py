@@ -65,6 +65,9 @@ AS_IN_R = [
     *("y ~ ns(x, df=4)", "y ~ ns(x, 1) + ns(z, 2)", "y ~ ns(log(x), 3) * g", "y ~ ns(x, df=9)"),
     *("y ~ ns(z, knots=c(-1, 1), Boundary.knots=c(-2, 2))", "y ~ 0 + ns(x, df=4, intercept=TRUE)"),
     *("y ~ ns(zeros, df=4)", "y ~ ns(x, df=3) + bs(gappy, df=4)"),
+    *("score >= 3 ~ z", '(g == "a") ~ x', "y ~ (x > 5.5):z + (g != 'a')", "y ~ I(k %in% c(1:3, 6))"),
+    *("y ~ I(k %% 4 * z) + I(x %/% 2)", "y ~ I(z * (k %in% 4:2))", "y ~ I((x > 5) & (z > 0) == FALSE)"),
+    *("y ~ log(x, 2) + log(k + 1, base=3)", "y ~ as.numeric(z > 0):x + as.integer(z)"),
 ]
 CASES = {formula: formula for formula in AS_IN_R} | {
     "y ~ C(g, Treatment('b'))": 'y ~ relevel(factor(g), "b")',

@@ -7,6 +7,7 @@ import pytest
 
 import subfit
 from subfit_io.errors import DataError
+from tests.design.forms.cases import FITTED
 from tests.design.support import design_of, encode
 from tests.support import assert_same
 
@@ -63,3 +64,11 @@ def test_times_in_the_names_of_folders(tmp_path):
 def test_refusals(values, term, message):
     with pytest.raises(DataError, match=message):
         design_of({"y": Y, "t": values}, f"y ~ {term}")
+
+
+@pytest.mark.parametrize("condition", ['day >= "1970-03-01"', '"1969-12-31" > day'])
+def test_iso_text_is_ranked_as_dates(condition):
+    text, formula = FITTED.assign(day=FITTED.day.map(str)), f"y ~ I({condition})"
+    stored, written = (subfit.fit(data, formula, family="baseline") for data in (FITTED, text))
+    assert written.llf == pytest.approx(stored.llf, abs=1e-9)
+    assert written.predict(FITTED).equals(written.predict(text))

@@ -9,7 +9,7 @@ from tests.design.support import design_of, encode, frame
 from tests.support import assert_close
 
 DATA = frame().assign(u=lambda f: 0.05 + f.x / 12)
-STEPS = ["sign", "floor", "ceil", "round"]
+STEPS = ["sign", "floor", "ceil", "trunc", "round"]
 ARGUMENTS = {1: "u", 2: "u, 0.9 - u", 3: "u, 0.3 * u + 0.2, 1.1 - u"}
 SMOOTH = [
     *(f"np.{name}({ARGUMENTS[count]})" for name, count in FUNCTIONS.items() if name not in [*STEPS, "where"]),

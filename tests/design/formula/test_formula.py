@@ -61,6 +61,19 @@ def test_response_may_be_an_expression():
     assert parse_formula("I(y - x) ~ x", SCHEMA).columns == ("x",)
 
 
+@pytest.mark.parametrize("left", ["1/y", "y - z", "y/z", "y*1", "-y", "y^(1/3)", "log(y) - log(z)", "y > 2"])
+def test_the_left_side_is_arithmetic(left):
+    formula = parse_formula(f"{left} ~ x", SCHEMA)
+    assert formula.outcome.expression == parse_formula(f"I({left}) ~ x", SCHEMA).outcome.expression
+    assert parse_formula(formula.text, SCHEMA) == formula
+
+
+def test_the_counts_of_cbind_may_be_named():
+    named, plain = (parse_formula(f"cbind({both}) ~ x", SCHEMA) for both in ("yes=y, no=z - y", "y, z - y"))
+    assert [part.expression for part in named.observed] == [part.expression for part in plain.observed]
+    assert parse_formula(named.text, SCHEMA) == named
+
+
 def test_simple_formulas_import_nothing_heavy():
     code = """
 import sys
@@ -85,8 +98,18 @@ print({"formulaic", "pandas", "scipy"} & sys.modules.keys())
         ("y ~ s(x, k=5)", r"smooths.*ns\(x"),
         ("y ~ cut(x, 3)", r"Binning.*factor\(x // 10"),
         ("y ~ pd.cut(x, [0, 1])", "Binning"),
-        ("y ~ x + (x > 0)", r"inside I\("),
-        ("y >= 3 ~ x", r"inside I\("),
+        ("y ~ z + x > 0", r"inside I\("),
+        ("y + 1 ~ x", r"I\(y \+ 1\)"),
+        ("offset(y) ~ x", "after the ~"),
+        ("cbind(y, z, w) ~ x", "exactly 2"),
+        ("cbind(y, **z) ~ x", "exactly 2"),
+        ("cbind(1, z) ~ x", "no column"),
+        ("y ~ I(flag ^ (x > 0))", "exclusive or"),
+        ("y ~ I(z * x %in% c(1, 2))", "Add brackets"),
+        ("y ~ I(flag == x %in% c(1, 2))", "Add brackets"),
+        ("y ~ I(x %in% 1:999999999999)", "its ends"),
+        ("y ~ I(x %in% -1:3)", "cannot hold"),
+        ("y ~ I(x %in% 1:3 * 2)", "cannot hold"),
         ("C(y, Treatment(1)) ~ x", "model.reference"),
         ("y ~ C(g, Sum)", "only treatment contrasts"),
         ("y ~ ordered(g)", r"write factor\(g\)"),
@@ -95,7 +118,7 @@ print({"formulaic", "pandas", "scipy"} & sys.modules.keys())
         ("y ~ I(g == 1)", "holds text"),
         ("y ~ I(x == 'a')", "holds numbers"),
         ("y ~ I(g.isin(['a']))", r"g in \["),
-        ("y ~ I(x %% 2)", "%% as %"),
+        ("y ~ I(2 * x %% 2)", "Add brackets"),
         ("y ~ year(x)", "dates or timestamps"),
         ("y ~ Q('unit prise')", "Did you mean 'unit price'"),
         ("y ~ x +", "Cannot read"),

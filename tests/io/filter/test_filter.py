@@ -54,6 +54,7 @@ TABLE = pa.table(
         ("not np.sqrt(x) > 5", [3]),
         ("(x > 0) + ok >= 1", [0, 3]),
         ("class % 10 == 5", [1]),
+        ("class %% 10 %in% c(5) & (2 * class) %/% 2 > 0", [1]),
         ("class % 10 not in [4, 0]", [1]),
         ("not 1 // class == 7", [0, 1]),
         ("year(day) == 2020 and month(at) in [11]", [3]),
@@ -218,3 +219,9 @@ def test_an_order_that_only_some_files_declare_is_not_replaced_by_the_alphabet(t
     assert kept(tmp_path, 'g in ["mid", "high"]') == [1, 2, 3]
     with pytest.raises(DataError, match="cannot rank 'g': the files do not keep the order"):
         kept(tmp_path, 'g >= "mid"')
+
+
+@pytest.mark.parametrize("text", ["2 * x %% 3 == 1", "x + 1 %in% c(3)", "ok ^ (x > 0) == 1"])
+def test_what_r_or_pandas_would_read_otherwise_is_refused(text):
+    with pytest.raises(JobError, match=r"Add brackets|exclusive or"):
+        open_source(TABLE, text)

@@ -4,7 +4,7 @@
     product = cross {("*" | "/" | "%in%") cross}           A*B = A + B + A:B;  A/B = B %in% A = A + prod(A):B
     cross   = power {":" power}                            each term of A times each term of B
     power   = operand [("**" | "^") whole number]          A**3 = A:A:A
-    operand = "1" | "." | "(" sum ")" | name | call | "{" expression "}"
+    operand = "1" | "." | "(" sum ")" | name | call | "{" expression "}" | "(" comparison ")"
 
 A term keeps the place, and the order of parts, of its first appearance. Calls and braces hold Python
 syntax, which passes through whole. Bad syntax raises SyntaxError.
@@ -70,7 +70,21 @@ def _split(code: str) -> Iterator[str]:
     end = 0
     while token := _TOKEN.search(code, end):
         end = token.end() if token["call"] is None else _closed_at(code, token.end())
-        yield code[token.start() : end]
+        if token[0] == "(" and _compares(code[end : (close := _closed_at(code, token.start())) - 1]):
+            end = close
+            yield "factor" + code[token.start() : end]  # as R and patsy take it
+        else:
+            yield code[token.start() : end]
+
+
+def _compares(code: str) -> bool:
+    """Whether it has a comparison outside all brackets."""
+    depth = 0
+    for sign in re.findall(r"[][(){}<>]|[=!]=", code):
+        depth += (sign in "([{") - (sign in ")]}")
+        if not depth and sign[0] in "<>=!":
+            return True
+    return False
 
 
 def _closed_at(code: str, start: int) -> int:

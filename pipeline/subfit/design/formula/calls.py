@@ -1,13 +1,14 @@
 """The calls that make a factor or a basis, as R and patsy spell them; and those that subfit lacks."""
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
+from subfit.arrays import Label
 from subfit.design.bases.base import Basis
 from subfit.design.bases.polynomials import Orthogonal, Powers, Scaled
 from subfit.design.bases.splines import Spline
@@ -16,6 +17,8 @@ from subfit.design.formula.terms import Order
 from subfit.limits import MAX_DEGREE, MAX_PARAMETERS
 from subfit_io.errors import JobError
 from subfit_io.expressions.aliases import show
+from subfit_io.expressions.conditions import Test
+from subfit_io.expressions.times import read_time
 from subfit_io.expressions.translate import Translator
 
 _INSTEAD = {
@@ -26,6 +29,7 @@ _INSTEAD = {
         "Binning is not supported. Use factor(x // 10) for bins of one width, factor((x > 30) + (x > 50)) "
         "for your own, or a spline such as ns(x, df=4)."
     ),
+    "standardize": "Write scale(x), whose deviation divides by n - 1, as in R.",
     "interaction": "Write a:b.",
     "polym": "Write poly(a, 2) * poly(b, 2).",
     "strata": "Conditional likelihoods are not supported. Use factor(g), for an intercept in each stratum.",
@@ -38,6 +42,13 @@ _ADVICE = {name: advice for names, advice in _INSTEAD.items() for name in names.
 
 
 class FormulaTranslator(Translator):
+    def test(self, column: str, comparison: str, values: Sequence[Label]) -> Test:
+        """Text that is ranked against a date must itself be dates."""
+        ranks = self.holds(column) == "text" and comparison not in ("eq", "ne")
+        if ranks and isinstance(values[0], str) and (moment := read_time(values[0])):
+            return Test(column, comparison, (moment,))
+        return super().test(column, comparison, values)
+
     def function(self, call: ast.Call) -> str:
         if (name := show(call.func)) in FACTORS or name in BASES:
             raise JobError(

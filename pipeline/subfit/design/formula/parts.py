@@ -2,7 +2,9 @@
 
 import ast
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import TypeVar
 
 from subfit.design.formula.arguments import Arguments
 from subfit.design.formula.calls import BASES, FACTORS, read_factor
@@ -10,34 +12,46 @@ from subfit.design.formula.terms import Part
 from subfit_io.errors import JobError
 from subfit_io.expressions.aliases import quote, show, undotted
 from subfit_io.expressions.comparison import parse_expression
+from subfit_io.expressions.r_operators import PERCENT_OPERATORS, check_precedence
 from subfit_io.expressions.translate import NoCondition, Translator
 from subfit_io.expressions.tree import Expression
 
-_ONLY_IN_R = re.compile(r"!(?!=)|%in%|&&|\|\|")
-_LOGIC = re.compile(r"!(?!=)|%in%|&&?|\|\|?")
-_WORDS = {"!": " not ", "%in%": " in ", "&": " and ", "&&": " and ", "|": " or ", "||": " or "}
+T = TypeVar("T")
+
+_LONGEST_RANGE = 200
+_RANGE = re.compile(r"(?<![\w.])([0-9]+) ?: ?([0-9]+)(?![\w.])")
+_PERCENT = re.compile("|".join(PERCENT_OPERATORS))
+_ONLY_IN_R = re.compile(rf"!(?!=)|&&|\|\||\b(TRUE|FALSE)\b|{_PERCENT.pattern}")
+_OPERATOR = re.compile(rf"!(?!=)|&&?|\|\|?|{_PERCENT.pattern}")
+_IN_PYTHON = {"!": "not", "&": "and", "&&": "and", "|": "or", "||": "or", **PERCENT_OPERATORS}
 
 
-def read_part(code: str, translator: Translator, factors: Collection[str]) -> Part:
-    """The part for a name, a call or an expression whose columns are aliases.
+def read_code(code: str, read: Callable[[ast.expr], T]) -> T:
+    """`read` the syntax tree of a name, a call or an expression whose columns are aliases.
 
     Python's & and | bind tighter than a comparison, and R's less tightly. R's reading is taken if the code
-    has R's own operators, or if Python's would join something that is no condition.
+    has R's own words, or if Python's would join something that is no condition.
     """
-    if "%%" in code or "%/%" in code:
-        raise JobError("In a formula, write R's %% as % and its %/% as //.")
-    code = undotted(code).replace("^", "**")
+    code = _RANGE.sub(_listed, undotted(code).replace("^", "**"))
     if not _ONLY_IN_R.search(code):
-        try:
-            return _part(parse_expression(code.strip()), translator, factors)
-        except NoCondition:
-            pass
-    return _part(
-        parse_expression(_LOGIC.sub(lambda sign: _WORDS[sign[0]], code).strip()), translator, factors
-    )
+        with suppress(NoCondition):
+            return read(parse_expression(code.strip()))
+    tree = parse_expression(_OPERATOR.sub(lambda sign: f" {_IN_PYTHON[sign[0]]} ", code).strip())
+    if _PERCENT.search(code):
+        check_precedence(tree)
+    return read(tree)
 
 
-def _part(node: ast.expr, translator: Translator, factors: Collection[str]) -> Part:
+def _listed(found: re.Match[str]) -> str:
+    """R's 1:3 or 3:1."""
+    first, last = int(found[1]), int(found[2])
+    if abs(last - first) >= _LONGEST_RANGE:
+        raise JobError(f"The range {found[0]} has over {_LONGEST_RANGE} numbers. Compare with its ends.")
+    step = 1 if first <= last else -1
+    return str(list(range(first, last + step, step)))
+
+
+def read_part(node: ast.expr, translator: Translator, factors: Collection[str]) -> Part:
     if isinstance(node, ast.Name):
         column = translator.column(node)
         return Part(column, quote(column), column, translator.kinds[column] == "text" or column in factors)

@@ -1,14 +1,16 @@
 """One side of a formula, from its text to its terms, within the limits on size."""
 
+import ast
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate
 
 from subfit.design.formula.algebra import expand
 from subfit.design.formula.names import column_of, quote, sides, with_aliases
-from subfit.design.formula.parts import read_part
+from subfit.design.formula.parts import T, read_code, read_part
 from subfit.design.formula.terms import Part, Term, check_size
 from subfit.limits import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH
 from subfit_io.errors import JobError
@@ -34,15 +36,8 @@ class Parser:
 
     def terms(self, text: str) -> list[Term]:
         """The terms, those with fewer parts first. The intercept leads, unless the text removes it."""
-        code = self._prepare(text)
-        try:
-            terms = expand(code, cache(self._part), [alias(column) for column in self.dot])
-        except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as error:
-            cause = without_aliases(str(getattr(error, "msg", error))).partition("\n")[0].rstrip(".")
-            raise JobError(
-                f"Cannot read {text.strip()[:200]!r} in the formula: {cause}. Join terms with +, "
-                "and put a column's name in backticks if it has spaces or punctuation."
-            ) from error
+        with _reading(text):
+            terms = expand(self._prepare(text), cache(self._part), [alias(column) for column in self.dot])
         check_size(len(terms))
         return sorted(terms, key=lambda term: len(term.parts))
 
@@ -50,6 +45,15 @@ class Parser:
         """`terms`, with backticks added where a name stands alone and so cannot be misread without them."""
         pieces = [text] if text.strip() in self.schema or {*text} & {*"`'\""} else text.split(":")
         return self.terms(":".join(quote(p.strip()) if p.strip() in self.schema else p for p in pieces))
+
+    def part(self, text: str) -> Part:
+        """A column's name, which needs no backticks; or else one expression, which needs no I()."""
+        with _reading(text):
+            return self._part(self._prepare(quote(text.strip()) if text.strip() in self.schema else text))
+
+    def expression(self, text: str, read: Callable[[ast.expr], T]) -> T:
+        with _reading(text):
+            return read_code(self._prepare(text), read)
 
     def _prepare(self, text: str) -> str:
         if len(text) > MAX_FORMULA_LENGTH:
@@ -64,8 +68,20 @@ class Parser:
         return code
 
     def _part(self, code: str) -> Part:
-        if code.startswith("{"):
-            code = code[1:-1]
-        elif not code.endswith((")", "]")):
+        if braced := re.fullmatch(r"{([^{}]*)}", code):
+            code = braced[1]
+        elif re.fullmatch(r"[\w.]+", code):
             code = alias(column_of(code, self.schema))  # an unknown name need not be valid Python
-        return read_part(code, self.translator, self.factors)
+        return read_code(code, partial(read_part, translator=self.translator, factors=self.factors))
+
+
+@contextmanager
+def _reading(text: str) -> Iterator[None]:
+    try:
+        yield
+    except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as error:
+        cause = without_aliases(str(getattr(error, "msg", error))).partition("\n")[0].rstrip(".")
+        raise JobError(
+            f"Cannot read {text.strip()[:200]!r} in the formula: {cause}. Join terms with +, "
+            "and put a column's name in backticks if it has spaces or punctuation."
+        ) from error
