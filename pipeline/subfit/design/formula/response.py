@@ -41,7 +41,7 @@ def _successes_and_trials(node: ast.expr, translator: Translator) -> tuple[Part,
         or len(node.args) + len(node.keywords) != 2
         or not all(k.arg for k in node.keywords)
     ):
-        raise JobError(f"In place of {name}, give exactly 2 counts: cbind(successes, failures).")
+        raise JobError(f"In {name}, give cbind exactly 2 counts: the successes and the failures.")
     counts = tuple(map(translator.expression, [*node.args, *(each.value for each in node.keywords)]))
     successes = Part(name, name, counts[0])
     if not successes.columns:
