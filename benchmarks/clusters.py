@@ -20,6 +20,7 @@ DESIGNS = {
     "pairs": {"clusters": "pairs"},
     "third": {"clusters": "third"},
     "two_way": {"clusters": ["text", "twenty"]},
+    "two_large": {"clusters": ["pairs", "third"]},
     "strata": {"clusters": "text", "strata": "twenty"},
 }
 

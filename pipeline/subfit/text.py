@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from html import escape
+from unicodedata import combining, east_asian_width
 
 Table = Sequence[Sequence[str]]
 """Rows of cells, the header first."""
@@ -17,18 +18,23 @@ class Shown(str):
 def align(table: Table, text_columns: int) -> str:
     """Pad the first `text_columns` to the left and the others to the right."""
     rows = [[printable(cell) for cell in row] for row in table]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
-    return "\n".join(
-        "  ".join(
-            cell.ljust(widths[i]) if i < text_columns else cell.rjust(widths[i]) for i, cell in enumerate(row)
-        ).rstrip()
-        for row in rows
-    )
+
+    def padded(column: int, cell: str) -> str:
+        space = " " * (widths[column] - _width(cell))
+        return cell + space if column < text_columns else space + cell
+
+    return "\n".join("  ".join(padded(*each) for each in enumerate(row)).rstrip() for row in rows)
+
+
+def _width(text: str) -> int:
+    """In a terminal's cells: two for an ideograph, and none for an accent."""
+    return sum(1 + (east_asian_width(c) in ("W", "F")) for c in text if not combining(c))
 
 
 def html_table(table: Table, text_columns: int) -> str:
-    """The same, as HTML."""
+    """What `align` shows, as HTML."""
 
     def line(tag: str, row: Sequence[str]) -> str:
         sides = ["left"] * text_columns + ["right"] * (len(row) - text_columns)

@@ -177,6 +177,7 @@ def test_spellings(text, read):
         ("g[T.a] = 0", "base level"),
         ("g", "term_tests"),
         ("w[2]", r"'w\[2\]' is not a coefficient"),
+        ("(C(h)[T.a]) = 0", r"'C\(h\)\[T.a\]' is not a coefficient"),
         ("p-q = 0", "two ways"),
         ("x * z = 0", "linearly"),
         ("x / z = 1", "linearly"),

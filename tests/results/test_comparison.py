@@ -122,6 +122,27 @@ def test_links_counts_and_amounts():
         subfit.compare(counts, fit("y ~ x", family="gaussian"))
 
 
+def test_overdispersed_counts_have_a_statistic_but_no_p_value():
+    random = np.random.default_rng(0)
+    rows = FRAME.assign(even=random.poisson(5, len(FRAME)), over=random.negative_binomial(1, 0.1, len(FRAME)))
+
+    def row(response, family="poisson"):
+        return subfit.compare(fit(f"{response} ~ {x}", rows, family=family) for x in ("x", "x + z")).iloc[1]
+
+    over = row("over")
+    assert over.df == 1 and np.isnan(over.p_value) and over.note.startswith("Overdispersed")
+    assert row("even").p_value > 0.01 and row("over", "negative_binomial").p_value > 0.01
+
+
+def test_a_table_that_is_edited_between_the_fits_is_refused():
+    rows = FRAME.copy()
+    before = fit("z ~ x", rows, family="gaussian")
+    assert "model.family" in held_back(before, fit("z ~ x + k", rows, family="gamma"))
+    rows["z"] = np.log(rows.z)
+    with pytest.raises(subfit.DataError, match="responses differ"):
+        subfit.compare(before, fit("z ~ x + k", rows, family="gaussian"))
+
+
 def test_mixtures():
     small, large = mixture("y ~ x * z", 2), mixture("y ~ x * z + flag", 2)
     assert "numbers of components" in held_back(mixture("y ~ x * z", 1), small)

@@ -9,6 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import subfit
+from subfit.text import align
 from tests.analysis.support import ordinal
 
 ODD = "<b>&amp; [a](b) *c* _d_ `e` |f\\| ~~g~~ $h$ 5% #{i}^ \\input{j}"
@@ -39,6 +40,21 @@ def test_coefficients_line_up_and_text_stays_text():
     assert cells(markdown.render(subfit.table(results(), format="markdown"))) == rows
     lines = [line for line in subfit.table(results()).splitlines()[:-2] if not line.startswith("--")]
     assert [line.split() for line in lines] == [" ".join(row).split() for row in rows]
+
+
+def test_wide_characters_keep_the_columns_in_line():
+    assert align([["term", "n"], ["東京", "1"], ["e\u0301", "2"]], 1).split("\n")[2:] == [
+        "東京  1",
+        "e\u0301     2",
+    ]
+
+
+def test_errors_that_clusters_cannot_measure_get_no_stars():
+    frame = ordinal(600).assign(firm=lambda frame: frame.index % 5)
+    result = subfit.fit(frame, "y ~ x + C(firm)", family="cumulative", clusters="firm")
+    assert result.pvalues.filter(like="firm").min() < 0.001
+    rows = cells(subfit.table([result], "html"))
+    assert [term for term, cell in rows if "*" in cell and "Intercept" not in term] == ["x"]
 
 
 def test_latex_has_no_command_of_the_users():

@@ -178,7 +178,8 @@ class _Parser:
             if not self._take(")"):
                 raise _refusal(self.text, "a bracket is not closed")
             return form
-        word = self.text[self.at : next(self._ends(), None)]
+        words = [self.text[self.at : end] for end in self._ends()] or [self.text[self.at :]]
+        word = next((word for word in words if word.count("(") <= word.count(")")), words[0])
         if not word or _OPERATOR.match(word):
             raise _refusal(self.text, "a coefficient or a number is missing")
         raise _refusal(self.text, f"{word[:200]!r} is not a coefficient", self.lexicon.advice(word))

@@ -19,6 +19,8 @@ from subfit_io.formats import open_source
 DIGEST_ROWS = 1 << 17
 SUM_ROUNDING = 1e-9
 """Sums of the same weights differ by less than this share, in whatever order they were added."""
+SINGLE_ROUNDING = 1e-6
+"""A value and its copy in single precision differ by less than this share."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ def require_same_rows(a: Compared, b: Compared) -> str | None:
         )
     if not math.isclose(ours.weight_sum, theirs.weight_sum, rel_tol=SUM_ROUNDING):
         raise _incomparable(a, b, "were fitted to different rows: their weights have different sums")
+    if _ranges_differ(a.document, b.document):
+        raise _incomparable(a, b, "were fitted to different rows: their responses differ", _about_gaps(a, b))
     if _left_out(a) != _left_out(b):
         raise _incomparable(a, b, "were fitted to different rows: max_influence left out different ones")
     if (doubt := _doubt(a, b)) is None or a.table is None or b.table is None:
@@ -83,6 +87,12 @@ def _observed(fit: Compared) -> tuple[object, ...]:
 def _relabelled(ours: dict[str, int], theirs: dict[str, int]) -> bool:
     """Labels may differ in type, as 1 and 1.0 do, so only those that both have are matched."""
     return any(ours[label] != theirs[label] for label in ours.keys() & theirs.keys())
+
+
+def _ranges_differ(*documents: Document) -> bool:
+    """By histograms that hold every row. They catch a table whose response was edited between the fits."""
+    ends = [(h.edges[0], h.edges[-1]) for d in documents if (h := d.histogram) and h.rows == d.rows.used]
+    return len(ends) > 1 and not np.allclose(*ends, rtol=SINGLE_ROUNDING, atol=0)
 
 
 def _left_out(fit: Compared) -> tuple[int, set[int]]:

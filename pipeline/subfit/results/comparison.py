@@ -23,6 +23,11 @@ BEARABLE = 0.1
 """The error that a statistic bears, as a share of its null spread, or of its excess over its null mean."""
 ROUNDING = 1e-10
 """The share of a log-likelihood by which a converged fit may miss the maximum."""
+OVERDISPERSED = 1.25
+"""A dispersion at which a 5% test of one coefficient rejects 8% of the time."""
+CHANCE = 0.001
+"""The level at which Pearson's statistic shows that the family's variance is too small."""
+WALD = 'For a Wald test, use the larger result\'s test() or tidy("term_tests").'
 NUMBERS = ("log_likelihood", "parameters", "aic", "bic", "lr_statistic", "df", "p_value")
 
 
@@ -30,7 +35,7 @@ def compare(*results: Result | Several) -> pd.DataFrame:
     """A row for each fit, with a likelihood-ratio test against the row above.
 
     Give the results one by one, as a list, or as a dict whose keys then label the rows. Where the test does
-    not hold, its columns are NaN and `note` says why. Fits to different rows are an error.
+    not hold, `p_value` is NaN and `note` says why. Fits to different rows are an error.
     """
     given: Any = results[0] if len(results) == 1 else results
     named = by_name(given)
@@ -94,10 +99,23 @@ def _ratio_test(*fits: Compared) -> tuple[dict[str, float], list[str]]:
         )
     if any(notes):
         return {}, [note for note in notes if note]
-    statistic = max(statistic, 0)
-    p_value = float(chdtrc(df, statistic))
+    test = {"lr_statistic": (statistic := max(statistic, 0)), "df": df}
     rough = [f"Subsampled: the statistic may be off by {error:,.1f}."] * (error > BEARABLE * spread)
-    return {"lr_statistic": statistic, "df": df, "p_value": p_value}, rough + _cautions(documents)
+    if (dispersion := _overdispersion(large)) is None:
+        return test | {"p_value": float(chdtrc(df, statistic))}, rough + _cautions(documents)
+    return test, [
+        f"Overdispersed: the response varies {dispersion:,.2f} times as much as the family allows, and the "
+        f"statistic is about that many times too large for a p-value. {WALD}",
+        *rough,
+    ]
+
+
+def _overdispersion(fit: Compared) -> float | None:
+    """The dispersion, if it is large enough to matter and too large for chance."""
+    dispersion, freedom = fit.document.dispersion or 0, fit.document.rows.used - _parameters(fit)
+    return (
+        dispersion if dispersion > OVERDISPERSED and chdtrc(freedom, dispersion * freedom) < CHANCE else None
+    )
 
 
 def _why_no_test(small: Compared, large: Compared, df: int) -> str | None:
@@ -107,10 +125,7 @@ def _why_no_test(small: Compared, large: Compared, df: int) -> str | None:
         return "Nothing to test: the models are the same."
     for job in (small.document.job, large.document.job):
         if job.model.sampling_weights or job.inference.design_columns:
-            return (
-                "Survey weights, clusters or strata: the likelihood ratio is not chi-squared. For a Wald "
-                'test, use the larger result\'s test() or tidy("term_tests").'
-            )
+            return f"Survey weights, clusters or strata: the likelihood ratio is not chi-squared. {WALD}"
     return None
 
 

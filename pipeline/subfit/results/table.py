@@ -35,21 +35,30 @@ def table(results: Result | Several, format: Literal["text", "markdown", "html",
         raise JobError(f"A table's format cannot be {format!r}. Choose one of {', '.join(_FORMATS)}.")
     named = by_name(results)
     documents = [result.document for result in named.values()]
-    columns = [dict(zip(map(str, coefficient_names(d)), d.coefficients, strict=True)) for d in documents]
+    columns = [_column(document) for document in documents]
     body = [["term", *named]]
     for name in dict.fromkeys(name for column in columns for name in column):
-        estimates, errors = zip(*(_cells(column.get(name)) for column in columns), strict=True)
+        estimates, errors = zip(*(column.get(name, ("", "")) for column in columns), strict=True)
         body += [[name, *estimates], ["", *errors]]
     facts = [_facts(document) for document in documents]
     foot = [[heading, *(each[heading] for each in facts)] for heading in facts[0]]
     return Shown(_FORMATS[format](body, [row for row in foot if any(row[1:])]))
 
 
-def _cells(coefficient: Coefficient | None) -> tuple[str, str]:
-    if coefficient is None or coefficient.status != "ok":
-        return coefficient.status if coefficient else "", ""
+def _column(document: Document) -> dict[str, tuple[str, str]]:
+    understated = document.clusters.understated if document.clusters else []
+    pairs = zip(coefficient_names(document), document.coefficients, strict=True)
     # Nobody tests that a sigma or a proportion is zero.
-    p_value = coefficient.p_value if coefficient.kind in ("intercept", "slope") else None
+    return {
+        str(name): _cells(c, tested=c.kind in ("intercept", "slope") and c.term not in understated)
+        for name, c in pairs
+    }
+
+
+def _cells(coefficient: Coefficient, *, tested: bool) -> tuple[str, str]:
+    if coefficient.status != "ok":
+        return coefficient.status, ""
+    p_value = coefficient.p_value if tested else None
     stars = "*" * sum(p_value is not None and p_value < level for level in STARS)
     error = number(coefficient.std_error, "#.3g")
     return number(coefficient.estimate, "#.4g") + stars, error and f"({error})"
