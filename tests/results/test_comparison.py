@@ -211,12 +211,12 @@ def test_equal_counts_are_not_taken_for_equal_rows(tmp_path):
     assert subfit.compare(fit("y ~ x", GAPS.dropna()), fit("y ~ x + z", GAPS)).note[1] == ""
     one = {"family": "mixture", "components": 1}
     with pytest.raises(subfit.DataError, match="responses differ"):
-        subfit.compare(fit("z ~ x", FRAME[:600], **one), fit("z ~ x + k", FRAME[600:], **one))
+        subfit.compare(fit("w ~ x", FRAME[:600], **one), fit("w ~ x + k", FRAME[600:], **one))
     with pytest.warns(subfit.SubfitWarning, match="differ in a column that both use"):
         subfit.compare(fit("y ~ x"), fit("y ~ x + z", FRAME.assign(y=FRAME.y[::-1].to_numpy())))
     FRAME.to_parquet(path := tmp_path / "d.parquet")
     with pytest.warns(subfit.SubfitWarning, match="different filters"):
-        subfit.compare(fit("z ~ 1", path, filter="k < 2", **one), fit("z ~ x", path, filter="k >= 2", **one))
+        subfit.compare(fit("w ~ 1", path, filter="k < 2", **one), fit("w ~ x", path, filter="k >= 2", **one))
 
 
 def test_the_command(command, folder):
