@@ -8,7 +8,10 @@ direction in which separated ones are infinite. The joint test covers all such c
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
+import warnings
 
+from subfit.text import first_few
+from subfit_io.errors import SubfitWarning
 import numpy as np
 
 from subfit.analysis.contrasts import finite_contrasts
@@ -89,6 +92,10 @@ def test(document: Document, hypotheses: str | Sequence[str]) -> HypothesisTest:
     weights, values = np.zeros((len(equations), len(estimate))), np.array([each.value for each in equations])
     for row, equation in zip(weights, equations, strict=True):
         row[list(equation.weights)] = list(equation.weights.values())
+    used = [coefficients[number].term for number in np.flatnonzero(weights.any(axis=0))]
+    if document.clusters and (terms := [term for term in document.clusters.understated if term in used]):
+        message = f"The clustered errors of {first_few(terms)} are probably far too small for a test to hold."
+        warnings.warn(message, SubfitWarning, stacklevel=3)
     constants = np.array([c.kind not in REGRESSION for c in coefficients])
     free = _without_identities(np.column_stack([weights, values]), estimate, jacobian, constants)
     independent = _independent(free, equations)

@@ -29,7 +29,7 @@ def complete(fit: Fit) -> Steps[Fit]:
     if boundary:
         infinite = np.arange(len(inference.separated)) >= slopes
         inference = replace(inference, separated=inference.separated | infinite)
-    if trusting := not fit.problem.errors.sums.meat:
+    if trusting := not (fit.problem.errors.sums.meat or fit.problem.errors.clustering):
         factor = family.error_factor(fit.tally.weight_sum, int((~inference.aliased[:slopes]).sum()))
         covariance, working = factor * inference.covariance, factor * inference.working_covariance
         inference = replace(inference, covariance=covariance, working_covariance=working)

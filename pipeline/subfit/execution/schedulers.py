@@ -80,7 +80,7 @@ def _keep_freed_memory() -> None:
     """
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(MALLOC_MMAP, 32 << 20)
-        ctypes.CDLL(None).mallopt(MALLOC_TRIM, 16 << 20)
+        ctypes.CDLL(None).mallopt(MALLOC_TRIM, 64 << 20)
 
 
 def stop_if_abandoned() -> None:

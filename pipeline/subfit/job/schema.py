@@ -119,6 +119,7 @@ class Csv(Section):
     missing: Annotated[list[str], BeforeValidator(_words)] | None = None
     skip_rows: Annotated[int, Field(ge=0, le=10**6), BeforeValidator(_whole)] | None = None
     text: _Several[_Text] = []
+    numbers: _Several[_Text] = []
 
 
 class Data(Section):

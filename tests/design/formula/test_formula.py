@@ -150,6 +150,7 @@ print({"formulaic", "pandas", "scipy"} & sys.modules.keys())
         ("y ~ np.log(g)", "holds text"),
         ("y ~ np.log(x, z)", "exactly 1"),
         ("y ~ np.log(x, out=z)", "exactly 1"),
+        ("y ~ X + g:wage + X:g", r"no columns 'X' \(did you mean 'x'\?\), 'wage'\. The"),
         ("y ~ I(3)", "uses no column"),
         ("y ~ factor(g, labels=['a'])", "the arguments are"),
         ("y ~ bs(x, df=2)", "df must be a whole number from 3"),

@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection
 
 from subfit_io.errors import JobError
-from subfit_io.expressions.aliases import alias, quote, unaliased
+from subfit_io.expressions.aliases import alias, quote
 from subfit_io.names import unknown_column
 
-__all__ = ["column_of", "quote", "sides", "with_aliases", "words"]
+__all__ = ["quote", "sides", "with_aliases", "words"]
 
 _TOKEN = re.compile(
     r"""
@@ -21,11 +21,6 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _PUNCTUATION = re.compile(r"\\\w|\\?([\\'\"])|(\W)")
-
-
-def column_of(word: str, columns: Collection[str]) -> str:
-    """The column that an alias stands for. Any other word is an unknown column."""
-    return _known(unaliased(word), columns)
 
 
 def with_aliases(text: str, columns: Collection[str]) -> str:

@@ -9,13 +9,14 @@ from functools import cache, partial
 from itertools import accumulate
 
 from subfit.design.formula.algebra import expand
-from subfit.design.formula.names import column_of, quote, sides, with_aliases
+from subfit.design.formula.names import quote, sides, with_aliases
 from subfit.design.formula.parts import T, read_code, read_part
 from subfit.design.formula.terms import Part, Term, check_size
 from subfit.limits import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH
 from subfit_io.errors import JobError
-from subfit_io.expressions.aliases import alias, without_aliases
+from subfit_io.expressions.aliases import alias, unaliased, without_aliases
 from subfit_io.expressions.translate import Translator
+from subfit_io.names import unknown_columns
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,11 @@ class Parser:
 
     def terms(self, text: str) -> list[Term]:
         """The terms, those with fewer parts first. The intercept leads, unless the text removes it."""
+        absent: list[str] = []
         with _reading(text):
-            terms = expand(self._prepare(text), cache(self._part), [alias(column) for column in self.dot])
+            terms = expand(self._prepare(text), cache(partial(self._part, absent)), [*map(alias, self.dot)])
+        if absent:
+            raise JobError(unknown_columns(absent, self.schema))
         check_size(len(terms))
         return sorted(terms, key=lambda term: len(term.parts))
 
@@ -67,11 +71,15 @@ class Parser:
             raise JobError(f"The formula nests brackets more than {MAX_FORMULA_DEPTH} deep. Simplify it.")
         return code
 
-    def _part(self, code: str) -> Part:
+    def _part(self, absent: list[str], code: str) -> Part:
+        """A name that is no column is added to `absent`, so that one message can list them all."""
         if braced := re.fullmatch(r"{([^{}]*)}", code):
             code = braced[1]
         elif re.fullmatch(r"[\w.]+", code):
-            code = alias(column_of(code, self.schema))  # an unknown name need not be valid Python
+            code = alias(name := unaliased(code))  # an unknown name need not be valid Python
+            if name not in self.schema:
+                absent.append(name)
+                return Part(name, name, name)
         return read_code(code, partial(read_part, translator=self.translator, factors=self.factors))
 
 

@@ -85,3 +85,11 @@ def test_a_fit_and_its_predictions_are_those_of_the_frame(tmp_path, scratch):
     new.to_csv(path, sep=";", decimal=",")
     assert result.predict(path).equals(result.predict(new))
     assert list(scratch.iterdir()) == []
+
+
+def test_padded_months_as_numbers(tmp_path):
+    frame = pd.DataFrame({"y": [0, 1, 1, 0, 1] * 12, "month": list(range(1, 13)) * 5})
+    frame.assign(month=frame.month.map("{:02}".format)).to_csv(path := tmp_path / "d.csv")
+    truth = subfit.fit(frame, "y ~ month", family="binomial")
+    assert_same(subfit.fit(path, "y ~ month", family="binomial", csv={"numbers": "month"}), truth)
+    assert truth.predict(path).equals(truth.predict(frame))
