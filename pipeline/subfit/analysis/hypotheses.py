@@ -5,13 +5,11 @@ A combination has an estimate only if it gives no weight to an aliased coefficie
 direction in which separated ones are infinite. The joint test covers all such combinations of the hypotheses.
 """
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
-import warnings
 
-from subfit.text import first_few
-from subfit_io.errors import SubfitWarning
 import numpy as np
 
 from subfit.analysis.contrasts import finite_contrasts
@@ -24,7 +22,7 @@ from subfit.document.base import Number, Record
 from subfit.inference.wald import wald, z_test
 from subfit.numerics.linear import normalized, null_space, product, tied
 from subfit.text import align, first_few, number, p_text
-from subfit_io.errors import JobError
+from subfit_io.errors import JobError, SubfitWarning
 
 if TYPE_CHECKING:
     import pandas as pd

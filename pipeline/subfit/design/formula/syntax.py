@@ -37,11 +37,8 @@ class Parser:
 
     def terms(self, text: str) -> list[Term]:
         """The terms, those with fewer parts first. The intercept leads, unless the text removes it."""
-        absent: list[str] = []
-        with _reading(text):
-            terms = expand(self._prepare(text), cache(partial(self._part, absent)), [*map(alias, self.dot)])
-        if absent:
-            raise JobError(unknown_columns(absent, self.schema))
+        with self._reading(text) as part:
+            terms = expand(self._prepare(text), cache(part), [alias(column) for column in self.dot])
         check_size(len(terms))
         return sorted(terms, key=lambda term: len(term.parts))
 
@@ -52,11 +49,11 @@ class Parser:
 
     def part(self, text: str) -> Part:
         """A column's name, which needs no backticks; or else one expression, which needs no I()."""
-        with _reading(text):
-            return self._part(self._prepare(quote(text.strip()) if text.strip() in self.schema else text))
+        with self._reading(text) as part:
+            return part(self._prepare(quote(text.strip()) if text.strip() in self.schema else text))
 
     def expression(self, text: str, read: Callable[[ast.expr], T]) -> T:
-        with _reading(text):
+        with self._reading(text):
             return read_code(self._prepare(text), read)
 
     def _prepare(self, text: str) -> str:
@@ -82,14 +79,16 @@ class Parser:
                 return Part(name, name, name)
         return read_code(code, partial(read_part, translator=self.translator, factors=self.factors))
 
-
-@contextmanager
-def _reading(text: str) -> Iterator[None]:
-    try:
-        yield
-    except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as error:
-        cause = without_aliases(str(getattr(error, "msg", error))).partition("\n")[0].rstrip(".")
-        raise JobError(
-            f"Cannot read {text.strip()[:200]!r} in the formula: {cause}. Join terms with +, "
-            "and put a column's name in backticks if it has spaces or punctuation."
-        ) from error
+    @contextmanager
+    def _reading(self, text: str) -> Iterator[Callable[[str], Part]]:
+        absent: list[str] = []
+        try:
+            yield partial(self._part, absent)
+        except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as error:
+            cause = without_aliases(str(getattr(error, "msg", error))).partition("\n")[0].rstrip(".")
+            raise JobError(
+                f"Cannot read {text.strip()[:200]!r} in the formula: {cause}. Join terms with +, "
+                "and put a column's name in backticks if it has spaces or punctuation."
+            ) from error
+        if absent:
+            raise JobError(unknown_columns(absent, self.schema))
