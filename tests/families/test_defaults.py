@@ -192,6 +192,14 @@ def test_an_amounts_unit_only_rescales_its_fit(family, link, unit):
     assert ours / unit == pytest.approx(theirs)
 
 
+def test_a_response_far_from_zero_is_fitted_to_its_last_bits():
+    data = FRAME[:20_000].assign(y=(A + B)[:20_000], w=10_000)
+    near, far = (
+        fit(data.assign(y=data.y + c), "y ~ a", family="gaussian", frequency_weights="w") for c in (0, 1e9)
+    )
+    assert_close(far.params - [1e9, 0, 0], near.params, 0.01 * near.bse)
+
+
 @pytest.mark.parametrize("labels", [(0, 1), (False, True), ("no", "yes"), (0.0, 1.0)])
 def test_the_second_of_two_labels_is_a_success(labels):
     small = FRAME[:2000]

@@ -195,7 +195,8 @@ def climb(
         step = curvature.inverse @ point.gradient + curvature.pull(point.gradient, geometry)
         gain = float(step @ point.gradient)
         rounding = 1e-12 * abs(point.value) + 1e-12 * geometry.mean_weight
-        enough = max(tolerance**2 * min(geometry.lightest, 1), 1e-8 * rounding)
+        grain = float(curvature.level @ np.spacing(theta) ** 2) / FLAT_ROUNDING  # of theta's last bits
+        enough = max(tolerance**2 * min(geometry.lightest, 1), 1e-8 * rounding, grain)
         recent = [*recent[-STALL_STEPS:], point.value] if pulled else []
         if len(recent) > STALL_STEPS and fresh and point.value - recent[0] < STALL * geometry.lightest:
             return Solution(theta, point, curvature, Stop.CONVERGED)
