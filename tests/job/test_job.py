@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from subfit import DataError, JobError
-from subfit.families import FAMILIES
 from subfit.job.file import read_job_file
 from subfit.job.planning import read_variables
 from subfit.job.schema import SECTION_OF, SECTIONS
@@ -183,10 +182,8 @@ def test_clusters_and_strata_make_errors_robust(design):
     assert parse_job(job.model_dump()).model_dump() == job.model_dump()
 
 
-def test_a_key_that_no_family_owns_is_refused(monkeypatch):
-    for family in FAMILIES.values():
-        monkeypatch.setattr(family, "keys", {k: v for k, v in family.keys.items() if k != "link"})
-    with pytest.raises(JobError, match=r"link does not apply to family baseline\. Remove it"):
+def test_a_key_of_other_families_is_refused():
+    with pytest.raises(JobError, match="link does not apply to family baseline, only to cumulative, "):
         flat(link="probit")
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from subfit_io.columns import arrow, strings
-from subfit_io.filter.times import read_time
+from subfit_io.expressions.times import read_time
 from subfit_io.types import Label
 
 Partition = dict[str, str | None]

@@ -18,7 +18,7 @@ from subfit.design.labels import match_label
 from subfit.limits import MAX_GRID_POINTS
 from subfit_io.errors import JobError
 from subfit_io.expressions.evaluate import evaluate
-from subfit_io.filter.times import read_time
+from subfit_io.expressions.times import read_time
 from subfit_io.names import listing
 from subfit_io.source import Kind
 
