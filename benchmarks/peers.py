@@ -63,13 +63,16 @@ def sklearn(path: str, solver: str, tolerance: str = "1e-4") -> Estimates:
     return by_class(names, np.column_stack([fit.intercept_, fit.coef_]))
 
 
-def glum(path: str) -> Estimates:
+def glum(path: str, family: str) -> Estimates:
     """Factors stay categorical, which glum never expands. Standard errors would cost it one more product."""
     from glum import GeneralizedLinearRegressor
 
     text = [field.name for field in pq.ParquetDataset(path).schema if field.type == "string"]
     table = pq.read_table(path, read_dictionary=text).drop_null()
     y, table = table["y"].to_numpy().astype(float), table.drop_columns("y")
+    counts, offset = family == "poisson", None
+    if counts:
+        offset, table = np.log(table["years"].to_numpy()), table.drop_columns("years")
     if text:
         x = table.to_pandas().astype({name: float for name in table.column_names if name not in text})
         for name in text:
@@ -81,10 +84,11 @@ def glum(path: str) -> Estimates:
     names = table.column_names
     del table
     keys = {"drop_first": True, "categorical_format": "{name}[T.{category}]", "copy_X": False}
-    fit = GeneralizedLinearRegressor(family="binomial", alpha=0, **keys).fit(x, y)
+    fit = GeneralizedLinearRegressor(family=family if counts else "binomial", alpha=0, **keys)
+    fit.fit(x, y, offset=offset)
     names = fit.feature_names_ if text else names
     values = zip(["Intercept", *names], [fit.intercept_, *fit.coef_], strict=True)
-    return [(name, 1, float(value)) for name, value in values]
+    return [(name, None if counts else 1, float(value)) for name, value in values]
 
 
 def statsmodels(path: str, family: str) -> Estimates:
@@ -120,7 +124,7 @@ def spark(path: str) -> Estimates:
 def main(name: str, job_file: str) -> None:
     job, (tool, *options) = json.loads(Path(job_file).read_text()), name.split()
     path, start = job["data"]["path"], perf_counter()
-    if tool == "statsmodels":
+    if tool in ("statsmodels", "glum"):
         options = [job["model"]["family"]]
     tools: Any = {
         "bare": bare_read,

@@ -109,6 +109,20 @@ def records(path: Path, rows: int) -> None:
         pq.write_table(table, path / f"part-{start}.parquet", row_group_size=BLOCK_ROWS)
 
 
+def claims(path: Path, rows: int) -> None:
+    """Poisson counts over lognormal exposures. Four in five are zero."""
+    random, slopes = np.random.default_rng(0), np.linspace(-0.15, 0.15, 20)
+    covariates = Simulation(rows=rows, covariates=len(slopes))
+    schema = pa.schema([("y", pa.int32()), *((name, pa.float64()) for name in [*covariates.names, "years"])])
+    with pq.ParquetWriter(path, schema, use_dictionary=["y"]) as writer:
+        for table in covariates.tables():
+            x, years = (
+                [table[name].to_numpy() for name in covariates.names],
+                random.lognormal(0, 1, len(table)),
+            )
+            writer.write_table(pa.table([random.poisson(years * np.exp(slopes @ x - 2)), *x, years], schema))
+
+
 def flights(path: Path, rows: int) -> None:
     table = pq.read_table(FLIGHTS)
     table = table.take(np.linspace(0, len(table) - 1, rows).astype(int))
@@ -132,11 +146,13 @@ mixture = partial(simulated, 10 * M, {"flexmix": 10 * M}, family="mixture", cova
 tall = partial(simulated, peers={}, family="baseline", covariates=8, classes=3, float32=True)
 SKLEARN = ("sklearn lbfgs", "sklearn lbfgs 1e-6", "sklearn newton-cholesky")
 SMALL = {"family": "baseline", "formula": "y ~ ."}
+CLAIMS = {"family": "poisson", "formula": "y ~ . - years + offset(log(years))"}
 PARTLY_SHARED = ["x2", "x3", "x4", "x5", "x6", *FACTORS]
 
 WORKLOADS = {
     "nominal": nominal(10 * M, {**dict.fromkeys((*SKLEARN, "spark"), 10 * M), "statsmodels": M}),
     "binary": simulated(30 * M, {"glum": 30 * M}, family="baseline", covariates=20, classes=2),
+    "claims": Workload(claims, 30 * M, CLAIMS, {"glum": 30 * M}),
     "records": Workload(records, 20 * M, SMALL, {"glum": 20 * M}),
     "ordinal": ordinal({"clm": 5 * M, "statsmodels": 100_000}, family="cumulative"),
     "adjacent": ordinal({"vgam": 250_000}, family="adjacent"),
