@@ -13,7 +13,6 @@ would do more harm, so the largest stay apart, and their products with each othe
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -128,7 +127,7 @@ class Groups:
             total += rest.T @ rest + mixed + mixed.T
         return total
 
-    @cached_property
+    @property
     def whole(self) -> Floats:
         """Sums in which no group is split between two rows."""
         if self.sketch is None:

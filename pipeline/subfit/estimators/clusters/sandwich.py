@@ -64,11 +64,12 @@ class ClusterSums:
     """If each row is a unit."""
 
     def sandwich(self, inverse: Floats) -> Steps[Clustered]:
-        """From H^-1."""
+        """From H^-1. It uses up `groups`."""
         measure = partial(Spread.of, self.problem.model, centred(inverse, self.totals.gradient, self.weight))
         spreads = yield from _each(self.groups, partial(self._completed, measure))
         df, of_rows = self._degrees_of_freedom(spreads), (yield from self._of_rows(inverse))
         sketched = [each for each, groups in self.groups.items() if groups.sketch is not None]
+        self.groups.clear()  # further passes need their memory
         draws, room = 1, _room(self.problem)
         while True:
             parts = {each: self._weighted(each, spread) for each, spread in spreads.items()}
@@ -103,10 +104,8 @@ class ClusterSums:
         self, measure: Measure, earlier: dict[Grouping, Spread], draws: int, grouping: Grouping
     ) -> Steps[Spread]:
         """The mean of so many earlier sketches and one more."""
-        window = replace(self.groups[grouping].window, salt=self.problem.settings.seed ^ draws)
-        fresh = measure(
-            (yield from read(uncounted(self.problem.passes, self.scorer.groups(grouping, window))))
-        )
+        reduction = self.scorer.groups(grouping, _sketch(self.problem, draws))
+        fresh = measure((yield from read(uncounted(self.problem.passes, reduction))))
         total = draws * earlier[grouping].covariance + fresh.covariance
         return replace(fresh, covariance=total / (draws + 1))
 
@@ -172,9 +171,9 @@ def cluster_sums(
     if clustering.strata:
         frequencies = model.matrix.design.variables.weights if _meat_weight(problem).power == 1 else None
         strata = yield from count_units(problem.passes, clustering, frequencies)
-    scorer, room = Scorer(model, theta, sums, clustering, strata, select), _room(problem)
+    scorer = Scorer(model, theta, sums, clustering, strata, select)
     exact = settings.method == "exact" or problem.resident
-    window = Window(room) if exact else Window(min(room, SKETCH_ABOVE), salt=settings.seed)
+    window = Window(_room(problem)) if exact else _sketch(problem, 0)
     wanted = groupings(clustering)
     rows = at_once(None) if clustering.clusters else read(scorer.row_units(_meat_weight(problem)))
     steps: list[Steps[Any]] = [read(uncounted(problem.passes, scorer.totals())), rows]
@@ -194,6 +193,10 @@ def _each(
 
 def _room(problem: Problem) -> int:
     return max(ROOM_VALUES // (problem.model.size + 4), BUCKETS)
+
+
+def _sketch(problem: Problem, draw: int) -> Window:
+    return Window(min(_room(problem), SKETCH_ABOVE), salt=problem.settings.seed ^ draw)
 
 
 def _meat_weight(problem: Problem) -> MeatWeight:
