@@ -255,3 +255,17 @@ def test_intervals_cover():
         result = fit(clustered(cluster, seed))
         covered.append((column(result, "ci_low") < [0.3, 0.5]) & (column(result, "ci_high") > [0.3, 0.5]))
     assert 0.925 <= np.mean(covered) <= 0.975
+
+
+def test_clustered_errors_allow_for_overdispersion():
+    random = np.random.default_rng(0)
+    rows = {"y": random.negative_binomial(1, 0.1, 500), "x": random.random(500), "g": np.arange(500) % 50}
+    result = subfit.fit(rows, "y ~ x", family="poisson", clusters="g")
+    assert result.document.dispersion > 5 and not warned(result)
+
+
+def test_a_hypothesis_about_an_understated_term_gets_a_warning():
+    rows = ordinal(600).assign(firm=lambda frame: frame.index % 5)
+    result = subfit.fit(rows, "y ~ x + C(firm)", family="cumulative", clusters="firm")
+    with pytest.warns(subfit.SubfitWarning, match="far too small"):
+        result.test("C(firm)[T.1] = C(firm)[T.2]")

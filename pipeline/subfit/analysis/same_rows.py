@@ -92,7 +92,7 @@ def _relabelled(ours: dict[str, int], theirs: dict[str, int]) -> bool:
 def _ranges_differ(*documents: Document) -> bool:
     """By histograms that hold every row. They catch a table whose response was edited between the fits."""
     ends = [(h.edges[0], h.edges[-1]) for d in documents if (h := d.histogram) and h.rows == d.rows.used]
-    return len(ends) > 1 and not np.allclose(*ends, rtol=SINGLE_ROUNDING, atol=0)
+    return len(ends) > 1 and not np.allclose(ends[0], ends[1], rtol=SINGLE_ROUNDING, atol=0)
 
 
 def _left_out(fit: Compared) -> tuple[int, set[int]]:
