@@ -95,8 +95,8 @@ def test_nothing_outside_the_families_asks_which_one_it_has():
     found = {
         str(file.relative_to(PACKAGE)): places
         for file in (*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.html"))
-        if file.parent.name != "families"
-        and (places := [n for n in family_tests(file) if n[:3] != ["subfit", "families", file.parent.name]])
+        if "families" not in (folders := file.relative_to(PACKAGE).parts[:-1])
+        and (places := [n for n in family_tests(file) if n[:3] != ["subfit", "families", *folders[1:2]]])
     }
     assert found == {}
 

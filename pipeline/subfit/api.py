@@ -84,6 +84,8 @@ def fit(
     shared: str | Sequence[str] | None = None,
     extra_terms: Mapping[Any, str | Sequence[str]] | None = None,
     components: int | Sequence[int] | None = None,
+    component_family: str | None = None,
+    membership: str | Sequence[str] | None = None,
     frequency_weights: str | None = None,
     sampling_weights: str | None = None,
     filter: str | None = None,
@@ -131,9 +133,11 @@ def fit(
     reference : the class that a baseline model compares the others with.
     direction : whether an ordinal model's positive coefficient favours higher or lower classes.
     factors : columns to treat as factors, each with its base level.
-    shared : the terms with one slope for all categories: "all", "none" or a list.
+    shared : the terms with one slope for all categories or components: "all", "none" or a list.
     extra_terms : for some categories, terms that only their predictor has.
     components : a mixture's number of components, or a list from which BIC chooses.
+    component_family : their distribution: gaussian, poisson or binomial.
+    membership : the terms that a mixture's proportions depend on, as in "age + region".
     frequency_weights, sampling_weights : a column of counts, or one of survey weights.
     filter : the rows to keep, as in "month <= 6".
     max_missing : the largest share of rows that may be dropped for a missing value.

@@ -91,7 +91,7 @@ def open_job(job: Job, data: object, progress: Progress) -> Iterator[tuple[Job, 
         job.data.filter,
         get=partial(get_on, job.compute.scheduler, job.compute.workers),
         prune=not job.inference.strata,  # clusters that a filter empties still count
-        named=words(job.model.formula),
+        named=words(f"{job.model.formula} {job.model.membership or ''}"),
         workers=job.compute.workers,
         progress=progress,
         **job.data.options(),

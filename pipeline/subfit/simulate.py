@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from subfit.analysis.naming import membership_name
 from subfit.arrays import Floats, Label
 from subfit.execution.progress import Progress, silent
 from subfit.families import FAMILIES
@@ -46,7 +47,8 @@ class Simulation:
     separation : sigmas between neighbouring components, whose slopes are then equal. Default 3, but two
         components default to Lee, Schifano and Wang's: coefficients all 1 and all 4, in shares 0.8 and 0.2.
     proportions : relative sizes of the components, or of the classes where the covariates are 0.
-    link : as `model.link`.
+    link, component_family : as in `model`. Binomial components have a column `trials`.
+    membership : how many covariates, from x1, a mixture's proportions depend on. Default none.
     """
 
     family: str = "baseline"
@@ -59,11 +61,21 @@ class Simulation:
     float32: bool = False
     seed: int = 0
     link: str | None = None
+    component_family: str | None = None
+    membership: int | None = None
 
     def __post_init__(self) -> None:
         if self.family not in FAMILIES:
             raise JobError(f"family cannot be {self.family!r}. Choose from: {', '.join(FAMILIES)}.")
-        for name in ("classes", "components", "separation", "proportions", "link"):
+        for name in (
+            "classes",
+            "components",
+            "separation",
+            "proportions",
+            "link",
+            "component_family",
+            "membership",
+        ):
             if getattr(self, name) is not None and name not in FAMILIES[self.family].example_keys:
                 raise JobError(f"{name} does not apply to family {self.family}. Remove it.")
         require_within("rows", self.rows, 1, 10**15)
@@ -73,7 +85,10 @@ class Simulation:
 
     def example(self) -> Example:
         """The true model."""
-        return FAMILIES[self.family].example(vars(self), self._slopes)
+        family = FAMILIES[self.family]
+        if self.component_family:
+            family = family.variant({"component_family": self.component_family})
+        return family.example(vars(self), self._slopes)
 
     @property
     def names(self) -> list[str]:
@@ -105,6 +120,10 @@ class Simulation:
         }
         for (kind, regression), value in zip(family.constants(), example.constants, strict=True):
             truth[kind, owners[regression]] = float(value)
+        for owner, row in zip(owners[1:], example.membership, strict=False):
+            truth |= {
+                (membership_name(term), owner): float(value) for term, value in zip(terms, row, strict=False)
+            }
         return dict(sorted(truth.items(), key=lambda item: item[0][1] or 0))
 
     def tables(self) -> Iterator[pa.Table]:
@@ -125,7 +144,8 @@ class Simulation:
 
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
             list(pool.map(fill, x, rng.spawn(self.covariates)))
-        return pa.table({"y": self._response(x, rng), **dict(zip(self.names, x, strict=True))})
+        trials = {"trials": np.full(rows, count, x.dtype)} if (count := self.example().trials) else {}
+        return pa.table({"y": self._response(x, rng), **dict(zip(self.names, x, strict=True)), **trials})
 
     def _response(self, x: NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:
         example = self.example()
@@ -133,7 +153,11 @@ class Simulation:
         eta = np.empty((family.predictors, x.shape[1]))
         intercepts, slopes = np.hsplit(example.coefficients, [1])
         eta[: family.regressions] = intercepts + slopes.astype(x.dtype) @ x
-        eta[family.regressions :] = constants[:, None]
+        eta[family.places("constant")] = constants[:, None]
+        intercepts, slopes = np.hsplit(example.membership, [1])
+        eta[family.places("membership")] = intercepts + slopes @ x[: slopes.shape[1]]
+        if example.trials:
+            family = family.with_trials(np.full(x.shape[1], example.trials))
         return family.draw(eta, rng).astype(np.int8 if family.categorical else x.dtype, copy=False)
 
     def _slopes(self, patterns: Floats) -> Floats:
@@ -162,7 +186,7 @@ def write(simulation: Simulation, path: str | os.PathLike[str], progress: Progre
     real = pa.float32() if simulation.float32 else pa.float64()
     fields = {
         "y": pa.int8() if FAMILIES[simulation.family].categorical else real,
-        **dict.fromkeys(simulation.names, real),
+        **dict.fromkeys(simulation.names + ["trials"] * bool(simulation.example().trials), real),
     }
     schema = pa.schema(fields, metadata={MARK: repr(simulation)})
     if target.suffix == ".zarr":

@@ -10,7 +10,7 @@ import pytest
 from subfit.design.encoding.columns import Columns, Shape
 from subfit.design.encoding.design import Variables, build_design
 from subfit.design.formula.parse import parse_formula
-from subfit.families.mixture import Mixture
+from subfit.families.mixture import NormalMixture
 from subfit.inference.errors import Robust, Survey
 from subfit.numerics.kernel import MAX_RATE
 from subfit.numerics.matrix import Matrix
@@ -47,7 +47,7 @@ def problem(seed):
         keys = {"shared": [term for term in terms if random.random() < 0.5]}
         keys["extra_terms"] = {j: ["I(d * e)"] for j in range(1, size - 1, 2)}
     source = open_source(table)
-    family = Mixture(size, 1.5) if name == "mixture" else link(name, size)
+    family = NormalMixture(size, 1.5) if name == "mixture" else link(name, size)
     variables = Variables(parse_formula("y ~ " + " + ".join(terms), source.schema, **keys), type(family), "w")
     batch = next(source.blocks[0].batches(variables.columns, rows))
     design = build_design(variables, variables.count(batch, complete=True), levels=None)

@@ -7,7 +7,7 @@ import pytest
 from subfit.design.encoding.design import Variables, build_design
 from subfit.design.encoding.loading import encode
 from subfit.design.formula.parse import parse_formula
-from subfit.families.mixture import Mixture
+from subfit.families.mixture import NormalMixture
 from subfit.inference.errors import Robust
 from subfit.numerics.matrix import Matrix
 from subfit.numerics.model import Model
@@ -27,7 +27,7 @@ def model_and_rows(name):
     source = open_source(pa.table(columns))
     keys = {} if mixture else {"shared": ["b", "C(g)"], "extra_terms": {1: ["I(a * a)"]}}
     formula = parse_formula("y ~ a + b + c + C(g) + C(h)", source.schema, **keys)
-    family = Mixture(3, 1.5) if mixture else link(name, 4)
+    family = NormalMixture(3, 1.5) if mixture else link(name, 4)
     variables = Variables(formula, type(family), "w")
     batch = next(source.blocks[0].batches(variables.columns, 1000))
     design = build_design(variables, variables.count(batch, complete=True), levels=None)

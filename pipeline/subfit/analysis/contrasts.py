@@ -3,19 +3,21 @@
 import math
 import sys
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 
-from subfit.analysis.restore import restore, restore_covariance
+from subfit.analysis.naming import MEMBERSHIP, membership_name
+from subfit.analysis.restore import infinite_directions, restore, restore_covariance, restore_design
 from subfit.arrays import Floats, Label
 from subfit.design.encoding.design import Design
-from subfit.design.formula.terms import Part
-from subfit.document import Document
+from subfit.design.formula.terms import Part, Term
+from subfit.document import Coefficient, Document
 from subfit.document.base import Number, Record
 from subfit.document.diagnostics import TermTest
 from subfit.inference.wald import wald
-from subfit.numerics.linear import normalized, null_space, product
+from subfit.numerics.linear import normalized, null_space
 from subfit_io.errors import JobError
 
 
@@ -26,6 +28,7 @@ class OddsRatio(Record):
     step: str
     at: str
     category: Label | None
+    component: int | None
     contrast: str
     odds_ratio: Number
     ci_low: Number
@@ -40,6 +43,7 @@ class RateRatio(Record):
     term: str
     step: str
     at: str
+    component: int | None
     rate_ratio: Number
     ci_low: Number
     ci_high: Number
@@ -61,9 +65,11 @@ class CutPoint(Record):
 def odds_ratios(document: Document) -> list[OddsRatio]:
     family = restore(document).model.family
     if family.odds(None, document.design.classes) is None:
+        if document.job.model.membership:
+            return membership_ratios(document)
         table = '"rate_ratios"' if family.ratio else ""
         raise JobError(f"{family.title} has no odds ratios: its slopes are no log odds. Use tidy({table}).")
-    return ratios(document)
+    return ratios(document) + membership_ratios(document)
 
 
 def rate_ratios(document: Document) -> list[RateRatio]:
@@ -80,24 +86,40 @@ def rate_ratios(document: Document) -> list[RateRatio]:
 def ratios(document: Document) -> list[OddsRatio]:
     """exp of each slope, whatever `Family.ratio` calls it."""
     model = restore(document).model
-    design, family = model.matrix.design, model.family
-    steps, conditions = _steps(design), _conditions(design)
+    design, family, formula = model.matrix.design, model.family, model.matrix.design.variables.formula
+    meanings = _meanings(
+        design, [term for group in (formula.terms, *formula.extra_terms.values()) for term in group]
+    )
     return [
-        OddsRatio(
-            term=c.term,
-            step=steps.get(c.term, "+1 in this column alone"),
-            at=conditions[c.term],
-            category=c.category,
-            contrast=family.odds(c.category, design.classes) or "",
-            odds_ratio=_exp(c.estimate),
-            ci_low=_exp(c.ci_low),
-            ci_high=_exp(c.ci_high),
-            p_value=c.p_value,
-            status=c.status,
-        )
+        _ratio(c, *meanings[c.term], family.odds(c.category, design.classes) or "")
         for c in document.coefficients
         if c.kind == "slope"
     ]
+
+
+def membership_ratios(document: Document) -> list[OddsRatio]:
+    design = restore_design(document)
+    meanings = {
+        membership_name(name): each
+        for name, each in _meanings(design, design.variables.formula.membership).items()
+    }
+    return [
+        _ratio(c, *meanings[c.term], f"component {c.component} vs component 1")
+        for c in document.coefficients
+        if c.kind == MEMBERSHIP and c.term in meanings
+    ]
+
+
+def _ratio(c: Coefficient, step: str, at: str, contrast: str) -> OddsRatio:
+    return OddsRatio(
+        step=step,
+        at=at,
+        contrast=contrast,
+        odds_ratio=_exp(c.estimate),
+        ci_low=_exp(c.ci_low),
+        ci_high=_exp(c.ci_high),
+        **c.model_dump(include={"term", "category", "component", "p_value", "status"}),
+    )
 
 
 def cut_points(document: Document) -> list[CutPoint]:
@@ -119,10 +141,11 @@ def term_tests(document: Document) -> list[TermTest]:
     restored = restore(document)
     model, covariance = restored.model, restore_covariance(document, restored)
     jacobian = model.natural(restored.theta)[1][restored.order]
-    infinite = product(jacobian, model.flat)
+    infinite = infinite_directions(document, restored, jacobian)
     owners, members = {column.name: column.term for column in model.matrix.design.columns}, defaultdict(list)
+    owners |= {membership_name(name): membership_name(term) for name, term in owners.items()}
     for number, coefficient in enumerate(document.coefficients):
-        if coefficient.kind == "slope":
+        if coefficient.kind in ("slope", MEMBERSHIP) and coefficient.term != membership_name("Intercept"):
             members[owners[coefficient.term]].append(number)
     tests = []
     for term, numbers in members.items():
@@ -142,9 +165,20 @@ def finite_contrasts(infinite: Floats) -> Floats:
     return null_space(normalized(infinite / sizes[:, None]).T)[0] / sizes[:, None]
 
 
-def _steps(design: Design) -> dict[str, str]:
+def _meanings(design: Design, terms: Sequence[Term]) -> dict[str, tuple[str, str]]:
+    """Each column's step and conditions, in a predictor that has these terms."""
+    steps = _steps(
+        design, [*{part for term in (*terms, *design.variables.formula.offsets) for part in term.parts}]
+    )
+    return {
+        name: (steps.get(name, "+1 in this column alone"), at)
+        for name, at in _conditions(design, terms).items()
+    }
+
+
+def _steps(design: Design, parts: Sequence[Part]) -> dict[str, str]:
     """What a step of 1 means, for the columns that can move alone."""
-    steps, parts = {}, design.variables.formula.parts
+    steps = {}
     for part in parts:
         if part.factor:
             base, *others = design.factor_levels[part.key]
@@ -154,10 +188,8 @@ def _steps(design: Design) -> dict[str, str]:
     return steps
 
 
-def _conditions(design: Design) -> dict[str, str]:
+def _conditions(design: Design, terms: Sequence[Term]) -> dict[str, str]:
     """For each column of a term that interacts, the values at which its interactions vanish."""
-    formula = design.variables.formula
-    terms = [term for group in (formula.terms, *formula.extra_terms.values()) for term in group]
     interactions = [term for term in terms if len(term.parts) > 1]
 
     def origin(part: Part) -> str:

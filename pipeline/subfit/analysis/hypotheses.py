@@ -15,7 +15,7 @@ import numpy as np
 from subfit.analysis.contrasts import finite_contrasts
 from subfit.analysis.equations import Equation, read_equations
 from subfit.analysis.labels import coefficient_names
-from subfit.analysis.restore import REGRESSION, restore, restore_covariance
+from subfit.analysis.restore import REGRESSION, infinite_directions, restore, restore_covariance
 from subfit.arrays import Floats, Mask
 from subfit.document import Document
 from subfit.document.base import Number, Record
@@ -85,7 +85,7 @@ def test(document: Document, hypotheses: str | Sequence[str]) -> HypothesisTest:
     covariance = restore_covariance(document, restored)
     estimate, jacobian = (each[restored.order] for each in restored.model.natural(restored.theta))
     aliased = np.array([c.status == "aliased" for c in coefficients])
-    unknown = np.hstack([product(jacobian, restored.model.flat), np.eye(len(aliased))[:, aliased]])
+    unknown = np.hstack([infinite_directions(document, restored, jacobian), np.eye(len(aliased))[:, aliased]])
 
     weights, values = np.zeros((len(equations), len(estimate))), np.array([each.value for each in equations])
     for row, equation in zip(weights, equations, strict=True):

@@ -15,6 +15,7 @@ import numpy as np
 
 from subfit.arrays import Floats, Label
 from subfit.design.bases.base import Basis, Constants
+from subfit.design.encoding.coding import Run
 from subfit.design.encoding.design import Design
 from subfit.design.formula.terms import Part
 from subfit.document import Document
@@ -25,10 +26,13 @@ from subfit_io.expressions.tree import Apply, Expression, columns_in
 
 POINTS = 25
 """Between two knots: more than any polynomial there has coefficients."""
-_TERM_KEYS = {"formula", "factors", "shared", "extra_terms", "levels", "reference", "direction", "components"}
+_TERM_KEYS = {"formula", "factors", "shared", "extra_terms", "membership"}
+_TERM_KEYS |= {"levels", "reference", "direction", "components"}
 """The keys of `model` in which nested models may differ."""
 _SHARED = ("shared",)
 """In a scope, beside the labels of the categories that have a coefficient of their own."""
+_MEMBERSHIP = frozenset([("membership",)])
+"""The scope of a mixture's proportions."""
 
 
 class _Piece(NamedTuple):
@@ -66,6 +70,10 @@ def why_not_nested(small: tuple[Document, Model], large: tuple[Document, Model])
         if not _lies_in(each, scope if kept else free, spanned):
             held = _lies_in(each, frozenset(), spanned)
             return f"the larger {'has fewer separate slopes for' if held else 'lacks'} {term}"
+    spanned = _membership_products(wider)
+    for each, (term, scope) in _membership_products(model).items():
+        if not _lies_in(each, scope, spanned):
+            return f"the larger's membership lacks {term}"
     return None
 
 
@@ -95,22 +103,32 @@ def _products(model: Model) -> dict[Product, tuple[str, Scope]]:
     formula = design.variables.formula
     terms: dict[Product, str] = {frozenset(): "an intercept"} if formula.intercept else {}
     scopes: dict[Product, Scope] = defaultdict(frozenset, dict.fromkeys(terms, free))
-    for run, categories in design.runs.items():
-        if run.term in formula.offsets:
-            continue
+    for run, categories in design.regression_runs.items():
         scope = frozenset([_SHARED]) if run.term in formula.shared else free
         if categories is not None:
             scope = frozenset(owners[number] for number in categories)
-        # The indicators of all of a factor's levels span its contrasts and the constant.
-        choices = [
-            [_piece(part, constants, design)] + [None] * (part.factor and not reduced)
-            for part, reduced, constants in zip(run.parts, run.reduced, run.constants, strict=True)
-        ]
-        for each in _multiplied(choices):
+        for each in _spanned_by(run, design):
             terms.setdefault(each, run.term.name)
             scopes[each] |= scope
     # The shared slope is the sum of the categories' own, so all of these but one give that one too.
     return {each: (terms[each], free if len(free - scope) <= 1 else scope) for each, scope in scopes.items()}
+
+
+def _membership_products(model: Model) -> dict[Product, tuple[str, Scope]]:
+    design = model.matrix.design
+    terms = {each: run.term.name for run in design.membership_runs for each in _spanned_by(run, design)}
+    terms[frozenset()] = "an intercept"
+    return {each: (term, _MEMBERSHIP) for each, term in terms.items()}
+
+
+def _spanned_by(run: Run, design: Design) -> Iterator[Product]:
+    """The indicators of all of a factor's levels span its contrasts and the constant."""
+    return _multiplied(
+        [
+            [_piece(part, constants, design)] + [None] * (part.factor and not reduced)
+            for part, reduced, constants in zip(run.parts, run.reduced, run.constants, strict=True)
+        ]
+    )
 
 
 def _piece(part: Part, constants: Constants, design: Design) -> _Piece:

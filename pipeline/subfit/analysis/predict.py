@@ -61,7 +61,8 @@ def predict(
     restored, counts, positions = restore(document), Counter[str](), list[Ints]()
     formula, family = restored.model.matrix.design.variables.formula, restored.model.family
     predictor = Predictor(restored, unseen, whole=interval)
-    response = formula.outcome.columns if family.posterior_names else ()
+    observed = tuple(name for part in formula.observed for name in part.columns)
+    response = observed if family.further_columns(observed=True) else ()
     with reading.open(document, [*formula.columns, *response]) as source:
         if output is not None:
             protect(address(output), [*locations_of(reading.data), *data_paths(document.job)], parquet=True)
@@ -122,9 +123,13 @@ class _Scorer:
     def schema(self) -> pa.Schema:
         outcomes = [f"p_{label}" for label in self.model.matrix.design.classes] or ["mean"]
         bounds = [f"{name}_{end}" for name in outcomes for end in ("low", "high") if self.intervals]
-        posteriors = self.model.family.posterior_names if self.response else ()
+        further = self.model.family.further_columns(observed=bool(self.response))
+        taken = {field.name for field in self.kept}
         last = [] if self.labels is None else [("predicted", self.labels.type)]
-        numbers = [(name, pa.float64()) for name in (*outcomes, *posteriors)]
+        numbers = [(name, pa.float64()) for name in outcomes] + [
+            ("predicted_" * (name in taken) + name, pa.from_numpy_dtype(kind))
+            for name, kind in further.items()
+        ]
         return pa.schema([*self.kept, *numbers, *last, *((name, pa.float64()) for name in bounds)])
 
     def __call__(self, batch: Batch) -> tuple[pa.RecordBatch, Counts]:
@@ -134,8 +139,12 @@ class _Scorer:
             outcomes = model.outcomes(eta, rows)
             values, bounds = list(outcomes), []
             if self.response:
-                response = model.matrix.design.encode_response(batch)
-                values += list(model.family.posteriors(eta, response if index is None else response[index]))
+                response, trials = model.matrix.design.encode_response(batch)[
+                    :, slice(None) if index is None else index
+                ]
+                values += model.family.with_trials(trials).further(eta, response)
+            else:
+                values += model.family.further(eta, None)
             if self.intervals:
                 bounds = [
                     end for ends in zip(*self.intervals(eta, outcomes, rows), strict=True) for end in ends

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from subfit.analysis.naming import listed_order, name_coefficients
+from subfit.analysis.naming import MEMBERSHIP, listed_order, name_coefficients
 from subfit.arrays import Floats
 from subfit.design.bases.base import Constants
 from subfit.design.encoding.design import Design
@@ -14,12 +14,13 @@ from subfit.document.design import DesignRecord
 from subfit.document.working import Combination, Limit, Replacement
 from subfit.job.planning import build_model, read_variables
 from subfit.numerics.limit import LimitingModel
+from subfit.numerics.linear import product
 from subfit.numerics.model import Model
 from subfit_io.columns import kind_of
 from subfit_io.errors import DataError
 from subfit_io.source import Source
 
-REGRESSION = "intercept", "slope"
+REGRESSION = "intercept", "slope", MEMBERSHIP
 """The kinds of coefficient that are not a family's constants."""
 
 
@@ -65,7 +66,12 @@ def restore_design(document: Document) -> Design:
 
 def restore(document: Document) -> Restored:
     design, coefficients, working = restore_design(document), document.coefficients, document.working
-    model, slopes = build_model(document.job, design), [c for c in coefficients if c.kind in REGRESSION]
+    job = (
+        document.job.replace("model", components=document.mixture.components)
+        if document.mixture
+        else document.job
+    )
+    model, slopes = build_model(job, design), [c for c in coefficients if c.kind in REGRESSION]
     kinds = list(dict.fromkeys(kind for kind, _ in model.family.constants()))
     reported = np.array([c.estimate for kind in kinds for c in coefficients if c.kind == kind], dtype=float)
     family, constants = model.family.restored(reported)
@@ -78,13 +84,14 @@ def restore(document: Document) -> Restored:
         point = np.reshape(
             working.point if working else [c.estimate or 0.0 for c in coefficients], len(order)
         )
-        theta = np.append(point[np.argsort(order)[: model.slopes]] / family.coefficient_scale, constants)
+        theta = np.append(point[np.argsort(order)[: model.slopes]] / model.scales, constants)
         model = _in_columns(model, working.columns) if working and working.columns else model
         if document.limit:
             return Restored(_limiting(model, document.limit), theta, order)
     except (IndexError, ValueError):
         raise _damaged() from None
-    if separated := [n for n, c in enumerate(slopes) if c.status == "separated"]:
+    separated = [n for n, c in enumerate(slopes) if c.status == "separated"]
+    if separated and not family.open_limits:
         # Format 1 has no directions, so these coefficients may go either way.
         axes = np.eye(model.size)[:, separated]
         model = LimitingModel.of(model, axes, np.hstack([axes, -axes]))
@@ -101,11 +108,16 @@ def restore_covariance(document: Document, restored: Restored) -> Floats:
     undo = np.linalg.pinv(model.family.natural(restored.theta[slopes:])[1])
 
     def undone(matrix: Floats) -> Floats:
-        return np.vstack(
-            [matrix[place[:slopes]] / model.family.coefficient_scale, undo @ matrix[place[slopes:]]]
-        )
+        return np.vstack([matrix[place[:slopes]] / model.scales[:, None], undo @ matrix[place[slopes:]]])
 
     return undone(undone(covariance).T)
+
+
+def infinite_directions(document: Document, restored: Restored, jacobian: Floats) -> Floats:
+    """Those in which the listed coefficients, which have this Jacobian, are infinite, (k, f)."""
+    if not restored.model.family.open_limits:
+        return product(jacobian, restored.model.flat)
+    return np.eye(len(jacobian))[:, [c.status == "separated" for c in document.coefficients]]
 
 
 def _in_columns(model: Model, columns: Sequence[Replacement]) -> Model:

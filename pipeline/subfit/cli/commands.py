@@ -177,6 +177,8 @@ def demo(rows: int) -> None:
 @click.option("--covariates", type=int, default=5, help="Normal covariates x1, x2, ... with correlation 0.5.")
 @click.option("--classes", type=int, help="Classes of the response y.  [default: 3]")
 @click.option("--components", type=int, help="Components of a mixture.  [default: 2]")
+@click.option("--component-family", help="As model.component_family.  [default: gaussian]")
+@click.option("--membership", type=int, help="Covariates, from x1, that a mixture's proportions depend on.")
 @click.option(
     "--separation",
     type=float,

@@ -23,7 +23,7 @@ FORMAT_VERSION: Final = 2
 class Coefficient(Record):
     """One parameter. Its numbers are null unless its status is ok.
 
-    Its kind is intercept, slope, or the name of one of its family's constants.
+    Its kind is intercept, slope, membership, or the name of one of its family's constants.
     """
 
     term: str
@@ -78,6 +78,8 @@ class Document(Record):
     bic: Number
     dispersion: Number = None
     mixture: MixtureSearch | None = None
+    proportions: list[Coefficient] | None = None
+    """A mixture's, averaged over the rows, if they have membership terms."""
     left_out: LeftOut | None = None
     margins: list[Margin] | None = None
     effects: list[Effect] | None = None

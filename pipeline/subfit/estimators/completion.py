@@ -22,7 +22,7 @@ def complete(fit: Fit) -> Steps[Fit]:
     constants, details = fit.theta[slopes:], fit.details
     variances = inference.inverse.diagonal()[slopes:] / fit.problem.rows_per_weight(fit.tally)
     notices = [
-        family.doubt(fit.problem.pilot.rows.response),
+        fit.model.family_on(fit.problem.pilot.rows).doubt(fit.problem.pilot.rows.response),
         boundary := family.boundary(constants, variances),
     ]
     notices.append(_rival_maxima(fit))

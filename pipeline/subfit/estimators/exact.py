@@ -60,7 +60,9 @@ def _in_memory(problem: Problem, theta: Floats, information: bool) -> Steps[Tota
 
 def conclude(problem: Problem, solution: Solution, tally: Tally, samples: Sequence[Sample]) -> Steps[Fit]:
     model, theta, totals = problem.model, solution.theta, solution.totals
-    if not solution.converged or not (model.family.concave or solution.curvature.regular):
+    if not solution.converged or not (
+        model.family.concave or model.family.open_limits or solution.curvature.regular
+    ):
         raise NoMaximumError(
             f"The likelihood has no valid maximum that could be found. {model.family.advice}"
         )

@@ -44,6 +44,8 @@ class Fit:
     """Why `corrected` finished as `exact`."""
     select: Select | None = None
     """Set if the fit is not of all the usable rows."""
+    proportions: Floats | None = None
+    """Where they vary by row, each component's average and then its gradient in theta, (K, 1 + d)."""
 
     @property
     def model(self) -> Model:

@@ -21,6 +21,7 @@ from subfit.execution.driver import Steps, answered, at_once, read
 from subfit.execution.passes import Passes
 from subfit.numerics.conditioning import ill_conditioned
 from subfit.numerics.cone import Cone, UndecidedError, find_cone
+from subfit.numerics.geometry import Geometry
 from subfit.numerics.kernel import MAX_RATE
 from subfit.numerics.limit import LimitingModel
 from subfit.numerics.linear import normalized, null_space, product
@@ -53,7 +54,7 @@ def stored_precision(passes: Passes, model: Model, pilot: Rows) -> Steps[Floats]
     """The rounding in each column. That of a computed one takes a look at the data, if it could matter."""
     design = model.matrix.design
     precision, formula = column_precision(design, pilot), design.variables.formula
-    terms = (term for group in (formula.terms, *formula.extra_terms.values()) for term in group)
+    terms = formula.predictors
     computed = any(
         not part.factor and (len(term.parts) > 1 or not part.plain) for term in terms for part in term.parts
     )
@@ -128,7 +129,9 @@ def maximize_in_limit(
     for last in (False, True):  # where rounding hides the cone, a point further on may show it
         settled, typical = yield from settle_separation(problem, samples, solution.theta, select)
         if separated := settled.model is not problem.model:
-            limit = yield from climbed(settled, _finite_part(settled, solution.theta))
+            limit = yield from climbed(
+                settled, finite_part(solution.theta, settled.model.flat, settled.geometry)
+            )
             shortfall = (solution.totals.value - limit.totals.value) / problem.geometry.mean_weight
             if shortfall < SHORTFALL and (limit.converged or last):
                 return settled, limit, typical
@@ -141,9 +144,9 @@ def maximize_in_limit(
     return problem, solution, typical
 
 
-def _finite_part(problem: Problem, theta: Floats) -> Floats:
+def finite_part(theta: Floats, flat: Floats, geometry: Geometry) -> Floats:
     """Without the long way that it has gone along the directions of recession, which would cost it digits."""
-    flat, scale = problem.model.flat, problem.geometry.scale
+    scale = geometry.scale
     return np.asarray(theta - flat @ np.linalg.lstsq(flat * scale[:, None], theta * scale)[0])
 
 

@@ -8,7 +8,7 @@ from subfit.families.continuation import Continuation
 from subfit.families.cumulative import Cumulative
 from subfit.families.gamma import Gamma
 from subfit.families.gaussian import Gaussian
-from subfit.families.mixture import Mixture
+from subfit.families.mixture import NormalMixture
 from subfit.families.negative_binomial import NegativeBinomial
 from subfit.families.poisson import Poisson
 
@@ -19,7 +19,7 @@ FAMILIES: dict[str, type[Family]] = {
     "cumulative": Cumulative,
     "adjacent": Adjacent,
     "continuation": Continuation,
-    "mixture": Mixture,
+    "mixture": NormalMixture,
     "binomial": Binomial,
     "poisson": Poisson,
     "negative_binomial": NegativeBinomial,

@@ -65,7 +65,8 @@ class Block:
 
     name: str
     size: int = 1
-    terms: Literal["formula", "constant"] = "formula"
+    terms: Literal["formula", "membership", "constant"] = "formula"
+    """A membership predictor compares one regression with the first, and belongs to its owner."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,9 @@ class Example:
     """As reported."""
     keys: Keys = field(default_factory=dict)
     """What a job needs to fit it, besides the family and the formula."""
+    membership: Floats = field(default_factory=lambda: np.empty((0, 1)))
+    """As `coefficients`, for the first covariates."""
+    trials: int | None = None
 
 
 class Family(ABC):
@@ -142,7 +146,7 @@ class Family(ABC):
 
     @property
     def blocks(self) -> tuple[Block, ...]:
-        """In the order of eta. The constant ones come last."""
+        """In the order of eta. Those with the formula's terms come first."""
         return (Block("mean"),)
 
     @staticmethod
@@ -202,6 +206,14 @@ class Family(ABC):
     ends: ClassVar[tuple[float, float]] = (np.nan, np.nan)
     """The limits of a number's mean as its regression falls, and as it rises; NaN for infinity."""
 
+    @property
+    def open_limits(self) -> bool:
+        """Whether a maximum may lie at infinity, though no `requirements` tell where.
+
+        It is then followed until the information runs out, and a coefficient with none left is separated.
+        """
+        return False
+
     can_cross: ClassVar[bool] = False
     """Whether some eta gives an outcome a negative probability."""
 
@@ -236,14 +248,13 @@ class Family(ABC):
         """Each row's unit deviance, as R's families define it; None if this one has none."""
         return None
 
-    @property
-    def posterior_names(self) -> list[str]:
-        """The predictions that need a row's response."""
-        return []
+    def further_columns(self, *, observed: bool) -> dict[str, type]:
+        """The name and type of each prediction beside the outcomes, with or without the rows' responses."""
+        return {}
 
-    def posteriors(self, eta: Floats, response: Floats) -> Floats:
-        """Their values, one row of the array for each."""
-        return np.empty((0, len(response)))
+    def further(self, eta: Floats, response: Floats | None) -> list[NDArray[Any]]:
+        """Their values. A row's response is NaN if it has none."""
+        return []
 
     # What is reported
 
@@ -343,8 +354,13 @@ class Family(ABC):
 
     @property
     def regressions(self) -> int:
-        """How many predictors, from the first, have terms."""
-        return sum(block.size for block in self.blocks if block.terms == "formula")
+        """How many predictors, from the first, have the formula's terms."""
+        return len(self.places("formula"))
+
+    def places(self, terms: str) -> list[int]:
+        """The rows of eta in the blocks that have these terms."""
+        kinds = (block.terms for block in self.blocks for _ in range(block.size))
+        return [row for row, kind in enumerate(kinds) if kind == terms]
 
     @property
     def targets(self) -> Ints:

@@ -73,14 +73,15 @@ def infer(
     _require_digits(model, geometry, curvature, unmeasured.diagonal())
     aliased = np.append(aliased[: model.slopes], np.zeros(len(estimate) - model.slopes, bool))
     model_variance = np.einsum("kd,kd->k", bread, jacobian)
+    lost = np.square(jacobian @ curvature.flat).sum(axis=1) > model_variance
     return Inference(
         estimate,
         (covariance + covariance.T) / 2,
         model_variance,
         bread,
         aliased,
-        product(jacobian, model.flat).any(axis=1) & ~aliased,
-        np.square(jacobian @ curvature.flat).sum(axis=1) > model_variance,
+        (product(jacobian, model.flat).any(axis=1) | (lost & model.family.open_limits)) & ~aliased,
+        lost,
         curvature,
         working,
     )

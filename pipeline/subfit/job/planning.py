@@ -52,6 +52,7 @@ def read_variables(
         unusable=unusable,
         times=times,
         trials=spec.trials,
+        membership=spec.membership,
     )
     if spec.weights and schema.get(spec.weights) in ("text", "other"):
         message = f"The weight column {spec.weights!r} does not hold numbers. Store it as numbers."

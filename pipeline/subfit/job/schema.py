@@ -56,6 +56,12 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+def _sum(value: object) -> object:
+    """A list of terms is their sum."""
+    terms = isinstance(value, list) and all(isinstance(each, str) for each in value)
+    return " + ".join(value) if isinstance(value, list) and terms else value
+
+
 def _values(value: object) -> list[object]:
     return value if isinstance(value, list) else [value]
 
@@ -147,6 +153,8 @@ class Model(Section):
     shared: _Shared | None = None
     extra_terms: dict[_Label, _Several[_Text]] | None = None
     components: _Size | Annotated[list[_Size], Field(min_length=1)] | None = None
+    component_family: _Text | None = None
+    membership: Annotated[_Text, BeforeValidator(_sum)] | None = None
     frequency_weights: _Text | None = None
     sampling_weights: _Text | None = None
 

@@ -88,7 +88,7 @@ def _gram(matrix: Matrix, rows: Rows, stored: Rows) -> Floats:
     empty = [
         *matrix.design.dense[changed[exact]],
         *matrix.design.dense[matrix.design.offsets],
-        *([] if matrix.design.variables.formula.intercept else [0]),
+        *([] if matrix.design.variables.formula.intercept or matrix.design.columns[0].membership else [0]),
     ]
     gram[empty] = gram[:, empty] = 0
     return gram

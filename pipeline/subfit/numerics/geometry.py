@@ -17,6 +17,8 @@ ABOVE_NOISE = 100
 FLAT_ROWS, IRREGULAR_ROWS = 1e-11, 1e-7
 """Rows' worth of information below which a direction is flat. For a concave likelihood that is where
 scores begin to lose their digits. Otherwise it marks a maximum that is no fit."""
+LIMIT_ROWS = 1e-6
+"""The same with `Family.open_limits`. It is also about what the log-likelihood falls short of its limit."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Geometry:
 
     @classmethod
     def of(cls, model: Model, sample: Sample, lightest: float | None = None) -> "Geometry":
-        rows, weight = sample.rows, float(sample.weight.sum())
+        rows, weight, family = sample.rows, float(sample.weight.sum()), model.family
         mean = weight / float((1 / sample.probability).sum())
         return cls(
             ~detect_aliasing(model, rows),
@@ -49,7 +51,7 @@ class Geometry:
             mean,
             lightest or mean,
             weight,
-            FLAT_ROWS if model.family.concave else IRREGULAR_ROWS,
+            FLAT_ROWS if family.concave else LIMIT_ROWS if family.open_limits else IRREGULAR_ROWS,
             model.information_cost,
         )
 

@@ -50,10 +50,10 @@ class Model:
         """For each design column, the predictors of each of its parameters."""
         design, family = self.matrix.design, self.family
         regressions = range(family.regressions)
-        targets = family.targets
+        targets, logits = family.targets, tuple((j,) for j in family.places("membership"))
         sets: list[tuple[tuple[int, ...], ...]] = [
             ()
-            if column.offset
+            if column.offset or not column.regressor
             else (tuple(regressions),)
             if column.shared
             else tuple(
@@ -61,24 +61,31 @@ class Model:
             )
             for column in design.columns
         ]
-        constants = tuple((j,) for j in range(family.regressions, family.predictors))
+        constants = tuple((j,) for j in family.places("constant"))
         sets[0] = (sets[0] if design.variables.formula.intercept else ()) + constants
-        return sets
+        return [own + logits * column.membership for own, column in zip(sets, design.columns, strict=True)]
 
     @cached_property
     def parameters(self) -> list[Parameter]:
         """Coefficients in the order of the design's columns, then the family's constants."""
         listed = [Parameter(column, each) for column, sets in enumerate(self._sets) for each in sets]
-        return sorted(listed, key=lambda parameter: parameter.predictors[0] >= self.family.regressions)
+        constants = self.family.places("constant")
+        return sorted(listed, key=lambda parameter: parameter.predictors[0] in constants)
 
     @property
     def size(self) -> int:
         return len(self.parameters)
 
-    @property
+    @cached_property
     def slopes(self) -> int:
         """How many parameters, from the first, are regression coefficients."""
-        return self.size - (self.family.predictors - self.family.regressions)
+        return self.size - len(self.family.places("constant"))
+
+    @cached_property
+    def scales(self) -> Floats:
+        """For each of those, the reported coefficient per unit of it."""
+        formula = self.membership[: self.slopes, : self.family.regressions].any(axis=1)
+        return np.where(formula, self.family.coefficient_scale, 1.0)
 
     @cached_property
     def columns(self) -> Ints:
@@ -303,7 +310,7 @@ class Model:
             columns = self.columns[:slopes]
             first = [parameter.predictors[0] for parameter in self.parameters[:slopes]]
             linear = (self.matrix.change[np.ix_(columns, columns)] * self.membership[:slopes, first]).T
-        jacobian[:slopes, :slopes] = linear * self.family.coefficient_scale
+        jacobian[:slopes, :slopes] = linear * self.scales
         return np.concatenate([jacobian[:slopes] @ theta, constants]), jacobian
 
     def spans(self) -> Mask:

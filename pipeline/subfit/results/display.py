@@ -79,6 +79,9 @@ def _tables(document: Document) -> list[tuple[Table, int]]:
             for c in cuts
         ]
         tables.append(([["cut point", *header[:2], *header[4:]], *rows], 1))
+    if document.proportions:
+        rows = [[group(c), *_cells(c)[:2], *_cells(c)[4:]] for c in document.proportions]
+        tables.append(([["component", "average proportion", header[1], *header[4:]], *rows], 1))
     if document.mixture and len(document.mixture.selection) > 1:
         sizes = [
             [

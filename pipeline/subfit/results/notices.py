@@ -42,7 +42,16 @@ def _aliased(coefficients: list[Coefficient]) -> Notice | None:
 
 
 def _separated(fit: Fit, coefficients: list[Coefficient]) -> Notice | None:
-    if not (fit.model.flat.size and (terms := _terms(coefficients, "separated"))):
+    terms = _terms(coefficients, "separated")
+    if terms and fit.model.family.open_limits:
+        message = (
+            "The likelihood is highest where some component's proportion or mean reaches its bound, in some "
+            "rows or in all: as when a level never occurs in a component, or a component holds only zeros. "
+            f"These terms have coefficients with no finite estimate: {first_few(terms)}. All else is that of "
+            "the limit. A component's mean says nothing in rows where its proportion is 0."
+        )
+        return Notice(code="separated", message=message, terms=terms)
+    if not (fit.model.flat.size and terms):
         return None
     what = "classes" if fit.model.family.categorical else "responses"
     message = (

@@ -6,6 +6,7 @@ from html import escape
 from typing import Literal
 
 from subfit.analysis.labels import coefficient_names, kind_of_errors, response_name
+from subfit.analysis.restore import REGRESSION
 from subfit.document import Coefficient, Document
 from subfit.results.result import Result
 from subfit.results.several import Several, by_name
@@ -50,7 +51,7 @@ def _column(document: Document) -> dict[str, tuple[str, str]]:
     pairs = zip(coefficient_names(document), document.coefficients, strict=True)
     # Nobody tests that a sigma or a proportion is zero.
     return {
-        str(name): _cells(c, tested=c.kind in ("intercept", "slope") and c.term not in understated)
+        str(name): _cells(c, tested=c.kind in REGRESSION and c.term not in understated)
         for name, c in pairs
     }
 

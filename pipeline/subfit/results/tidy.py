@@ -18,6 +18,7 @@ from subfit.document import Coefficient, Document
 from subfit.document.base import Record
 from subfit.document.diagnostics import CalibrationBin, RowInfluence, SlopeTest, TermTest
 from subfit.document.effects import Effect, Margin
+from subfit.document.mixture import Candidate
 from subfit_io.errors import JobError
 
 ROWS: dict[str, type[Record]] = {
@@ -31,19 +32,25 @@ ROWS: dict[str, type[Record]] = {
     "equal_slopes": SlopeTest,
     "influence": RowInfluence,
     "calibration": CalibrationBin,
+    "proportions": Coefficient,
+    "selection": Candidate,
 }
 DERIVED: dict[str, Callable[[Document], Sequence[Record]]] = {
     "odds_ratios": odds_ratios,
     "rate_ratios": rate_ratios,
     "cut_points": cut_points,
     "term_tests": term_tests,
+    "proportions": lambda document: (
+        document.proportions or [c for c in document.coefficients if c.kind == "proportion"]
+    ),
+    "selection": lambda document: document.mixture.selection if document.mixture else [],
 }
 TYPES = {
     **dict.fromkeys(["category", "level", "base", "file", "widest"], "object"),
     **dict.fromkeys(["term", "kind", "status", "column", "contrast", "step", "at", "cut"], "str"),
-    **dict.fromkeys(["df", "untested", "position", "row", "request"], "int64"),
+    **dict.fromkeys(["df", "untested", "position", "row", "request", "components", "parameters"], "int64"),
     "component": "Int64",
-    "shared": "bool",
+    **dict.fromkeys(["shared", "chosen"], "bool"),
 }
 """Of the columns that are not floats."""
 
@@ -52,6 +59,10 @@ def tidy(document: Document, table: str) -> pd.DataFrame:
     if table not in ROWS:
         raise JobError(f"A result has no table {table!r}. Choose one of {', '.join(ROWS)}.")
     names = sorted(ROWS[table].model_fields, key=lambda name: table != "influence" and name != "term")
+    if not document.mixture:
+        if table in ("proportions", "selection"):
+            raise JobError(f"Only a mixture has the table {table!r}.")
+        names = [name for name in names if name != "component" or not table.endswith("ratios")]
     rows = [row.model_dump() for row in _rows(document, table)]
     if table != "margins":
         return frame_of(rows, names)

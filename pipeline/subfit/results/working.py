@@ -14,7 +14,7 @@ def record_working(fit: Fit, order: list[int]) -> Working | None:
     """`order` lists the entries of `Model.natural` as the result does."""
     model, matrix = fit.model, fit.model.matrix
     (changed, recipes), noise = matrix.recipes, np.broadcast_to(matrix.noise, matrix.width)
-    if not (changed.size or model.flat.size):
+    if not (changed.size or model.flat.size or fit.inference.separated[: model.slopes].any()):
         return None
     point, jacobian = replace(model, matrix=replace(matrix, change=None)).natural(fit.theta)
     differs = fit.inference.separated | (jacobian != model.natural(fit.theta)[1]).any(axis=1)

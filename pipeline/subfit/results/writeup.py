@@ -69,6 +69,7 @@ def write_up(job: Job, fit: Fit, watch: Stopwatch) -> Document:
         log_likelihood_error=fit.log_likelihood_error,
         aic=fit.aic,
         bic=fit.bic,
+        proportions=_proportions(fit, job.inference.level),
         design=record_design(design, source),
         job=_written_out(job, fit),
         timings=watch.timings(),
@@ -101,6 +102,17 @@ def _coefficient(
     return Coefficient(**fields, subsampling_error=math.sqrt(max(noise, 0)))
 
 
+def _proportions(fit: Fit, level: float) -> list[Coefficient] | None:
+    if fit.proportions is None:
+        return None
+    covariance, noise = fit.working_covariance, fit.working_covariance - fit.inference.working_covariance
+    name = {"term": "proportion", "kind": "proportion"}
+    return [
+        _coefficient(name | {"component": k}, share, slope @ covariance @ slope, slope @ noise @ slope, level)
+        for k, (share, slope) in enumerate(((row[0], row[1:]) for row in fit.proportions), 1)
+    ]
+
+
 def _listed(matrix: Floats, ok: Mask, order: list[int]) -> Cells:
     return cells_of(np.where(ok & ok[:, None], matrix, np.nan)[np.ix_(order, order)])
 
@@ -109,6 +121,8 @@ def _written_out(job: Job, fit: Fit) -> Job:
     """The job with the defaults that the data decided, such that running it again repeats the fit."""
     settings, design, family = fit.problem.settings, fit.model.matrix.design, fit.model.family
     job = job.replace("model", formula=design.variables.formula.text, levels=list(design.classes) or None)
+    if terms := design.variables.formula.membership:
+        job = job.replace("model", membership=" + ".join(term.text for term in terms))
     decided = family.decided(design.classes).items()
     job = job.replace("model", **{key: value for key, value in decided if getattr(job.model, key) is None})
     sized = settings.method != "exact"

@@ -21,7 +21,6 @@ from subfit.design.labels import match_label
 from subfit.limits import MAX_PARAMETERS
 from subfit_io.declared import Categorical
 from subfit_io.errors import DataError, JobError, about
-from subfit_io.expressions.evaluate import evaluate
 from subfit_io.names import listing
 from subfit_io.source import Batch
 
@@ -36,6 +35,9 @@ class Column:
     categories: tuple[int, ...] | None = None
     """For an extra term, the numbers of the classes that have it."""
     offset: bool = False
+    regressor: bool = True
+    membership: bool = False
+    """Whether the regressions have it, and whether a mixture's proportions do."""
 
 
 @dataclass(frozen=True)
@@ -58,14 +60,22 @@ class Design:
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
-        """The ones column, even with no intercept; then the terms, the extra terms and the offsets."""
-        shared = self.variables.formula.shared
+        """The ones column, even with no intercept; then those of the `runs`."""
+        formula, regressors, membership = self.variables.formula, self.regression_runs, self.membership_runs
         rest = (
-            Column(name, run.term.name, run.term in shared, categories, run.parts[0].offset)
+            Column(
+                name,
+                run.term.name,
+                run in regressors and run.term in formula.shared,
+                categories,
+                run.parts[0].offset,
+                run in regressors,
+                run in membership,
+            )
             for run, categories in self.runs.items()
             for name in run.names()
         )
-        return (Column("Intercept", "Intercept", shared=False), *rest)
+        return (Column("Intercept", "Intercept", shared=False, membership=bool(formula.membership)), *rest)
 
     @cached_property
     def dense(self) -> Ints:
@@ -138,17 +148,31 @@ class Design:
         return rates
 
     def encode_response(self, batch: Batch) -> Floats:
-        """A numeric response on every row of the batch; NaN where it is missing or not finite."""
-        outcome = self.variables.formula.outcome
-        cells = Cells(batch, [outcome])
-        values = evaluate(outcome.expression, cells)
-        response = np.full(batch.length, np.nan)
-        response[cells.index] = np.where(np.isfinite(values), values, np.nan)
-        return response
+        """A numeric response and its trials, (2, rows of the batch); NaN where missing or impossible."""
+        cells = Cells(batch, self.variables.formula.observed)
+        values, trials = self.variables.responses(cells)
+        observed = np.full((2, batch.length), np.nan)
+        observed[0, cells.index] = np.where(np.isfinite(values), values, np.nan)
+        observed[1, cells.index] = 1 if trials is None else trials
+        return observed
 
     @cached_property
     def runs(self) -> dict[Run, tuple[int, ...] | None]:
-        """Every run in order, with the classes that have it if its term is extra."""
+        """The regressions' runs, those that only the membership has, and the offsets."""
+        offsets = code_terms(self.variables.formula.offsets, {}, {}, set())
+        return {
+            run: self.regression_runs.get(run)
+            for run in (*self.regression_runs, *self.membership_runs, *offsets)
+        }
+
+    @cached_property
+    def membership_runs(self) -> list[Run]:
+        terms = self.variables.formula.membership
+        return list(code_terms(terms, self.factor_levels, self.constants, {frozenset()}))
+
+    @cached_property
+    def regression_runs(self) -> dict[Run, tuple[int, ...] | None]:
+        """Each with the classes that have it, if its term is extra."""
         formula = self.variables.formula
         spanned: set[Coding] = {frozenset()} if formula.intercept else set()
         runs: dict[Run, tuple[int, ...] | None] = dict.fromkeys(
@@ -159,7 +183,7 @@ class Design:
                 number = self.class_number(label)
             for run in code_terms(terms, self.factor_levels, self.constants, set(spanned)):
                 runs[run] = tuple(sorted({*(runs.get(run) or ()), number}))
-        return runs | dict.fromkeys(code_terms(formula.offsets, {}, {}, set()))
+        return runs
 
     @cached_property
     def dense_runs(self) -> list[tuple[Run, slice]]:

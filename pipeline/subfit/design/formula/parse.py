@@ -36,6 +36,14 @@ class Formula:
     offsets: tuple[Term, ...] = ()
     trials: Part | None = None
     """If the response counts successes."""
+    membership: tuple[Term, ...] = ()
+    """What a mixture's proportions depend on, beside an intercept."""
+
+    @property
+    def predictors(self) -> tuple[Term, ...]:
+        """All the terms that have coefficients."""
+        groups = (self.terms, *self.extra_terms.values(), self.membership)
+        return tuple(dict.fromkeys(term for group in groups for term in group))
 
     @property
     def observed(self) -> tuple[Part, ...]:
@@ -60,8 +68,7 @@ class Formula:
     @cached_property
     def parts(self) -> tuple[Part, ...]:
         """Of all predictors, extra terms and offsets included."""
-        groups = (self.terms, *self.extra_terms.values(), self.offsets)
-        return tuple(dict.fromkeys(part for group in groups for term in group for part in term.parts))
+        return tuple(dict.fromkeys(part for term in self.predictors + self.offsets for part in term.parts))
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -112,6 +119,7 @@ def parse_formula(
     unusable: Mapping[str, str] | None = None,
     times: Mapping[str, str | None] | None = None,
     trials: str | None = None,
+    membership: str | None = None,
 ) -> Formula:
     """Read a formula, and the job keys that name its terms.
 
@@ -141,8 +149,9 @@ def parse_formula(
         times=times or {},
         offsets=offsets,
         trials=total,
+        membership=_read_membership(membership, parser) if membership else (),
     )
-    if not formula.intercept and not formula.parts:
+    if not (formula.intercept or terms or offsets or formula.extra_terms):
         raise JobError("The formula has no terms and no intercept. Add a predictor, or write y ~ 1.")
     _check_columns(formula, schema, unusable or {})
     _check_factors(formula)
@@ -197,6 +206,22 @@ def _read_extra(typed: Sequence[str], listed: Sequence[Term], parser: Parser) ->
             extra[term] = None
         check_size(len(extra))
     return tuple(sorted(extra, key=lambda term: len(term.parts)))
+
+
+@about("model", "membership")
+def _read_membership(text: str, parser: Parser) -> tuple[Term, ...]:
+    """R's leading ~ is allowed."""
+    *left, right = parser.sides(text)
+    if "".join(left).strip():
+        raise JobError(f"model.membership has only terms, as in age + region, but is {text[:200]!r}.")
+    listed = parser.named(right) if right.strip() in parser.schema else parser.terms(right)
+    if INTERCEPT not in listed:
+        raise JobError("model.membership always has an intercept. Remove its 0 or -1.")
+    if any(map(_is_offset, listed)):
+        raise JobError("model.membership cannot have an offset. Move it to the formula, or remove it.")
+    if listed == [INTERCEPT]:
+        raise JobError("model.membership names no predictor. For constant proportions, remove it.")
+    return tuple(term for term in listed if term != INTERCEPT)
 
 
 def _named(text: str, parser: Parser) -> list[Term]:

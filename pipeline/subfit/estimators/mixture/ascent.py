@@ -4,7 +4,7 @@ Points climb by EM on a small sample, the better ones on a larger sample, and th
 Newton's method on the whole pilot. A move is judged only by the maximum that it leads to there.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -18,6 +18,7 @@ from subfit.estimators.mixture.maxima import SURE, LocalMaximum, behind, log_den
 from subfit.estimators.mixture.moves import neighbours
 from subfit.estimators.mixture.regularity import Degeneracy
 from subfit.estimators.mixture.space import SearchSpace
+from subfit.estimators.mixture.starts import draw_starts
 from subfit.estimators.problem import Problem
 from subfit.numerics.solver import FULL_PRECISION, maximize
 
@@ -63,6 +64,12 @@ class Ascent:
         """In each round."""
         return self.problem.settings.starts if self.moving else 1
 
+    def begin(self, sample: WorkingSample, parents: Floats, *, first: bool) -> LocalMaximum | None:
+        """The highest maximum that one round's starts lead to."""
+        size = self.problem.model.family.regressions
+        points = draw_starts(sample, size, self.starts, parents, self.random, first=first)
+        return self.follow(sample, Iterates.of(points))
+
     def follow(
         self, first: WorkingSample, iterates: Iterates, best: LocalMaximum | None = None
     ) -> LocalMaximum | None:
@@ -77,14 +84,25 @@ class Ascent:
         self, leads: Iterates, fitted_rows: int, best: LocalMaximum | None = None, wanted: int = LEADS
     ) -> LocalMaximum | None:
         """The same by Newton's method alone, from points that were fitted to so many rows."""
-        problem = self.problem
         self.failures += leads.failures
+        thetas = (self.space.theta(self.problem, point) for point in leads.points)
+        return self.finish(thetas, leads.starts.tolist(), fitted_rows, best, wanted)
+
+    def finish(
+        self,
+        thetas: Iterable[Floats],
+        counts: Sequence[int],
+        fitted_rows: int,
+        best: LocalMaximum | None = None,
+        wanted: int = LEADS,
+    ) -> LocalMaximum | None:
+        """`polish`, from the model's own parameters, to each of which so many starts led."""
+        problem = self.problem
         # A fit to fewer rows is below its maximum on the pilot by about half of this.
         slack = SURE + problem.model.size * (len(problem.pilot) / fitted_rows - 1)
-        for rank, (point, starts) in enumerate(zip(leads.points, leads.starts.tolist(), strict=True)):
+        for rank, (theta, starts) in enumerate(zip(thetas, counts, strict=True)):
             if rank >= (wanted if best else MOST_LEADS):
                 break
-            theta = self.space.theta(problem, point)
             log_density = log_densities(problem, theta)
             outcome = next((end for start, end in self._outcomes if same(problem, start, log_density)), None)
             if outcome is None:
@@ -162,6 +180,7 @@ class Ascent:
             steps=NEWTON_STEPS,
         )
         reason = space.degeneracy(problem, solution.theta, on_pilot=True)
-        if reason or not (solution.converged and solution.curvature.regular):
+        if reason or not space.regular(problem, solution):
             return Failure(reason or Degeneracy.UNSETTLED, space.point(problem, solution.theta), 0)
-        return LocalMaximum(problem, solution, log_densities(problem, solution.theta), 0)
+        log_density = log_densities(problem, solution.theta)
+        return LocalMaximum(problem, solution, log_density, 0, limiting=not solution.curvature.regular)

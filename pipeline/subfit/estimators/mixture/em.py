@@ -20,7 +20,7 @@ import numpy as np
 from subfit.arrays import Floats, Ints
 from subfit.design.encoding.rows import Rows
 from subfit.estimators.mixture.regularity import Degeneracy, Regularity, narrow
-from subfit.families.mixture import Mixture
+from subfit.families.mixture.normal import posterior
 from subfit.numerics.linear import relations
 from subfit.numerics.matrix import Matrix
 
@@ -58,6 +58,8 @@ class WorkingSample:
     allowed: Ints
     """The columns that may have a coefficient."""
     regularity: Regularity
+    index: Ints
+    """Of its rows in the pilot."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -110,7 +112,7 @@ class WorkingSample:
     def expect(self, points: Floats) -> tuple[Floats, Floats, Floats]:
         """The E step: memberships and standardized residuals, (S, K, n), and log densities, (S, n)."""
         means = self.means(points[..., :-2])
-        return Mixture(points.shape[-2]).posterior(means, *scales(points), self.rows.response)
+        return posterior(means, *scales(points), self.rows.response)
 
     def fit(self, member: Floats) -> Floats:
         """The M step: the points that best fit these memberships, (S, K, n)."""
@@ -217,7 +219,7 @@ def climb(sample: WorkingSample, iterates: Iterates, cycles: int, keep: int) -> 
                 failures.append(Failure(reason, points[number], int(starts[number])))
                 alive[number] = False
         order = np.array([number for number in np.argsort(-value) if alive[number]], int)
-        for number, better in _meetings(order, log_density[order] * np.sqrt(weight)):
+        for number, better in meetings(order, log_density[order] * np.sqrt(weight)):
             starts[better] += starts[number]
             alive[number] = False
         order = order[alive[order]]
@@ -239,7 +241,7 @@ def _cycle(sample: WorkingSample, points: Floats) -> tuple[Floats, Floats, Float
     return bold
 
 
-def _meetings(order: Ints, log_density: Floats) -> list[tuple[int, int]]:
+def meetings(order: Ints, log_density: Floats) -> list[tuple[int, int]]:
     """Worst first, each point that has the densities of a better one, whatever its components' order."""
     centred = log_density - log_density[:1]
     inner = centred @ centred.T

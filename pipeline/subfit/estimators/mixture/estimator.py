@@ -8,7 +8,9 @@ import numpy as np
 
 from subfit.estimators import NoMaximumError
 from subfit.estimators.fit import Fit, FromStart
+from subfit.estimators.mixture.general.space import space_of
 from subfit.estimators.mixture.maxima import LocalMaximum
+from subfit.estimators.mixture.proportions import with_proportions
 from subfit.estimators.mixture.race import Race, Standing
 from subfit.estimators.mixture.redraw import redrawn, thin
 from subfit.estimators.mixture.regularity import Degeneracy
@@ -28,18 +30,18 @@ def fit_mixture(problem: Problem, from_start: FromStart) -> Steps[Fit]:
     """The best regular maximum of the size with the lowest BIC. `from_start` runs the job's method."""
     sizes = problem.model.family.sizes
     may_redraw = not (problem.settings.method == "two_step" or problem.resident)
-    space = SearchSpace.of(problem)
+    space = space_of(problem)
     if may_redraw and thin(problem):
-        space = SearchSpace.of((yield from redrawn(space, len(problem.pilot))))
+        space = space_of((yield from redrawn(space, len(problem.pilot))))
     outcome, misled = yield from _attempt(space, sizes, from_start, may_redraw=may_redraw)
     if misled and may_redraw:
         # Rows that the pilot missed, such as a few wild values, have moved the maxima.
-        space = SearchSpace.of((yield from redrawn(space, len(problem.pilot))))
+        space = space_of((yield from redrawn(space, len(problem.pilot))))
         second, _ = yield from _attempt(space, sizes, from_start, may_redraw=False)
         outcome = min(second, outcome, key=lambda each: each.bic if isinstance(each, Fit) else np.inf)
     if isinstance(outcome, FitError):
         raise outcome
-    return outcome
+    return (yield from with_proportions(outcome))
 
 
 def _attempt(
@@ -60,7 +62,7 @@ def _attempt(
     race = Race(space, maxima, favourite, every_size=method == "exact" and len(sizes) > 1)
     while (number := (yield from race.winner())) is not None:
         winner = race.standings[number]
-        afresh = partial(from_start, winner.maximum.problem, winner.maximum.solution)
+        afresh = partial(from_start, winner.maximum.problem, winner.maximum.interior)
         fit = yield from _finished(space, winner, afresh if method == "two_step" else winner.finish or afresh)
         if isinstance(fit, Fit):
             misled = winner.maximum.rules_out(fit.theta) or race.overlooked(winner) is not None
@@ -92,5 +94,8 @@ def _finished(
     try:
         fit = yield from finish()
     except NoMaximumError:
+        sampled = problem.settings.method == "two_step" and winner.maximum.limiting
+        return Degeneracy.LIMIT if sampled else Degeneracy.UNSETTLED
+    if fit.inference.separated[problem.model.slopes :].any():
         return Degeneracy.UNSETTLED
     return space.degeneracy(problem, fit.theta, on_pilot=False) or fit

@@ -17,7 +17,7 @@ from subfit.arrays import Floats, Ints
 from subfit.estimators.mixture.em import SAME, TINY, Iterates, climb, scales
 from subfit.estimators.mixture.groupings import Grouping
 from subfit.estimators.mixture.moves import relocated
-from subfit.families.mixture import Mixture
+from subfit.families.mixture.normal import posterior
 
 STEPS = 3
 """Of EM on the offsets. With sigmas and proportions fixed, little is gained after these."""
@@ -118,7 +118,7 @@ def _residuals(grouping: Grouping, point: Floats) -> Floats:
 
 
 def _posterior(point: Floats, residual: Floats) -> tuple[Floats, Floats]:
-    member, _, log_density = Mixture(len(point)).posterior(residual, *scales(point), np.zeros(1))
+    member, _, log_density = posterior(residual, *scales(point), np.zeros(1))
     return member, log_density
 
 

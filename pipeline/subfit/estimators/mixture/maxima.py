@@ -15,9 +15,13 @@ from functools import cached_property
 import numpy as np
 
 from subfit.arrays import Floats
+from subfit.estimators.identification import finite_part
 from subfit.estimators.mixture.em import SAME
+from subfit.estimators.mixture.proportions import average_proportions
+from subfit.estimators.pilot import RIDGE
 from subfit.estimators.problem import Problem
-from subfit.numerics.solver import Solution
+from subfit.numerics.objectives import damped
+from subfit.numerics.solver import Solution, maximize
 
 SURE = 3.0
 """A gap of this many standard errors settles which of two maxima is higher."""
@@ -34,6 +38,8 @@ class LocalMaximum:
     solution: Solution
     log_density: Floats
     starts: int
+    limiting: bool = False
+    """Whether some coefficients are infinite on the pilot."""
 
     @property
     def size(self) -> int:
@@ -54,13 +60,24 @@ class LocalMaximum:
     def weak(self) -> bool:
         """Whether the components overlap too much for a sample of the pilot's size to pin them down."""
         problem, slopes = self.problem, self.problem.model.slopes
-        family, per_count = problem.model.family, problem.pilot.weight.sum() / counts(problem).sum()
-        covariance = self.solution.curvature.inverse[slopes:, slopes:] * per_count
-        shares = family.natural(self.solution.theta[slopes:])[1][family.regressions :]
-        return bool(
-            covariance.diagonal().max() > WEAK_LOG**2
-            and (shares @ covariance @ shares.T).diagonal().max() > WEAK_SHARE**2
+        covariance = self.solution.curvature.inverse * (problem.pilot.weight.sum() / counts(problem).sum())
+        shares, gradient = np.hsplit(
+            average_proportions(problem.model, self.solution.theta, problem.pilot), [1]
         )
+        logits = gradient / shares - (gradient / shares)[shares.argmax()]
+        of_shares, of_logits = (((each @ covariance) * each).sum(axis=1) for each in (gradient, logits))
+        of_logs = np.append(covariance.diagonal()[slopes:], of_logits)
+        return self.limiting or bool(of_logs.max() > WEAK_LOG**2 and of_shares.max() > WEAK_SHARE**2)
+
+    @cached_property
+    def interior(self) -> Solution:
+        """A start for more rows, which may have a finite maximum, and could not draw back from a limit."""
+        problem, solution, geometry = self.problem, self.solution, self.problem.geometry
+        if problem.resident or not self.limiting:
+            return solution
+        centre, rows = finite_part(solution.theta, solution.curvature.flat, geometry), RIDGE * problem.rows
+        objective = damped(problem.likelihood([problem.pilot]), centre, geometry, rows / len(problem.pilot))
+        return maximize(objective, solution.theta, geometry, tolerance=1.0)
 
     def above(self, other: "LocalMaximum") -> bool:
         """Whether this is another maximum, and higher on the pilot."""

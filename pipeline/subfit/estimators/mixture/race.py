@@ -107,11 +107,12 @@ class Race:
             plan = SamplingPlan.of(self.problem, self.problem.pilot)
             rows = max(self.problem.settings.sample_size // len(maxima), LEAST_SAMPLE)
             for number, maximum in enumerate(maxima):
-                self.standings[number] = Standing(maximum, maximum.solution.theta)
+                self.standings[number] = Standing(maximum, maximum.interior.theta)
                 report = partial(self.standings.__setitem__, number)
                 steps = _run(space, plan, self.standings[number], rows, report)
                 # A forecast expands the likelihood about the favourite, which a weak one does not allow.
-                if favourite and favourite.size < maximum.size and not (every_size or favourite.weak):
+                foreseen = favourite and space.plain and not (every_size or favourite.weak)
+                if favourite and foreseen and favourite.size < maximum.size:
                     steps = self._after_forecast(space, favourite, number, steps)
                 self.runners.append(Run(steps))
 
@@ -229,7 +230,7 @@ def _newton(
     )
     assert tally
     finish = partial(_concluded, problem, solution, tally)
-    degeneracy = None if solution.converged and solution.curvature.regular else Degeneracy.UNSETTLED
+    degeneracy = None if space.regular(problem, solution) else Degeneracy.UNSETTLED
     report(Standing(start.maximum, solution.theta, solution.totals.value, 0.0, tally, finish, degeneracy))
 
 

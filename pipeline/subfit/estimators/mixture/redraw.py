@@ -9,10 +9,11 @@ import numpy as np
 from subfit.arrays import Floats
 from subfit.design.encoding.rows import Rows
 from subfit.estimators.corrected.corrections import SamplingPlan
-from subfit.estimators.mixture.space import SEARCH_DRAW, SearchSpace
+from subfit.estimators.mixture.space import SEARCH_DRAW, SearchSpace, linear_response
 from subfit.estimators.problem import Problem
 from subfit.execution.driver import Steps
 from subfit.numerics.kernel import MAX_RATE
+from subfit.numerics.model import Model
 from subfit.numerics.sampling import Reservoir, calibrate, draw_rows
 from subfit.numerics.scoring import Leverage
 
@@ -34,7 +35,7 @@ def redrawn(space: SearchSpace, size: int) -> Steps[Problem]:
     """The problem with a new pilot, which is certain to hold rare levels and wild values."""
     problem = space.problem
     pilot, leverage = problem.pilot, SamplingPlan.of(problem, problem.pilot).leverage
-    features = partial(_features, leverage, space.line)
+    features = partial(_features, problem.model, leverage, space.line)
     multipliers = [
         calibrate(feature, 1 / pilot.probability, share * size)
         for share, feature in zip(SHARES, features(pilot.rows), strict=True)
@@ -44,8 +45,8 @@ def redrawn(space: SearchSpace, size: int) -> Steps[Problem]:
     return replace(problem.informed([pilot]), pilot=pilot)
 
 
-def _features(leverage: Leverage, line: Floats, rows: Rows) -> Floats:
-    residual = rows.response - leverage.matrix.times(line[None], rows)[0]
+def _features(model: Model, leverage: Leverage, line: Floats, rows: Rows) -> Floats:
+    residual = linear_response(model, rows) - leverage.matrix.times(line[None], rows)[0]
     return np.stack([np.ones(len(rows)), leverage(rows), residual**2]) * rows.weight
 
 

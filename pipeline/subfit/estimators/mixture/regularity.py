@@ -30,6 +30,7 @@ class Degeneracy(Enum):
     POINT_MASS = "a component collapsed onto rows that share one response, or lie exactly on one line"
     FEW_ROWS = "a component emptied, or shrank onto a few rows such as outliers"
     UNSETTLED = "the components could not be told apart, so the likelihood had no clear peak"
+    LIMIT = "the subsample left some coefficient infinite, which only the other methods can confirm"
     INFERIOR = "the maximum was lower than one with fewer components"
 
 

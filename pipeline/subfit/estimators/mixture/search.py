@@ -14,11 +14,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from subfit.estimators.mixture.ascent import LEADS, Ascent
-from subfit.estimators.mixture.em import Failure, Iterates
+from subfit.estimators.mixture.em import Failure
+from subfit.estimators.mixture.general.ascent import GeneralAscent
 from subfit.estimators.mixture.maxima import SURE, LocalMaximum, behind, log_densities
 from subfit.estimators.mixture.regularity import Degeneracy
 from subfit.estimators.mixture.space import SEARCH_DRAW, SearchSpace
-from subfit.estimators.mixture.starts import draw_starts
 from subfit.estimators.problem import Problem
 from subfit.numerics.sampling import generator
 
@@ -36,6 +36,8 @@ PARENTS = 2
 """Maxima of the next smaller size from which starts grow. The best does not always lead to the best."""
 FINALISTS = 8
 """Maxima of one size that are compared on all the rows. Each adds work, but most drop out after one pass."""
+LEVEL = 0.01
+"""Log-likelihoods that differ by less may be one limit, followed to different depths."""
 
 Ends = Sequence[LocalMaximum | None]
 """Where each round ended, if at a regular maximum."""
@@ -98,7 +100,7 @@ def search_sizes(space: SearchSpace, sizes: Sequence[int]) -> list[Search]:
 def search(space: SearchSpace, size: int, smaller: Search | None = None) -> Search:
     """`smaller` is the search of the largest smaller size that has a maximum."""
     problem, random = space.sized(size), generator(space.problem.settings.seed, SEARCH_DRAW + size)
-    ascent = Ascent(space, problem, space.sample(GROWTH * _first_rows(problem), random), random)
+    ascent = _kind(space)(space, problem, space.sample(GROWTH * _first_rows(problem), random), random)
     return _concluded(ascent, 0, _rounds(ascent, smaller), smaller)
 
 
@@ -107,15 +109,18 @@ def deepen(space: SearchSpace, earlier: Search) -> Search:
     problem, rivals = space.sized(earlier.size), earlier.rivals[:FINALISTS]
     random = generator(problem.settings.seed, SEARCH_DRAW + earlier.size, 1)
     sample = space.sample(GROWTH**2 * _first_rows(problem), random)
-    ascent = Ascent(space, problem, sample, random, failures=list(earlier.failures))
-    points = np.array([space.point(problem, each.solution.theta) for each in rivals])
-    leads = Iterates(points, np.array([each.starts for each in rivals]))
-    best = ascent.polish(leads, len(earlier.problem.pilot), wanted=FINALISTS)
+    ascent = _kind(space)(space, problem, sample, random, failures=list(earlier.failures))
+    thetas, counts = [each.interior.theta for each in rivals], [each.starts for each in rivals]
+    best = ascent.finish(thetas, counts, len(earlier.problem.pilot), wanted=FINALISTS)
     if best and best.weak and earlier.maxima[0].weak:
         # What both pilots lack is a place on a ridge, which more starts would not give.
         ascent.improve(best)
         return _concluded(ascent, earlier.starts, [], earlier.smaller)
     return _concluded(ascent, earlier.starts, _rounds(ascent, earlier.smaller), earlier.smaller)
+
+
+def _kind(space: SearchSpace) -> type[Ascent]:
+    return Ascent if space.plain else GeneralAscent
 
 
 def _first_rows(problem: Problem) -> int:
@@ -133,8 +138,7 @@ def _rounds(ascent: Ascent, smaller: Search | None) -> Ends:
         # A parent's small component may be lost on few rows, and every start then ends below the parent.
         lost = bool(ends and ascent.maxima and _inferior(ascent.maxima[0], floor))
         sample = ascent.sample if lost else space.sample(_first_rows(problem), random)
-        points = draw_starts(sample, size, ascent.starts, parents, random, first=not ends)
-        reached = ascent.follow(sample, Iterates.of(points))
+        reached = ascent.begin(sample, parents, first=not ends)
         ends.append(ascent.improve(reached, sample) if reached else None)
     return ends
 
@@ -170,7 +174,8 @@ def _concluded(ascent: Ascent, earlier_starts: int, ends: Ends, smaller: Search 
 
 
 def _inferior(maximum: LocalMaximum, floor: LocalMaximum | None) -> bool:
-    return floor is not None and maximum.value < floor.value
+    """A limit can equal the smaller mixture, as when two components have the mean 0."""
+    return floor is not None and maximum.value < floor.value + LEVEL * maximum.limiting
 
 
 def _supported(best: LocalMaximum, floor: LocalMaximum | None) -> bool:

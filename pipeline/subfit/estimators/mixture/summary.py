@@ -53,6 +53,10 @@ def failure_message(searches: Sequence[Search], standings: Sequence[Standing]) -
         advice = "Leave out such rows with data.filter, or try fewer components"
     elif not problem.resident:
         advice += " or estimator.pilot_size"
+    if counted[Degeneracy.LIMIT]:
+        advice = "Use method: corrected, or raise estimator.sample_size"
+    elif doubt := problem.model.family_on(problem.pilot.rows).doubt(problem.pilot.rows.response):
+        advice += f". {doubt[1].removesuffix('.')}"
     return (
         f"No regular maximum of the likelihood was found for components: {sizes}. "
         f"Of {searches[0].starts} starts: {reasons}. {advice}."
@@ -71,7 +75,7 @@ def _notices(
         )
     if doubt := _doubt(search, agreed, forecast):
         yield "search_unsure", doubt
-    if (passed := _passed_over(search, winner.maximum.log_density)) is not None:
+    if search.space.plain and (passed := _passed_over(search, winner.maximum.log_density)) is not None:
         lead, rows = passed
         yield (
             "irregular_maximum",

@@ -90,6 +90,11 @@ class Mixture(Family):
         return Block("mean", size), *[Block("log sigma", size, "constant")] * self.has_sigma, logits
 
     @property
+    def open_limits(self) -> bool:
+        """A proportion may vanish in some rows, and so may a count's mean."""
+        return self.membership or not self.has_sigma
+
+    @property
     def settings(self) -> tuple[float, ...]:
         return self.components, self.membership
 
@@ -142,7 +147,9 @@ class Mixture(Family):
         return jacobian[None]
 
     def distribution(self, eta: Floats, response: Floats) -> Floats:
-        each = [self.component.distribution(own, response / self.unit) for own in self.own(eta).swapaxes(0, 1)]
+        each = [
+            self.component.distribution(own, response / self.unit) for own in self.own(eta).swapaxes(0, 1)
+        ]
         return np.asarray((self.priors(self.split(eta)[-1]) * each).sum(axis=0))
 
     def below(self, eta: Floats, response: Floats) -> Floats:
@@ -152,7 +159,7 @@ class Mixture(Family):
     def draw(self, eta: Floats, random: np.random.Generator) -> NDArray[Any]:
         prior, rows = self.priors(self.split(eta)[-1]), np.arange(eta.shape[1])
         chosen = (prior.cumsum(axis=0)[:-1] <= random.random(len(rows))).sum(axis=0)
-        return self.component.draw(self.own(eta)[:, chosen, rows], random) * self.unit
+        return np.asarray(self.component.draw(self.own(eta)[:, chosen, rows], random) * self.unit)
 
     def further_columns(self, *, observed: bool) -> dict[str, type]:
         def each(name: str) -> dict[str, type]:
@@ -203,8 +210,13 @@ class Mixture(Family):
         return [(kind, k) for kind in kinds for k in range(self.components)]
 
     def natural(self, constants: Floats) -> tuple[Floats, Floats]:
-        log_sigma, logits = np.split(constants.clip(-LOG_BOUND, LOG_BOUND), [self.components * self.has_sigma])
-        sigma, proportion = self.unit * np.exp(log_sigma), np.empty(0) if self.membership else self.priors(logits)
+        log_sigma, logits = np.split(
+            constants.clip(-LOG_BOUND, LOG_BOUND), [self.components * self.has_sigma]
+        )
+        sigma, proportion = (
+            self.unit * np.exp(log_sigma),
+            np.empty(0) if self.membership else self.priors(logits),
+        )
         jacobian, count = np.zeros((len(sigma) + len(proportion), len(constants))), len(sigma)
         jacobian[:count, :count] = np.diag(sigma)
         jacobian[count:, count:] = (np.diag(proportion) - np.outer(proportion, proportion))[:, :-1]
@@ -225,7 +237,9 @@ class Mixture(Family):
         require_within("membership", count, 0, settings["covariates"])
         heights = (cls.example_gap if gap is None else gap) * np.arange(size)
         lines, sigmas = np.column_stack([heights, slopes(np.ones(size))]), np.ones(size * cls.has_sigma)
-        keys = {"components": size} | ({} if cls.has_sigma else {"component_family": settings["component_family"]})
+        keys = {"components": size} | (
+            {} if cls.has_sigma else {"component_family": settings["component_family"]}
+        )
         if not count:
             return Example(cls(size), lines, np.append(sigmas, shares), keys)
         shares, leanings = -np.sort(-shares), slopes(np.arange(2.0, size + 1)) / 2

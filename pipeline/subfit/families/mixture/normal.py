@@ -28,7 +28,7 @@ class NormalMixture(Mixture):
 
     @classmethod
     def variant(cls, keys: Keys) -> type[Family]:
-        variants = {"gaussian": cls, "poisson": PoissonMixture, "binomial": BinomialMixture}
+        variants: dict[str, type[Family]] = {"gaussian": cls, "poisson": PoissonMixture, "binomial": BinomialMixture}
         name, key = keys.get("component_family") or "gaussian", ("model", "component_family")
         if name not in variants:
             raise JobError(f"model.component_family cannot be {name!r}. {nearest(name, variants)}", key)
@@ -70,7 +70,9 @@ class NormalMixture(Mixture):
         return replace(example, coefficients=lines, constants=constants)
 
 
-def posterior(means: Floats, sigma: Floats, proportion: Floats, response: Floats) -> tuple[Floats, Floats, Floats]:
+def posterior(
+    means: Floats, sigma: Floats, proportion: Floats, response: Floats
+) -> tuple[Floats, Floats, Floats]:
     """Membership probabilities and standardized residuals, both (K, n), and the log density.
 
     This serves the search, which stacks many mixtures on leading axes. Each has one sigma and proportion a

@@ -1,0 +1,1 @@
+"""The search for mixtures with membership terms, shared slopes or components that are counts."""
