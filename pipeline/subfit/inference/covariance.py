@@ -19,6 +19,9 @@ from subfit.numerics.solver import FLAT_ROUNDING, Curvature
 
 SWAMPED = 1000 * FLAT_ROUNDING
 """The flat level of a parameter with a thousand times the information that ordinary rows could give."""
+FAINT_ROWS = 1e-3
+"""Rows' worth of information. At an open limit a direction with less is vanishing with the flat ones, as do
+the slopes of a mean that goes to zero."""
 
 
 @dataclass(frozen=True)
@@ -73,18 +76,30 @@ def infer(
     _require_digits(model, geometry, curvature, unmeasured.diagonal())
     aliased = np.append(aliased[: model.slopes], np.zeros(len(estimate) - model.slopes, bool))
     model_variance = np.einsum("kd,kd->k", bread, jacobian)
-    lost = np.square(jacobian @ curvature.flat).sum(axis=1) > model_variance
+    flat_variance = np.square(jacobian @ curvature.flat).sum(axis=1)
+    separated = product(jacobian, model.flat).any(axis=1)
+    if model.family.open_limits and curvature.flat.size:
+        faint = np.square(jacobian @ _faint(geometry, curvature)).sum(axis=1)
+        separated = flat_variance + faint > model_variance - faint
     return Inference(
         estimate,
         (covariance + covariance.T) / 2,
         model_variance,
         bread,
         aliased,
-        (product(jacobian, model.flat).any(axis=1) | (lost & model.family.open_limits)) & ~aliased,
-        lost,
+        separated & ~aliased,
+        flat_variance > model_variance,
         curvature,
         working,
     )
+
+
+def _faint(geometry: Geometry, curvature: Curvature) -> Floats:
+    """The part of H^-1 that is in directions with under `FAINT_ROWS`, as a root, (d, f)."""
+    size = geometry.scale * geometry.lightest**0.5
+    values, vectors = np.linalg.eigh(curvature.inverse * size * size[:, None])
+    faint = values > 1 / FAINT_ROWS
+    return np.asarray(vectors[:, faint] * np.sqrt(values[faint]) / size[:, None])
 
 
 def _require_digits(model: Model, geometry: Geometry, curvature: Curvature, unmeasured: Floats) -> None:

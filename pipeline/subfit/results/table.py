@@ -51,8 +51,7 @@ def _column(document: Document) -> dict[str, tuple[str, str]]:
     pairs = zip(coefficient_names(document), document.coefficients, strict=True)
     # Nobody tests that a sigma or a proportion is zero.
     return {
-        str(name): _cells(c, tested=c.kind in REGRESSION and c.term not in understated)
-        for name, c in pairs
+        str(name): _cells(c, tested=c.kind in REGRESSION and c.term not in understated) for name, c in pairs
     }
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from subfit.arrays import Floats, Ints
+from subfit.arrays import Floats
 from subfit.design.encoding.rows import Rows
 from subfit.estimators.fit import Fit
 from subfit.estimators.mixture.space import family_of
@@ -17,46 +17,35 @@ from subfit.numerics.sampling import Sample
 
 def average_proportions(model: Model, theta: Floats, sample: Sample) -> Floats:
     """(K, 1 + d): each one, and then its gradient in theta."""
-    family = family_of(model)
-    sample = sample if family.membership else sample[:1]
-    prior, weight = _priors(model, theta, sample.rows), sample.weight / sample.weight.sum()
-    found = np.zeros((family.components, 2 + model.size))
-    for k, own in enumerate(prior * weight):
-        slopes = own * ((np.arange(len(prior)) == k)[:, None] - prior)[family.compared]
-        found[k, 0], found[k, 1 + model.index[family.logits]] = (
-            own.sum(),
-            model.matrix.cross(slopes, sample.rows),
-        )
-    return found[:, :-1]
+    sample = sample if family_of(model).membership else sample[:1]
+    return _sums(model, theta, replace(sample.rows, weight=sample.weight / sample.weight.sum()))
 
 
 def with_proportions(fit: Fit) -> Steps[Fit]:
-    """Proportions that vary are averaged over all the rows, in a pass. The pilot gives their gradient."""
-    problem, model = fit.problem, fit.model
-    if not family_of(model).membership:
+    """Proportions that vary are averaged over all the rows, which takes a pass."""
+    problem, work = fit.problem, partial(_sums, fit.model, fit.theta)
+    if not family_of(fit.model).membership:
         return fit
-    total = partial(_total, model, fit.theta)
-    sums = (
-        total(problem.pilot.rows) if problem.resident else (yield from problem.read("proportions", total))[0]
-    )
-    order = np.argsort(-sums, stable=True)
-    fit = _renumbered(fit, order)
-    found = average_proportions(model, fit.theta, problem.pilot)
-    found[:, 0] = sums[order] / sums.sum()
-    return replace(fit, proportions=found)
+    sums = work(problem.pilot.rows) if problem.resident else (yield from problem.read("proportions", work))[0]
+    return _renumbered(fit, sums / sums[:, 0].sum())
 
 
-def _priors(model: Model, theta: Floats, rows: Rows) -> Floats:
+def _sums(model: Model, theta: Floats, rows: Rows) -> Floats:
+    """The derivative of p_k in component j's logit is p_k ([j = k] - p_j)."""
     family = family_of(model)
-    return family.priors(model.matrix.times(model.coefficients(theta)[family.logits], rows))
+    prior = family.priors(model.matrix.times(model.coefficients(theta)[family.logits], rows))
+    found, weighted = np.zeros((family.components, 2 + model.size)), prior * rows.weight
+    found[:, 0] = weighted.sum(axis=1)
+    for k, own in enumerate(weighted[:-1]):
+        slopes = own * ((np.arange(len(prior)) == k)[:, None] - prior)[family.compared]
+        found[k, 1 + model.index[family.logits]] = model.matrix.cross(slopes, rows)
+    found[-1, 1:] = -found[:, 1:].sum(axis=0)
+    return found[:, :-1]
 
 
-def _total(model: Model, theta: Floats, rows: Rows) -> Floats:
-    return _priors(model, theta, rows) @ rows.weight
-
-
-def _renumbered(fit: Fit, order: Ints) -> Fit:
-    """The same fit with its components in this order, which is a linear map of theta."""
+def _renumbered(fit: Fit, proportions: Floats) -> Fit:
+    """The same fit with its components in decreasing order of these, which is a linear map of theta."""
+    order = np.argsort(-proportions[:, 0], stable=True)
     model, problem, inference = fit.model, fit.problem, fit.inference
     family, cells = family_of(model), np.vstack([model.index, np.full(model.matrix.width, model.size)])
     own = np.arange(family.logits.start).reshape(-1, family.components)[:, order].ravel()
@@ -73,6 +62,11 @@ def _renumbered(fit: Fit, order: Ints) -> Fit:
     curvature = replace(before, inverse=moved(before.inverse), flat=change @ before.flat)
     covariance = moved(inference.working_covariance - before.flat @ before.flat.T)
     inference = infer(model, problem.geometry, problem.aliased, theta, curvature, covariance)
+    proportions = np.column_stack([proportions[:, 0], proportions[:, 1:] @ np.linalg.inv(change)])[order]
     return replace(
-        fit, theta=theta, inference=inference, noise=None if fit.noise is None else moved(fit.noise)
+        fit,
+        proportions=proportions,
+        theta=theta,
+        inference=inference,
+        noise=None if fit.noise is None else moved(fit.noise),
     )

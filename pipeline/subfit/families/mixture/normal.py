@@ -28,7 +28,11 @@ class NormalMixture(Mixture):
 
     @classmethod
     def variant(cls, keys: Keys) -> type[Family]:
-        variants: dict[str, type[Family]] = {"gaussian": cls, "poisson": PoissonMixture, "binomial": BinomialMixture}
+        variants: dict[str, type[Family]] = {
+            "gaussian": cls,
+            "poisson": PoissonMixture,
+            "binomial": BinomialMixture,
+        }
         name, key = keys.get("component_family") or "gaussian", ("model", "component_family")
         if name not in variants:
             raise JobError(f"model.component_family cannot be {name!r}. {nearest(name, variants)}", key)

@@ -8,7 +8,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from subfit.analysis.contrasts import cut_points, ratios, term_tests
-from subfit.analysis.restore import restore
+from subfit.analysis.naming import MEMBERSHIP
+from subfit.analysis.restore import REGRESSION, restore
 from subfit.document import Document
 from subfit.document.effects import Effect
 from subfit.results.display import group, notes, owner_heading
@@ -31,9 +32,10 @@ def render(document: Document) -> str:
     environment.globals.update(Axis=Axis, forest=forest, ratio_forest=ratio_forest, most_series=MOST_SERIES)
     model, coefficients = restore(document).model, document.coefficients
     family, design, term = model.family, model.matrix.design, attrgetter("term")
-    folds, slopes = large_terms(design), [c for c in coefficients if c.kind == "slope"]
+    folds, slopes = large_terms(design), [c for c in coefficients if c.kind in ("slope", MEMBERSHIP)]
     factors = ratios(document) if family.ratio else []
-    constants = [c for c in coefficients if c.kind not in ("intercept", "slope")]
+    parts = [*coefficients, *(document.proportions or [])]
+    constants = [c for c in parts if c.kind not in REGRESSION]
     changes = large({_change(effect): effect.column for effect in document.effects or []})
     return environment.get_template("page.html").render(
         result=document,
@@ -46,7 +48,7 @@ def render(document: Document) -> str:
         family=family,
         owner=owner_heading(document),
         constants=sections(constants, group),
-        segments=sections([c for c in coefficients if c.component and c.term not in folds], group),
+        segments=sections([c for c in parts if c.component and c.term not in folds], group),
         response=design.variables.formula.response,
         figures=figures(document),
         ratios=Folded.of(factors, term, folds | bases(design)) if factors else None,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from subfit.analysis.naming import membership_name
 from subfit.design.encoding.design import Design
 from subfit.results.report.plots import sections
 
@@ -38,7 +39,8 @@ def large(members: Mapping[str, str]) -> dict[str, str]:
 
 
 def large_terms(design: Design) -> dict[str, str]:
-    return large({column.name: column.term for column in design.columns})
+    folds = large({column.name: column.term for column in design.columns})
+    return folds | {membership_name(name): membership_name(term) for name, term in folds.items()}
 
 
 def bases(design: Design) -> dict[str, str]:
