@@ -80,7 +80,8 @@ def run_peer(name: str, path: Path, model: Mapping[str, Any], limit: float) -> R
         if tool in R_PACKAGES:
             _export(path, Path(folder))
             script = str(Path(__file__).with_name("peers.R"))
-            command = ["Rscript", script, tool, model["family"], folder, str(model.get("components"))]
+            mixture = str(model.get("components")), model.get("membership", "")
+            command = ["Rscript", script, tool, model["family"], folder, *mixture]
         else:
             command = [sys.executable, "-m", "benchmarks.peers", name, _job(Path(folder), path, model)]
         run, printed = _measure(name, command, limit)

@@ -1,4 +1,4 @@
-# One R peer's whole process: Rscript peers.R NAME FAMILY FOLDER
+# One R peer's whole process: Rscript peers.R NAME FAMILY FOLDER COMPONENTS MEMBERSHIP
 # FOLDER has one file of raw doubles for each column, the quickest form that base R can read, and a
 # NAME.levels file for each factor. The output is as in peers.py.
 arguments <- commandArgs(trailingOnly = TRUE)
@@ -28,7 +28,8 @@ if (peer == "clm") {
 } else {
   set.seed(1)
   clusters <- kmeans(data$y, as.integer(arguments[4]), algorithm = "Lloyd", iter.max = 20)$cluster
-  fit <- flexmix(reformulate(terms, "y"), data, cluster = clusters)
+  membership <- if (nzchar(arguments[5])) FLXPmultinom(reformulate(arguments[5]))
+  fit <- flexmix(reformulate(terms, "y"), data, cluster = clusters, concomitant = membership)
   table <- parameters(fit)[, order(-prior(fit)), drop = FALSE]
   rows <- row(sub("coef.", "", rownames(table), fixed = TRUE), col(table), table)
 }

@@ -54,10 +54,10 @@ def test_a_mixture_gives_means_and_posteriors():
     means = intercept + np.outer(frame.x, slope)
     joint = share * stats.norm.pdf(frame[["y"]], means, sigma)
     table = fitted.predict(frame)
-    assert [each.null_count for each in table.columns] == [1, 2, 2]
+    assert [each.null_count for each in table.columns] == [1, 2, 2, 1, 1, 1, 1, 1]
     np.testing.assert_allclose(table["mean"], means @ share)
     np.testing.assert_allclose(table["posterior_2"], joint[:, 1] / joint.sum(axis=1), atol=1e-12)
-    assert fitted.predict(frame[["x"]]).column_names == ["mean"]
+    assert fitted.predict(frame[["x"]]).column_names == ["mean", *table.column_names[3:]]
     with pytest.raises(subfit.JobError, match="no odds ratios"):
         fitted.tidy("odds_ratios")
 

@@ -218,7 +218,7 @@ def test_files_that_are_not_jobs(read, content, message):
         ({"levels": {"a", "b"}}, "no order"),
         ({"family": "mixture"}, "components is required"),
         ({"family": "mixture", "components": [1, 21]}, "equal to 20; got 21"),
-        ({"family": "mixture", "components": 2, "shared": "all"}, "does not apply"),
+        ({"family": "mixture", "components": 2, "link": "log"}, "does not apply"),
         ({"extras": ["equal_slopes"]}, "needs an ordinal family"),
         ({"path": "d", "output": "d/part-0.parquet"}, "among the files"),
         ({"path": "d", "output": "d/part-0.json"}, "among the files"),

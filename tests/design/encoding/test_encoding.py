@@ -156,7 +156,7 @@ def test_mixture_response():
     design = design_of(data, "np.log(y) ~ x", categorical=False)
     assert design.classes == ()
     assert encode(design, data)[0].response.tolist() == [1, 0]
-    np.testing.assert_array_equal(design.encode_response(*batches(data, ["y"])), [1, np.nan, 0])
+    np.testing.assert_array_equal(design.encode_response(*batches(data, ["y"]))[0], [1, np.nan, 0])
 
 
 @needs_shared
