@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from subfit.analysis.averaging.answers import Averaging, Line, require_room
-from subfit.analysis.averaging.counterfactuals import Predictor
+from subfit.analysis.averaging.counterfactuals import PlugIn
 from subfit.analysis.averaging.estimates import Fitted
 from subfit.analysis.averaging.population import Population, find_groups
 from subfit.analysis.averaging.questions import Question, ask_effects, ask_margins
@@ -76,8 +76,8 @@ def _rows(design: Design) -> Population:
 
 def _averaging(job: Job, fit: Fit) -> Averaging:
     model = fit.model
-    predictor = Predictor(model, fit.theta, fit.inference.aliased[: model.slopes])
-    fitted = Fitted(predictor, fit.working_covariance, job.estimator.method == "exact")
+    plug_in = PlugIn(model, fit.theta, fit.inference.aliased[: model.slopes])
+    fitted = Fitted(plug_in, fit.working_covariance, job.estimator.method == "exact")
     return Averaging(fitted, fit.problem.passes, _rows(model.matrix.design), job.inference.level)
 
 

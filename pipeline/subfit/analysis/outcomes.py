@@ -19,7 +19,7 @@ from subfit.numerics.model import Model
 
 
 @dataclass(frozen=True)
-class Grouping:
+class SubgroupIndex:
     count: int = 1
     number: Ints = field(default_factory=lambda: np.empty(0, int))
     """Each row's group, if there are several."""
@@ -61,7 +61,7 @@ class Outcomes:
     theta: Floats
     rows: Rows
     """In the working columns."""
-    groups: Grouping
+    groups: SubgroupIndex
     _bends: dict[int, Floats] = field(default_factory=dict)
 
     @cached_property

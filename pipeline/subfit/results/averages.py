@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from subfit.analysis.averaging.answers import Averaging, Line
-from subfit.analysis.averaging.counterfactuals import Predictor
+from subfit.analysis.averaging.counterfactuals import PlugIn
 from subfit.analysis.averaging.estimates import Fitted
 from subfit.analysis.averaging.population import Population
 from subfit.analysis.averaging.questions import Question, ask_effects, ask_margins
@@ -50,8 +50,8 @@ def _answer(
 ) -> list[Line]:
     model, job, own = restored.model, document.job, reading.data is None
     aliased = np.array([c.status == "aliased" for c in document.coefficients])[np.argsort(restored.order)]
-    predictor = Predictor(model, restored.theta, aliased[: model.slopes])
-    fitted = Fitted(predictor, restore_covariance(document, restored), job.estimator.method == "exact")
+    plug_in = PlugIn(model, restored.theta, aliased[: model.slopes])
+    fitted = Fitted(plug_in, restore_covariance(document, restored), job.estimator.method == "exact")
     with (_of_fit(document, reading, table) if own else reading).open(document) as source:
         population = _population(model.matrix.design, source, question, own)
         require_as_fitted(document, source, population.columns)

@@ -10,7 +10,7 @@ from subfit.analysis.averaging.calibrated import delicate, from_sample
 from subfit.analysis.averaging.controls import choose_controls
 from subfit.analysis.averaging.estimates import OK, STATUSES, Fitted
 from subfit.analysis.averaging.exact import Answer, Reader, from_every_row, no_rows
-from subfit.analysis.averaging.population import Groups, Population, find_groups
+from subfit.analysis.averaging.population import Population, Subgroups, find_groups
 from subfit.analysis.averaging.questions import Average, Question
 from subfit.analysis.averaging.sample import CERTAIN, MOST_ROWS, draw
 from subfit.analysis.averaging.unusual import unusual_levels
@@ -54,20 +54,20 @@ class Averaging:
         smooth: list[Average] = []
         rest: list[Average] = []
         for average in question.averages:
-            (rest if delicate(fitted.predictor, average) else smooth).append(average)
+            (rest if delicate(fitted.plug_in, average) else smooth).append(average)
         exact_work = EXACT_METHOD_WORK if fitted.exact else EXACT_WORK
-        unusual = unusual_levels(fitted.predictor.model)
+        unusual = unusual_levels(fitted.plug_in.model)
 
         def small(rows: float) -> bool:
             return rows * len(smooth) <= exact_work or unusual is None
 
-        groups = Groups((), [()], np.array([source.rows]), np.ones(1))
+        groups = Subgroups((), [()], np.array([source.rows]), np.ones(1))
         if question.by or not small(source.rows):
             groups = yield from find_groups(source, self.population, question.by)
         if not (groups.keys and source.sizes):
             raise no_rows()
-        require_room(fitted.predictor.model, question, len(groups))
-        reader, rows = Reader(fitted.predictor, self.population, groups), groups.rows.sum()
+        require_room(fitted.plug_in.model, question, len(groups))
+        reader, rows = Reader(fitted.plug_in, self.population, groups), groups.rows.sum()
         size = max(SAMPLE_ROWS // len(groups), GROUP_ROWS)
         sampled = np.where(size >= CERTAIN * groups.rows, groups.rows, size).sum()
         if not small(rows) and sampled < min(CERTAIN * rows, 0.9 * MOST_ROWS):
@@ -83,7 +83,7 @@ class Averaging:
     def answer(self, question: Question) -> Steps[list[Line]]:
         return (yield from (yield from self.prepare(question)))
 
-    def _finish(self, question: Question, groups: Groups, *steps: Steps[Answer]) -> Steps[list[Line]]:
+    def _finish(self, question: Question, groups: Subgroups, *steps: Steps[Answer]) -> Steps[list[Line]]:
         answers = yield from together(steps)
         estimates = {average: each for found, _ in answers for average, each in found.items()}
         return list(self._lines(question, groups.labels(self.passes.source), (estimates, answers[0][1])))

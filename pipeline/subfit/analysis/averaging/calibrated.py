@@ -19,7 +19,7 @@ from functools import partial
 import numpy as np
 
 from subfit.analysis.averaging.controls import orthonormal
-from subfit.analysis.averaging.counterfactuals import Counterfactuals, Predictor, Sum
+from subfit.analysis.averaging.counterfactuals import Counterfactuals, PlugIn, Sum
 from subfit.analysis.averaging.estimates import OK, ROUNDING, UNDEFINED, Estimate, Fitted
 from subfit.analysis.averaging.exact import Answer, Reader, from_every_row
 from subfit.analysis.averaging.questions import Average, Scenario
@@ -51,14 +51,14 @@ class _Part:
     """(v / (1 - h))^2."""
 
 
-def delicate(predictor: Predictor, average: Average) -> bool:
+def delicate(plug_in: PlugIn, average: Average) -> bool:
     """Whether a few rows could decide it, through a function of their own values.
 
     The slope of np.log(x) is largest on the few smallest x, and that of np.sqrt(x) is undefined if one is 0.
     """
     given = {name for name, _ in average.scenario.setting}
     changed = given.union(filter(None, [average.scenario.slope]))
-    parts = (part for run in predictor.runs_of(list(changed)) for part in run.parts if not part.plain)
+    parts = (part for run in plug_in.runs_of(list(changed)) for part in run.parts if not part.plain)
     return any(changed.intersection(part.columns) and not given.issuperset(part.columns) for part in parts)
 
 
@@ -76,7 +76,7 @@ def from_sample(
     groups = [_calibrate(drawn, controls, number, own) for number, own in enumerate(totals)]
     estimates: dict[Average, Estimate] = {}
     if None not in groups:
-        model = fitted.predictor.model
+        model = fitted.plug_in.model
         scale = typical_size(model.matrix, model.matrix.working(drawn.rows))[model.columns]
         judge = _Judge(fitted, weight, tolerance, drawn.size, scale)
         parts = [part for group in groups for part in group or ()]
@@ -91,7 +91,7 @@ def from_sample(
 
 def _control_totals(controls: Sequence[Scenario], some: Counterfactuals) -> Floats:
     """(G, controls, K)."""
-    totals = np.empty((some.groups.count, len(controls), some.predictor.outcomes))
+    totals = np.empty((some.groups.count, len(controls), some.plug_in.outcomes))
     for number, control in enumerate(controls):
         totals[:, number] = some.groups.sums(_feature(some, control), some.rows.weight)
     return totals
@@ -100,7 +100,7 @@ def _control_totals(controls: Sequence[Scenario], some: Counterfactuals) -> Floa
 def _feature(some: Counterfactuals, control: Scenario) -> Floats:
     """A control need only be some function of the row, so an open limit can count as zero."""
     values = some.values(control)
-    return np.where(np.isnan(values), 0, values) if some.predictor.model.flat.size else values
+    return np.where(np.isnan(values), 0, values) if some.plug_in.model.flat.size else values
 
 
 def _calibrate(drawn: Drawn, controls: Sequence[Scenario], group: int, totals: Floats) -> list[_Part] | None:
@@ -144,11 +144,11 @@ def _sums(drawn: Drawn, averages: Sequence[Average], part: _Part) -> list[tuple[
 
     With u the emphasis, the sum of u e^2 is y'uy - 2 c'Buy + c'BuB'c, which needs one tile of y at a time.
     """
-    predictor, rank = drawn.predictor, len(part.basis)
-    shape, emphasized = (len(averages), predictor.outcomes), part.basis * part.emphasis
+    plug_in, rank = drawn.plug_in, len(part.basis)
+    shape, emphasized = (len(averages), plug_in.outcomes), part.basis * part.emphasis
     totals, moved = (
-        np.zeros((*shape, 1 + predictor.model.size)),
-        np.zeros((shape[0], predictor.model.matrix.width), bool),
+        np.zeros((*shape, 1 + plug_in.model.size)),
+        np.zeros((shape[0], plug_in.model.matrix.width), bool),
     )
     squares, products, factors = (
         np.zeros(shape),

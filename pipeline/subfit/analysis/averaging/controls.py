@@ -27,7 +27,7 @@ def choose_controls(
     fitted: Fitted, drawn: Drawn, averages: Sequence[Average], tolerance: float
 ) -> list[Scenario]:
     """So that each average's sampling error should come under `tolerance` standard errors."""
-    uncertain, step = np.flatnonzero(drawn.part), len(averages) * fitted.predictor.outcomes // TRIAL_LINES + 1
+    uncertain, step = np.flatnonzero(drawn.part), len(averages) * fitted.plug_in.outcomes // TRIAL_LINES + 1
     largest = np.bincount(drawn.group[uncertain], drawn.rows.weight[uncertain]).argmax()
     members, trial = np.flatnonzero(drawn.group == largest), _spread(uncertain)
     tried = [*averages[:-1:step], averages[-1]]

@@ -9,7 +9,7 @@ import numpy as np
 
 from subfit.analysis.averaging.population import extract
 from subfit.analysis.averaging.questions import Average, Scenario, Setting
-from subfit.analysis.outcomes import Grouping, Outcomes
+from subfit.analysis.outcomes import Outcomes, SubgroupIndex
 from subfit.arrays import Floats, Mask
 from subfit.design.encoding.coding import Run
 from subfit.design.encoding.design import Design
@@ -23,8 +23,8 @@ TILE_VALUES = 1 << 18
 
 
 @dataclass(frozen=True)
-class Predictor:
-    """As much of a fit as travels to the workers."""
+class PlugIn:
+    """The model with its estimates plugged in: as much of a fit as travels to the workers."""
 
     model: Model
     theta: Floats
@@ -80,12 +80,12 @@ class _Set(NamedTuple):
 
 @dataclass(frozen=True)
 class Counterfactuals:
-    predictor: Predictor
+    plug_in: PlugIn
     rows: Rows
     """One or more, in the design's own columns."""
     batch: Batch
     """The same rows, as they are stored."""
-    groups: Grouping = field(default_factory=Grouping)
+    groups: SubgroupIndex = field(default_factory=SubgroupIndex)
     _recent: dict[Setting, _Set | None] = field(default_factory=dict)
 
     def values(self, scenario: Scenario) -> Floats:
@@ -96,8 +96,8 @@ class Counterfactuals:
             if scenario.slope is None:
                 return found.outcomes.values
             if (velocity := self._velocity(scenario.setting, scenario.slope)) is not None:
-                return found.outcomes.slopes(self.predictor.model.matrix.working(velocity))
-        return np.full((self.predictor.outcomes, len(self.rows)), np.inf)
+                return found.outcomes.slopes(self.plug_in.model.matrix.working(velocity))
+        return np.full((self.plug_in.outcomes, len(self.rows)), np.inf)
 
     def changes(self, average: Average) -> Floats:
         """Each row's part in the average, (K, n)."""
@@ -106,21 +106,21 @@ class Counterfactuals:
             return values - base[0] if base else values
 
     def sum(self, average: Average) -> Sum:
-        scenario, model = average.scenario, self.predictor.model
+        scenario, model = average.scenario, self.plug_in.model
         base = self._set(average.base.setting) if average.base else None
         if (found := self._set(scenario.setting)) and (base or not average.base):
             if scenario.slope is None:
                 total = found.outcomes.total - base.outcomes.total if base else found.outcomes.total
                 return Sum(total, self._moved(base.rows if base else self.rows, found.rows))
             if (velocity := self._velocity(scenario.setting, scenario.slope)) is not None:
-                total = found.outcomes.derivative(self.predictor.model.matrix.working(velocity))
+                total = found.outcomes.derivative(self.plug_in.model.matrix.working(velocity))
                 return Sum(total, self._moved(_still(velocity), velocity))
-        shape = self.groups.count, self.predictor.outcomes, 1 + model.size
+        shape = self.groups.count, self.plug_in.outcomes, 1 + model.size
         return Sum(np.full(shape, np.inf), np.zeros(model.matrix.width, bool))
 
     def _set(self, setting: Setting) -> _Set | None:
         """None if some row then has no prediction. The last two are kept: a base, and a level."""
-        predictor, recent = self.predictor, self._recent
+        plug_in, recent = self.plug_in, self._recent
         if setting in recent:
             recent[setting] = recent.pop(setting)
             return recent[setting]
@@ -128,13 +128,13 @@ class Counterfactuals:
             del recent[next(iter(recent))]
         recent[setting] = None
         if (rows := self._encoded(setting) if setting else self.rows) is not None:
-            working = predictor.model.matrix.working(rows)
-            recent[setting] = _Set(rows, Outcomes(predictor.model, predictor.theta, working, self.groups))
+            working = plug_in.model.matrix.working(rows)
+            recent[setting] = _Set(rows, Outcomes(plug_in.model, plug_in.theta, working, self.groups))
         return recent[setting]
 
     def _shifted(self, setting: Setting) -> Floats | None:
         """The outcomes, if eta differs by only a constant from that of the last setting that was encoded."""
-        model, theta = self.predictor.model, self.predictor.theta
+        model, theta = self.plug_in.model, self.plug_in.theta
         last, found = next(reversed(self._recent.items()), ((), None))
         if (
             not found
@@ -152,13 +152,13 @@ class Counterfactuals:
     def _encoded(self, setting: Setting) -> Rows | None:
         if (rows := self._alike(setting, self.rows)) is not None:
             return rows
-        rows = self.predictor.design.encode_new(self.batch, unseen="null", overrides=dict(setting))[0]
+        rows = self.plug_in.design.encode_new(self.batch, unseen="null", overrides=dict(setting))[0]
         return replace(rows, weight=self.rows.weight) if len(rows) == len(self.rows) else None
 
     def _alike(self, setting: Setting, rows: Rows) -> Rows | None:
         """The rows under a setting whose terms use no other column. Those are then encoded just once."""
-        design, given, known = self.predictor.design, dict(setting), self.predictor.encoded
-        runs = self.predictor.runs_of(list(given))
+        design, given, known = self.plug_in.design, dict(setting), self.plug_in.encoded
+        runs = self.plug_in.runs_of(list(given))
         if not all(columns_of(run) <= given.keys() for run in runs):
             return None
         if setting not in known:
@@ -177,11 +177,11 @@ class Counterfactuals:
 
     def _velocity(self, setting: Setting, name: str) -> Rows | None:
         """Through functions and interactions; None where there is no derivative."""
-        if (row := self.predictor.steady(name)) is not None:
+        if (row := self.plug_in.steady(name)) is not None:
             shared = _still(self.rows[:1])
             shared.dense[row] = 1
             return shared
-        rates = self.predictor.design.rates(self.batch, name, dict(setting))
+        rates = self.plug_in.design.rates(self.batch, name, dict(setting))
         return replace(_still(self.rows), dense=rates) if np.isfinite(rates).all() else None
 
     @cached_property
@@ -189,9 +189,9 @@ class Counterfactuals:
         return extract(self.batch, np.zeros(1, np.intp))
 
     def _moved(self, before: Rows, after: Rows) -> Mask:
-        design = self.predictor.design
+        design = self.plug_in.design
         moved = np.zeros(len(design.columns), bool)
-        if self.predictor.aliased.any():
+        if self.plug_in.aliased.any():
             moved[design.dense] = (before.dense != after.dense).any(axis=1)
             for run, old, new in zip(design.coded, before.codes, after.codes, strict=True):
                 codes = np.concatenate([old[old != new], new[old != new]])

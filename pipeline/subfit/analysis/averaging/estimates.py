@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from subfit.analysis.averaging.counterfactuals import Predictor, Sum
+from subfit.analysis.averaging.counterfactuals import PlugIn, Sum
 from subfit.analysis.averaging.questions import Average
 from subfit.arrays import Floats, Ints, Mask
 from subfit.numerics.limit import VANISHED
@@ -34,7 +34,7 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Fitted:
-    predictor: Predictor
+    plug_in: PlugIn
     covariance: Floats
     """Of theta, on the working scale, with any subsampling error."""
     exact: bool
@@ -42,14 +42,14 @@ class Fitted:
 
     def estimate(self, average: Average, sums: Sum, weight: Floats, scale: Floats | None = None) -> Estimate:
         """`weight` is each group's. A limiting model needs the `scale` of each parameter's column."""
-        model, (total, moved) = self.predictor.model, sums
+        model, (total, moved) = self.plug_in.model, sums
         means = total / np.where(weight > 0, weight, 1)[:, None, None]
         unknown = np.asarray(~np.isfinite(total).all(axis=-1))
         gradients = np.where(unknown[..., None], 0, means[..., 1:])
         undefined = np.isinf(total).any() or (unknown.any() and not model.flat.size)
         separated = unknown if scale is None else unknown | _infinite(gradients, model.flat, scale)
-        involved = self.predictor.aliased[moved[model.columns[: model.slopes]]]
-        aliased = involved.all() if involved.size else bool(average.column and self.predictor.aliased.any())
+        involved = self.plug_in.aliased[moved[model.columns[: model.slopes]]]
+        aliased = involved.all() if involved.size else bool(average.column and self.plug_in.aliased.any())
         status = np.select([undefined, separated, aliased], [UNDEFINED, SEPARATED, ALIASED], OK)
         variance = self.product(gradients, gradients)
         # Two-way clusters can make a variance negative, and it is then unknown.
@@ -62,7 +62,7 @@ class Fitted:
         return np.asarray((spread.reshape(left.shape) * right).sum(axis=-1))
 
     def turns(self, averages: Sequence[T], groups: int) -> Iterator[Sequence[T]]:
-        step = SUMMARY_VALUES // (groups * self.predictor.outcomes * (1 + self.predictor.model.size)) or 1
+        step = SUMMARY_VALUES // (groups * self.plug_in.outcomes * (1 + self.plug_in.model.size)) or 1
         return (averages[start : start + step] for start in range(0, len(averages), step))
 
 

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from subfit.analysis.averaging.counterfactuals import Counterfactuals, Predictor, Sum
+from subfit.analysis.averaging.counterfactuals import Counterfactuals, PlugIn, Sum
 from subfit.analysis.averaging.estimates import Estimate, Fitted
-from subfit.analysis.averaging.population import Groups, Population
+from subfit.analysis.averaging.population import Population, Subgroups
 from subfit.analysis.averaging.questions import Average
 from subfit.arrays import Floats
 from subfit.execution.driver import Reduction, Steps, read
@@ -27,9 +27,9 @@ Answer = tuple[dict[Average, Estimate], Floats]
 class Reader:
     """Passes over the usable rows."""
 
-    predictor: Predictor
+    plug_in: PlugIn
     population: Population
-    groups: Groups
+    groups: Subgroups
 
     @property
     def columns(self) -> list[str]:
@@ -37,7 +37,7 @@ class Reader:
 
     def read(self, summarize: Callable[[Counterfactuals], S]) -> Steps[tuple[S, Floats]]:
         """The sum of the summaries, and each group's weight."""
-        work, rows = partial(self._summary, summarize), self.predictor.batch_rows
+        work, rows = partial(self._summary, summarize), self.plug_in.batch_rows
         found = yield from read(Reduction[tuple[S, Floats] | None]("extras", work, self.columns, rows))
         if found is None:
             raise no_rows()
@@ -48,7 +48,7 @@ class Reader:
         if not len(rows):
             return None
         groups = self.groups.of(batch)
-        summary = summarize(Counterfactuals(self.predictor, rows, batch, groups))
+        summary = summarize(Counterfactuals(self.plug_in, rows, batch, groups))
         return summary, groups.sums(np.ones(len(rows)), rows.weight)
 
 
@@ -60,7 +60,7 @@ def no_rows() -> DataError:
 
 
 def from_every_row(fitted: Fitted, reader: Reader, averages: Sequence[Average]) -> Steps[Answer]:
-    estimates, weight, model = {}, np.ones(len(reader.groups)), fitted.predictor.model
+    estimates, weight, model = {}, np.ones(len(reader.groups)), fitted.plug_in.model
     for turn in fitted.turns(averages, len(reader.groups)):
         (sums, log_sizes, batches), weight = yield from reader.read(partial(_sums, turn))
         scale = np.exp(log_sizes / batches)[model.columns] if model.flat.size else None
@@ -71,6 +71,6 @@ def from_every_row(fitted: Fitted, reader: Reader, averages: Sequence[Average]) 
 
 def _sums(averages: Sequence[Average], some: Counterfactuals) -> tuple[tuple[Sum, ...], Floats, int]:
     """With the columns' typical sizes in this batch, which only a limiting model needs."""
-    model = some.predictor.model
+    model = some.plug_in.model
     sizes = typical_size(model.matrix, model.matrix.working(some.rows)) if model.flat.size else np.ones(1)
     return tuple(map(some.sum, averages)), np.log(sizes), 1

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from subfit.analysis.outcomes import Grouping
+from subfit.analysis.outcomes import SubgroupIndex
+from subfit.analysis.predictor import index_in, narrowed
 from subfit.arrays import Floats, Ints, Label
 from subfit.design.encoding.cells import Cells
 from subfit.design.encoding.design import Design
@@ -53,14 +54,14 @@ class Population:
             rows = encode(self.design, batch)[0]
         else:
             index, weight = weighted(batch, self.weights)
-            batch = _keeping(batch, batch.position[index])
+            batch = batch if len(index) == batch.length else narrowed(batch, index)
             rows, index = self.design.encode_new(batch, unseen="null", overrides=self.absent)
             if len(rows) < batch.length and (factors := self.design.variables.formula.factors):
                 cells = Cells(batch, self.design.variables.formula.parts, overrides=self.absent)
                 for key in factors:
                     self.design.level_numbers(cells, key, "Leave such rows out with a filter.")
             rows = replace(rows, weight=weight[index])
-        return rows, _keeping(batch, rows.position)
+        return rows, batch if len(rows) == batch.length else narrowed(batch, index_in(batch, rows))
 
 
 def weighted(batch: Batch, weights: str | None) -> tuple[Ints, Floats]:
@@ -86,16 +87,8 @@ class _Nowhere(Piece):
         return iter(())
 
 
-def _keeping(batch: Batch, position: Ints) -> Batch:
-    return (
-        batch
-        if len(position) == batch.length
-        else replace(batch, kept=(position - batch.start).astype(np.intp))
-    )
-
-
 @dataclass(frozen=True)
-class Groups:
+class Subgroups:
     """The combinations of `by` that occur. Their sizes count incomplete rows too."""
 
     by: tuple[str, ...]
@@ -106,12 +99,14 @@ class Groups:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def of(self, batch: Batch) -> Grouping:
+    def of(self, batch: Batch) -> SubgroupIndex:
         if len(self) == 1:
-            return Grouping()
+            return SubgroupIndex()
         number, keys = _combinations(batch, self.by)
         # A key that is not listed has only rows of no weight.
-        return Grouping(len(self), np.array([self._numbers.get(key, 0) for key in keys], np.intp)[number])
+        return SubgroupIndex(
+            len(self), np.array([self._numbers.get(key, 0) for key in keys], np.intp)[number]
+        )
 
     def labels(self, source: Source) -> list[dict[str, Any]]:
         """Each group's values by column, with dates and times as such."""
@@ -126,7 +121,7 @@ class Groups:
         return {key: number for number, key in enumerate(self.keys)}
 
 
-def find_groups(source: Source, population: Population, by: tuple[str, ...]) -> Steps[Groups]:
+def find_groups(source: Source, population: Population, by: tuple[str, ...]) -> Steps[Subgroups]:
     """It reads only the columns of `by`, the weights and the filter."""
     source.require(by)
     for name in by:
@@ -135,7 +130,7 @@ def find_groups(source: Source, population: Population, by: tuple[str, ...]) -> 
     weights = population.weights
     count, columns = partial(_count, by, weights), list(dict.fromkeys([*by, *filter(None, [weights])]))
     if not source.sizes:
-        return Groups(by, [], np.empty(0), np.empty(0))
+        return Subgroups(by, [], np.empty(0), np.empty(0))
     declared = [name for name in by if name in source.categorical and source.categorical[name].listed]
     sizes, categories = yield [
         Reduction("groups", count, columns, SCAN_ROWS, combine=partial(_merged, by)),
@@ -156,7 +151,7 @@ def find_groups(source: Source, population: Population, by: tuple[str, ...]) -> 
         ]
 
     keys = sorted(sizes, key=order)
-    return Groups(by, keys, *np.reshape([sizes[key] for key in keys], (-1, 2)).T)
+    return Subgroups(by, keys, *np.reshape([sizes[key] for key in keys], (-1, 2)).T)
 
 
 def _count(by: Sequence[str], weights: str | None, batch: Batch) -> dict[Key, Floats]:
@@ -195,7 +190,7 @@ def _combinations(batch: Batch, by: Sequence[str]) -> tuple[Ints, list[Key]]:
 def _require_few(by: Sequence[str], groups: int) -> None:
     if groups > MAX_GROUPS:
         raise DataError(
-            f"Grouping by {listing(by)} makes more than {MAX_GROUPS:,} groups, the limit. "
+            f"SubgroupIndex by {listing(by)} makes more than {MAX_GROUPS:,} groups, the limit. "
             "Group by a coarser column, or choose some rows with a filter."
         )
 

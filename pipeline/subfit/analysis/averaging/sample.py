@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from subfit.analysis.averaging.counterfactuals import Counterfactuals, Predictor
+from subfit.analysis.averaging.counterfactuals import Counterfactuals, PlugIn
 from subfit.analysis.averaging.exact import Reader
 from subfit.analysis.averaging.population import SCAN_ROWS, extract, gathered, weighted
 from subfit.analysis.averaging.unusual import Unusual, unusual_rows
@@ -31,7 +31,7 @@ _Pieces = list[tuple[Columns, Floats, Floats]] | None
 
 @dataclass(frozen=True)
 class Drawn:
-    predictor: Predictor
+    plug_in: PlugIn
     size: int
     """The rows that a large group was to give."""
     rows: Rows
@@ -43,11 +43,11 @@ class Drawn:
 
     def tiles(self, index: Ints, weight: Floats | None = None) -> Iterator[tuple[slice, Counterfactuals]]:
         """These rows, a few at a time, with their own weights unless others are given."""
-        step = self.predictor.batch_rows
+        step = self.plug_in.batch_rows
         for tile in (slice(start, start + step) for start in range(0, len(index), step)):
             rows = self.rows[index[tile]]
             rows = rows if weight is None else replace(rows, weight=weight[tile])
-            yield tile, Counterfactuals(self.predictor, rows, extract(self.batch, index[tile]))
+            yield tile, Counterfactuals(self.plug_in, rows, extract(self.batch, index[tile]))
 
 
 def draw(reader: Reader, size: int, unusual: Unusual) -> Steps[Drawn | None]:
@@ -65,7 +65,7 @@ def draw(reader: Reader, size: int, unusual: Unusual) -> Steps[Drawn | None]:
     group = groups.of(batch).number if len(groups) > 1 else np.zeros(len(rows), np.intp)
     part = np.where(probability < 1, 1 + (place < 0.5), 0)
     rows = replace(rows, weight=rows.weight / probability * np.where(part, 2, 1))
-    return Drawn(reader.predictor, size, rows, batch, group, part)
+    return Drawn(reader.plug_in, size, rows, batch, group, part)
 
 
 def _draw(reader: Reader, rates: Floats, unusual: Unusual, batch: Batch) -> _Pieces:
