@@ -22,6 +22,7 @@ from subfit.analysis.averaging.controls import orthonormal
 from subfit.analysis.averaging.counterfactuals import Counterfactuals, PlugIn, Sum
 from subfit.analysis.averaging.estimates import OK, ROUNDING, UNDEFINED, Estimate, Fitted
 from subfit.analysis.averaging.exact import Answer, Reader, from_every_row
+from subfit.analysis.averaging.outliers import Fences, Outliers
 from subfit.analysis.averaging.questions import Average, Scenario
 from subfit.analysis.averaging.sample import Drawn
 from subfit.arrays import Floats, Ints
@@ -71,7 +72,9 @@ def from_sample(
     tolerance: float,
     pool: Executor,
 ) -> Steps[Answer]:
-    totals, weight = yield from reader.read(partial(_control_totals, controls))
+    fences = Fences.of(drawn)
+    (totals, outliers), weight = yield from reader.read(partial(_totals_and_outliers, controls, fences))
+    drawn = Drawn.of(reader, drawn.size, outliers.replacing(drawn, fences))
     totals = np.column_stack([weight, totals.reshape(len(weight), -1)])
     groups = [_calibrate(drawn, controls, number, own) for number, own in enumerate(totals)]
     estimates: dict[Average, Estimate] = {}
@@ -89,12 +92,14 @@ def from_sample(
     return estimates | (yield from from_every_row(fitted, reader, doubtful))[0], weight
 
 
-def _control_totals(controls: Sequence[Scenario], some: Counterfactuals) -> Floats:
-    """(G, controls, K)."""
+def _totals_and_outliers(
+    controls: Sequence[Scenario], fences: Fences, some: Counterfactuals
+) -> tuple[Floats, Outliers]:
+    """The totals are (G, controls, K)."""
     totals = np.empty((some.groups.count, len(controls), some.plug_in.outcomes))
     for number, control in enumerate(controls):
         totals[:, number] = some.groups.sums(_feature(some, control), some.rows.weight)
-    return totals
+    return totals, fences.outliers(some)
 
 
 def _feature(some: Counterfactuals, control: Scenario) -> Floats:

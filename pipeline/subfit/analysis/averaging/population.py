@@ -190,7 +190,7 @@ def _combinations(batch: Batch, by: Sequence[str]) -> tuple[Ints, list[Key]]:
 def _require_few(by: Sequence[str], groups: int) -> None:
     if groups > MAX_GROUPS:
         raise DataError(
-            f"SubgroupIndex by {listing(by)} makes more than {MAX_GROUPS:,} groups, the limit. "
+            f"Grouping by {listing(by)} makes more than {MAX_GROUPS:,} groups, the limit. "
             "Group by a coarser column, or choose some rows with a filter."
         )
 

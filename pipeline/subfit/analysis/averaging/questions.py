@@ -56,7 +56,7 @@ def ask_effects(
 ) -> Question:
     """A derivative for a number; for a factor or a Boolean, each level against the base."""
     grid, averages = _grid(design, kinds, at), []
-    names = design.variables.formula.columns if variables is None else _names(variables, "variables")
+    names = _with_slopes(design) if variables is None else _names(variables, "variables")
     levels = {name: levels_of(design, _kind(design, kinds, name, "variables"), name) for name in names}
     for point, name in product(grid, names):
         if not levels[name]:
@@ -65,6 +65,13 @@ def ask_effects(
         base, *others = (Scenario(tuple({**dict(point), name: level}.items())) for level in levels[name])
         averages += [Average(other, base, point, name) for other in others]
     return Question(averages, _by(by, grid))
+
+
+def _with_slopes(design: Design) -> list[str]:
+    """Not a column that only an offset uses: its effect is assumed, so a test of it would say nothing."""
+    formula = design.variables.formula
+    used = {name for part in formula.parts if not part.offset for name in part.columns}
+    return [name for name in formula.columns if name in used]
 
 
 def _kind(design: Design, kinds: Mapping[str, Kind], name: str, key: str) -> Kind:
