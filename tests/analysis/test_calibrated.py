@@ -1,13 +1,13 @@
 """Averages from a calibrated sample, against those from every row."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import subfit
-from subfit.analysis.averaging import answers, calibrated, estimates, sample
+from subfit.analysis.averaging import answers, calibrated, estimates, outliers, sample
 from tests.analysis.support import mixed, ordinal
 from tests.servers import Servers
 
@@ -63,6 +63,7 @@ def test_the_sampling_variance_is_right_and_is_in_the_standard_error(sampled, mo
     result, at = fitted("cumulative"), {"z": 3}
     exact = result.margins(at=at)
     monkeypatch.setattr(answers, "TOLERANCE", 1e9)
+    monkeypatch.setattr(answers, "choose_controls", lambda *_: [])
     monkeypatch.setattr(calibrated, "GRADIENT_NOISE", 1e9)
     tables = []
     for stream in range(40):
@@ -131,6 +132,58 @@ def test_a_count_with_a_long_tail_is_within_the_tolerance(sampled):
     assert exact.estimate[0] == pytest.approx(result.tidy().estimate[1] * frame.y.mean(), 1e-6)
     assert (abs(table.estimate - exact.estimate) / exact.std_error).max() < 3 * TOLERANCE
     np.testing.assert_allclose(table.std_error, exact.std_error, 0.03)
+
+
+def wild_values(frame, random):
+    frame.loc[[5, 7000, 30_001], "x"] = 24, 25, 26
+    mean = np.exp(0.05 * frame.x * (1 + frame.g.map("abcdefgh".index).astype(int)))
+    return frame.assign(y=random.poisson(mean)), "y ~ x * g + z"
+
+
+def rare_level(frame, random, levels=3, rare=1):
+    h = random.choice(np.delete(np.arange(levels), rare), ROWS)
+    h[1000:1004] = rare
+    mean = np.exp(0.3 * frame.x + (h == rare) * (7 + frame.x))
+    return frame.assign(h=h, y=random.poisson(mean)), "y ~ x + z + g + C(h)"
+
+
+def rare_combination(frame, random):
+    flags = random.random((3, ROWS)) < 0.05
+    counts = random.poisson(np.exp(4 * flags.sum(axis=0) + 0.5 * frame.x + 0.1 * frame.z - 4))
+    return frame.assign(a=flags[0], b=flags[1], c=flags[2], y=counts), "y ~ x + z + g + a + b + c"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [wild_values, rare_level, partial(rare_level, rare=0), partial(rare_level, levels=30), rare_combination],
+)
+def test_a_few_rows_that_decide_an_average_are_not_missed(make, sampled, tmp_path):
+    frame, formula = make(ordinal(ROWS), np.random.default_rng(0))
+    frame.assign(row=frame.index).to_parquet(tmp_path / "a.parquet", row_group_size=10_000)
+    result = subfit.fit(tmp_path / "a.parquet", formula, family="poisson", errors="model", filter="row > 2")
+    question = partial(result.effects, variables=["x", "z", "g"])
+    exact, (table, doubtful) = question(), sampled(question)
+    assert len(doubtful) <= 1
+    assert (abs(table.estimate - exact.estimate) / exact.std_error).max() < 3 * TOLERANCE
+    np.testing.assert_allclose(table.std_error, exact.std_error, 0.03)
+
+
+def test_outliers_that_are_too_many_are_sampled_without_bias(sampled, monkeypatch):
+    """With no controls to hide a wrong weight, and with fences that leave out most rows."""
+    result, at = fitted("cumulative"), {"z": 3}
+    exact = result.margins(at=at)
+    monkeypatch.setattr(answers, "TOLERANCE", 1e9)
+    monkeypatch.setattr(answers, "choose_controls", lambda *_: [])
+    monkeypatch.setattr(calibrated, "GRADIENT_NOISE", 1e9)
+    monkeypatch.setattr(outliers, "FEW", 600)
+    tables = []
+    for stream in range(20):
+        monkeypatch.setattr(sample, "DRAW", stream)
+        monkeypatch.setattr(outliers, "PRIORITY", 100 + stream)
+        tables.append(sampled(lambda: result.margins(at=at))[0])
+    found = np.array([table.estimate for table in tables])
+    spread = found.std(axis=0, ddof=1)
+    assert spread.all() and (abs(found.mean(axis=0) - exact.estimate) < 3.5 * spread / 20**0.5).all()
 
 
 def test_a_cluster_gives_the_same_averages(sampled, tmp_path):

@@ -100,3 +100,13 @@ def test_effects_that_do_not_exist_say_why():
     without = effects(frame, "y ~ x + g + I(z > 2) + np.sqrt(root)")
     numbers = ["estimate", "std_error"]
     np.testing.assert_allclose(table[table.column != "copy"][numbers], without[numbers], 1e-4)
+
+
+def test_an_exposure_has_an_effect_only_when_it_is_asked_for():
+    frame = ordinal(500)
+    result = subfit.fit(frame, "y ~ x + offset(np.log(z))", family="poisson", extras=["effects"])
+    assert result.effects().column.tolist() == result.tidy("effects").column.tolist() == ["x"]
+    rate = result.predict(frame).to_pandas()["mean"] / frame.z
+    assert result.effects(variables="z").estimate[0] == pytest.approx(rate.mean())
+    assert subfit.fit(frame, "y ~ offset(np.log(z))", family="poisson", extras=["effects"]).effects().empty
+    assert subfit.fit(frame, "y ~ z + offset(np.log(z))", family="poisson").effects().column.tolist() == ["z"]

@@ -18,7 +18,7 @@ from functools import partial
 
 import numpy as np
 
-from subfit.analysis.averaging.controls import orthonormal
+from subfit.analysis.averaging.controls import control_values, orthonormal
 from subfit.analysis.averaging.counterfactuals import Counterfactuals, PlugIn, Sum
 from subfit.analysis.averaging.estimates import OK, ROUNDING, UNDEFINED, Estimate, Fitted
 from subfit.analysis.averaging.exact import Answer, Reader, from_every_row
@@ -72,10 +72,10 @@ def from_sample(
     tolerance: float,
     pool: Executor,
 ) -> Steps[Answer]:
-    fences = Fences.of(drawn)
+    fences = Fences.of(drawn, controls[:1])
     (totals, outliers), weight = yield from reader.read(partial(_totals_and_outliers, controls, fences))
     drawn = Drawn.of(reader, drawn.size, outliers.replacing(drawn, fences))
-    totals = np.column_stack([weight, totals.reshape(len(weight), -1)])
+    totals = np.column_stack([weight, totals])
     groups = [_calibrate(drawn, controls, number, own) for number, own in enumerate(totals)]
     estimates: dict[Average, Estimate] = {}
     if None not in groups:
@@ -95,17 +95,10 @@ def from_sample(
 def _totals_and_outliers(
     controls: Sequence[Scenario], fences: Fences, some: Counterfactuals
 ) -> tuple[Floats, Outliers]:
-    """The totals are (G, controls, K)."""
-    totals = np.empty((some.groups.count, len(controls), some.plug_in.outcomes))
-    for number, control in enumerate(controls):
-        totals[:, number] = some.groups.sums(_feature(some, control), some.rows.weight)
-    return totals, fences.outliers(some)
-
-
-def _feature(some: Counterfactuals, control: Scenario) -> Floats:
-    """A control need only be some function of the row, so an open limit can count as zero."""
-    values = some.values(control)
-    return np.where(np.isnan(values), 0, values) if some.plug_in.model.flat.size else values
+    """The totals are (G, controls times K)."""
+    outliers = fences.outliers(some)  # first, so that the first control finds its outcomes at hand
+    totals = [some.groups.sums(control_values(control, some), some.rows.weight) for control in controls]
+    return np.hstack([np.empty((some.groups.count, 0)), *totals]), outliers
 
 
 def _calibrate(drawn: Drawn, controls: Sequence[Scenario], group: int, totals: Floats) -> list[_Part] | None:
@@ -113,8 +106,8 @@ def _calibrate(drawn: Drawn, controls: Sequence[Scenario], group: int, totals: F
 
     def features(index: Ints) -> Floats:
         tiles = [
-            np.vstack([np.ones(len(s.rows)), *map(partial(_feature, s), controls)])
-            for _, s in drawn.tiles(index)
+            np.vstack([np.ones(len(some.rows)), *(control_values(control, some) for control in controls)])
+            for _, some in drawn.tiles(index)
         ]
         return np.hstack([np.empty((len(totals), 0)), *tiles])
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from subfit.analysis.averaging.counterfactuals import Sum
+from subfit.analysis.averaging.counterfactuals import Counterfactuals, Sum
 from subfit.analysis.averaging.estimates import OK, ROUNDING, UNDEFINED, Fitted
 from subfit.analysis.averaging.questions import Average, Scenario
 from subfit.analysis.averaging.sample import Drawn
@@ -26,7 +26,10 @@ RANK = 1e-7
 def choose_controls(
     fitted: Fitted, drawn: Drawn, averages: Sequence[Average], tolerance: float
 ) -> list[Scenario]:
-    """So that each average's sampling error should come under `tolerance` standard errors."""
+    """So that each average's sampling error should come under `tolerance` standard errors.
+
+    One is chosen even if the sample sees no need, since the first also shows the outliers.
+    """
     uncertain, step = np.flatnonzero(drawn.part), len(averages) * fitted.plug_in.outcomes // TRIAL_LINES + 1
     largest = np.bincount(drawn.group[uncertain], drawn.rows.weight[uncertain]).argmax()
     members, trial = np.flatnonzero(drawn.group == largest), _spread(uncertain)
@@ -49,10 +52,16 @@ def choose_controls(
         residuals -= residuals @ basis.T @ basis
         excess = (np.einsum("akn,akn->ak", residuals, residuals) / len(trial) / limits).max(axis=1)
         new = [scenario for scenario in tried[excess.argmax()].scenarios if scenario not in controls]
-        if not (excess.max() > 1 and new and len(controls) < MOST_CONTROLS):
+        if not ((excess.max() > 1 or not controls) and new and len(controls) < MOST_CONTROLS):
             return _in_order(controls, averages)
         controls += new
         features = np.vstack([features, *values([Average(scenario) for scenario in new])])
+
+
+def control_values(control: Scenario, some: Counterfactuals) -> Floats:
+    """(K, n). A control need only be some function of the row, so an open limit can count as zero."""
+    values = some.values(control)
+    return np.where(np.isnan(values), 0, values) if some.plug_in.model.flat.size else values
 
 
 def orthonormal(features: Floats) -> tuple[Floats, Floats, Floats]:

@@ -1,4 +1,4 @@
-"""The rows that a sample cannot speak for: those far out in some column, and those of a rare level.
+"""The rows that a sample cannot speak for: those far out in a column or prediction, or of a rare level.
 
 A few such rows can decide an average, and a sample that lacks them shows no sign of it. So the sample sets
 fences, and the pass over every row picks out the rows beyond them, which take the place of the sample's own.
@@ -6,23 +6,26 @@ They are taken whole, unless they outnumber the sample. Then those with the larg
 and the next largest, t, gives each its probability, size / t (Duffield, Lund and Thorup's priority sampling).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from subfit.analysis.averaging.controls import control_values
 from subfit.analysis.averaging.counterfactuals import Counterfactuals
+from subfit.analysis.averaging.questions import Scenario
 from subfit.analysis.averaging.sample import Drawn, Picked
-from subfit.arrays import Floats
-from subfit.design.encoding.design import Design
-from subfit.design.encoding.rows import Rows
+from subfit.arrays import Floats, Mask
 from subfit.numerics.sampling import uniforms
 
 PRIORITY = 7002
 """Names this stream of random numbers."""
 FEW = 16
 """A sample with fewer rows of some kind says little of that kind, or of its own error there."""
-MARGIN = 0.1
+MARGIN = 0.2
 """The fences stand this share of the range further out, so that a light tail has next to no outliers."""
+FARTHEST = 1e50
+"""So that a size is finite."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Outliers:
         least = first.chance[-1] / first.uniform[-1] if len(first) > self.room else 0
         first = replace(first, chance=first.chance / least if least else np.ones(len(first)))
         new = ~np.isin(first.position[: self.room], drawn.picked.position[certain])
-        kept = certain | (fences.sizes(drawn.rows) == 0)
+        kept = certain | fences.within(drawn)
         return Picked.join([drawn.picked[np.flatnonzero(kept)], first[np.flatnonzero(new)]])
 
     def _first(self) -> Picked:
@@ -55,51 +58,61 @@ class Outliers:
 
 @dataclass(frozen=True)
 class Fences:
-    design: Design
-    names: list[str]
-    """The data's columns that the sample has."""
+    controls: Sequence[Scenario]
     low: Floats
     high: Floats
     """For each of `_measures`. They meet if nearly all rows agree there, as for a rare indicator."""
     rarity: list[Floats]
     """For each row of `Rows.codes`, the size of each code."""
+    columns: list[str]
     room: int
 
     @classmethod
-    def of(cls, drawn: Drawn) -> "Fences":
-        design, rows = drawn.plug_in.design, drawn.rows[drawn.part > 0]
-        share = min(FEW / len(rows), 0.5)
-        low, high = np.quantile(_measures(design, rows), [share, 1 - share], axis=1, method="nearest")
-        runs = zip(design.coded, rows.codes, strict=True)
+    def of(cls, drawn: Drawn, controls: Sequence[Scenario]) -> "Fences":
+        index = np.flatnonzero(drawn.part)
+        measures = np.hstack([_measures(some, controls) for _, some in drawn.tiles(index)])
+        share = min(FEW / len(index), 0.5)
+        low, high = np.nan_to_num(
+            np.quantile(measures, [share, 1 - share], axis=1, method="nearest"), posinf=0
+        )
+        runs = zip(drawn.plug_in.design.coded, drawn.rows.codes[:, index], strict=True)
         counts = [np.bincount(codes, minlength=run.stop - run.start + 1) for run, codes in runs]
-        rarity = [np.where(count < FEW, FEW / (count + 1), 0) for count in counts]
-        margin = MARGIN * (high - low)
-        return cls(design, list(drawn.picked.columns), low - margin, high + margin, rarity, len(rows))
+        rarity, margin = (
+            [np.where(count < FEW, FEW / (count + 1), 0) for count in counts],
+            MARGIN * (high - low),
+        )
+        return cls(controls, low - margin, high + margin, rarity, list(drawn.picked.columns), len(index))
 
-    def sizes(self, rows: Rows) -> Floats:
+    def outliers(self, some: Counterfactuals) -> Outliers:
+        rows, sizes = some.rows, self._sizes(some)
+        if not (index := np.flatnonzero(sizes > 0)).size:
+            return Outliers(self.room, [])
+        chance, uniform = sizes[index] * rows.weight[index], uniforms(0, PRIORITY, rows.position[index])
+        return Outliers(self.room, [Picked.of(some.batch, self.columns, index, chance, uniform)])
+
+    def within(self, drawn: Drawn) -> Mask:
+        tiles = drawn.tiles(np.arange(len(drawn.rows)))
+        return np.hstack([self._sizes(some) == 0 for _, some in tiles])
+
+    def _sizes(self, some: Counterfactuals) -> Floats:
         """0 for a row within the fences. Otherwise 1 or more, and larger the more it stands out."""
-        sizes = np.zeros(len(rows))
-        for values, low, high in zip(_measures(self.design, rows), self.low, self.high, strict=True):
+        sizes = np.zeros(len(some.rows))
+        for values, low, high in zip(_measures(some, self.controls), self.low, self.high, strict=True):
             if values.min() < low or values.max() > high:
                 index = np.flatnonzero((values < low) | (values > high))
                 far = np.abs(2 * values[index] - low - high) / (high - low) if high > low else 2
-                sizes[index] = np.maximum(sizes[index], np.square(np.minimum(far, 1e50)))
-        for codes, rarity in zip(rows.codes, self.rarity, strict=True):
+                sizes[index] = np.maximum(sizes[index], np.square(np.minimum(far, FARTHEST)))
+        for codes, rarity in zip(some.rows.codes, self.rarity, strict=True):
             if rarity.any():
                 np.maximum(sizes, rarity[codes], out=sizes)
         return sizes
 
-    def outliers(self, some: Counterfactuals) -> Outliers:
-        rows, sizes = some.rows, self.sizes(some.rows)
-        if not (index := np.flatnonzero(sizes > 0)).size:
-            return Outliers(self.room, [])
-        uniform = uniforms(0, PRIORITY, rows.position[index])
-        return Outliers(
-            self.room, [Picked.of(some.batch, self.names, index, sizes[index] * rows.weight[index], uniform)]
-        )
 
+def _measures(some: Counterfactuals, controls: Sequence[Scenario]) -> list[Floats]:
+    """The dense columns; each factor's sum of them, since its base level has none; and the controls' values.
 
-def _measures(design: Design, rows: Rows) -> list[Floats]:
-    """The dense columns; and the sum of each factor's, since its base level has none of its own."""
-    spans = [at for run, at in design.dense_runs if run.factor and run.width > 1]
-    return [*rows.dense, *(rows.dense[at].sum(axis=0) for at in spans)]
+    Those show a row that is ordinary in each column, but not in their combination.
+    """
+    dense, runs = some.rows.dense, some.plug_in.design.dense_runs
+    sums = (dense[at].sum(axis=0) for run, at in runs if run.factor and run.width > 1)
+    return [*dense, *sums, *(values for control in controls for values in control_values(control, some))]
