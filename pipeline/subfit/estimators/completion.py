@@ -8,6 +8,7 @@ import numpy as np
 from subfit.arrays import Floats
 from subfit.design.encoding.rows import Rows
 from subfit.estimators.fit import Fit
+from subfit.estimators.lone_rows import with_lone_rows
 from subfit.estimators.pilot import FAR
 from subfit.execution.driver import Steps
 from subfit.numerics.model import Model
@@ -18,6 +19,7 @@ OVERDISPERSED = 1.1
 
 
 def complete(fit: Fit) -> Steps[Fit]:
+    fit = with_lone_rows(fit)
     family, slopes, inference = fit.model.family, fit.model.slopes, fit.inference
     constants, details = fit.theta[slopes:], fit.details
     variances = inference.inverse.diagonal()[slopes:] / fit.problem.rows_per_weight(fit.tally)

@@ -117,13 +117,18 @@ def _null_start(problem: Problem) -> Floats | None:
     if (eta := family.start(rows.response, weight, problem.geometry.mean_weight)) is None:
         return None
     theta = np.zeros(model.size)
-    offsets = model.linear_predictor(theta, rows)
+    level = eta - [family.typical_offset(each, weight) for each in model.linear_predictor(theta, rows)]
     if model.matrix.design.variables.formula.intercept:
-        theta[model.index[:, 0]] = eta - [family.typical_offset(each, weight) for each in offsets]
-    else:
-        moments = model.gradient(eta[:, None] - offsets, rows)
-        theta = solve_on(model.lift(model.matrix.gram(rows, np.ones(len(rows)))), free, moments)
-    return theta
+        theta[model.index[:, 0]] = level
+        return theta
+    wanted = np.repeat(level[:, None], len(rows), axis=1)
+    gram = model.lift(model.matrix.gram(rows, np.ones(len(rows))))
+    theta = solve_on(gram, free, model.gradient(wanted, rows))
+    if np.allclose(model.linear_predictor(theta, rows) - model.linear_predictor(0 * theta, rows), wanted):
+        return theta
+    # Slopes that only imitate a constant give far-out rows absurd means, in the pilot or beyond it.
+    level_free = np.append(np.zeros(model.slopes), theta[model.slopes :])
+    return theta if problem.totals([problem.pilot], level_free).impossible else level_free
 
 
 def fit_pilot(problem: Problem) -> Solution:

@@ -31,15 +31,15 @@ FARTHEST = 1e50
 """Likewise for the others, so that the squares of their terms are finite."""
 GUMBEL_SERIES = np.array([(-1) ** k / math.factorial(k + 2) for k in range(13, -1, -1)])
 """(exp(-e) - 1 + e) / e^2, in e, up to 1/2."""
+RISK_RATIOS = "For risk ratios, fit a response of 0 and 1 with family poisson, whose errors are robust."
 
 
 def link_name(keys: Keys, names: Collection[str]) -> str:
     """The job's link, if it is one of these. The first is the default."""
     name: str = keys.get("link") or next(iter(names))
     if name not in names:
-        raise JobError(
-            f"model.link cannot be {name!r} in this family. {nearest(name, names)}", ("model", "link")
-        )
+        advice = RISK_RATIOS if name == "log" else nearest(name, names)
+        raise JobError(f"model.link cannot be {name!r} in this family. {advice}", ("model", "link"))
     return name
 
 

@@ -106,6 +106,8 @@ class Poisson(Count):
             most = OVERSHOOT * (1 + max(count[i], typical))
             terms.impossible[i], mean[i] = mean[i] > most, min(mean[i], most)
             terms.score[0, i] = count[i] - mean[i]
+        for i in range(TILE):  # the rounding of a true one would swamp a correction's value
+            terms.log_density[i] = -mean[i] if terms.impossible[i] else terms.log_density[i]
 
     def distribution(self, eta: Floats, response: Floats) -> Floats:
         from scipy.special import pdtr

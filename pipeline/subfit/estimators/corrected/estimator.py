@@ -13,7 +13,7 @@ from subfit.estimators.corrected.assessment import Assessment, assess_round
 from subfit.estimators.corrected.rounds import RETRIES, Round, first_round, next_round, until_sound
 from subfit.estimators.exact import exact, finish
 from subfit.estimators.fit import Fit
-from subfit.estimators.identification import require_distribution
+from subfit.estimators.identification import require_distribution, settle_separation
 from subfit.estimators.problem import Problem
 from subfit.execution.driver import Steps
 from subfit.numerics.solver import Solution
@@ -60,6 +60,10 @@ def corrected_from(state: Round) -> Steps[Fit]:
 
 
 def _fall_back(state: Round, reason: Fallback) -> Steps[Fit]:
+    """A correction's noise can hide a separation, along which Newton's method would drift for 20 passes."""
+    problem, _ = yield from settle_separation(state.problem, state.samples, state.solution.theta)
+    if problem.model is not state.problem.model:
+        state = replace(state, problem=problem, sound=False)
     return replace((yield from finish(state)), fallback=reason)
 
 

@@ -152,7 +152,17 @@ def refit(
             solution = climb(objective, solution.theta, geometry)
             solution, sound = (solution, True) if solution.converged else (near(problem), False)
     sound = sound and all(each.complete and not each.gap.impossible for each in corrections)
-    return Round(problem, plan, corrections, solution, sound, draws)
+    return Round(
+        problem, plan, corrections, solution if sound else _retreat(problem, samples, solution), sound, draws
+    )
+
+
+def _retreat(problem: Problem, samples: Sequence[Sample], solution: Solution) -> Solution:
+    """A poor anchor's correction can lead to a point far worse than no fit, and a hundred steps from one."""
+    if (start := problem.feasible_start) is None:
+        return solution
+    reached, null = (problem.totals(samples, theta) for theta in (solution.theta, start))
+    return replace(solution, theta=start) if reached.impossible or reached.value < null.value else solution
 
 
 def _wave_ends(problem: Problem) -> list[int]:

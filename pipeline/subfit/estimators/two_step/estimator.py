@@ -108,7 +108,7 @@ def two_step(problem: Problem, start: Solution) -> Steps[Fit]:
     drawn, found = yield from _with_far_rows(problem, drawn, far_out.close()[0].rows, anchor, select)
     problem, model = found.problem, found.problem.model
     theta, notices = found.solution.theta, _thin_terms(model, drawn, found)
-    if model.flat.size or model.can_cross:
+    if model.flat.size or model.can_cross or at_anchor.impossible:
         totals, error = (yield from problem.read("checking", partial(_totals, model, theta, select)))[0], 0.0
     else:
         totals, error = _log_likelihood(problem, drawn, found.solution, anchor, at_anchor)
