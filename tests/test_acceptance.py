@@ -75,23 +75,30 @@ def test_input_past_a_limit_is_refused_in_little_memory_and_time(identified, lim
 
 @on_linux
 @pytest.mark.parametrize(
-    "command", ["run job.yaml", "predict fit.json d.parquet -o r.json", "report fit.json -o r.json"]
+    "command",
+    [
+        "run job.yaml",
+        "predict fit.json d.parquet -o r.parquet",
+        "predict fit.json d.parquet -o r.csv",
+        "report fit.json -o r.html",
+    ],
 )
 @pytest.mark.parametrize("mishap", ["no space", "killed"])
 def test_the_earlier_output_survives_a_write_that_stops_midway(tmp_path, command, mishap):
     fit(saved(clean(2000), tmp_path / "d.parquet"), output=tmp_path / "fit.json")
     (tmp_path / "job.yaml").write_text(job(""))
-    (tmp_path / "r.json").write_text("earlier")
+    output = command.partition(" -o ")[2] or "r.json"
+    (tmp_path / output).write_text("earlier")
     # The kernel stops the write at this size: with an error, or with a signal that kills the process.
     before = "r.setrlimit(r.RLIMIT_FSIZE, [500] * 2); r.setrlimit(r.RLIMIT_CORE, [0] * 2)"
     if mishap == "killed":
         before += "; signal.signal(signal.SIGXFSZ, signal.SIG_DFL)"
     outcome = capped(tmp_path, *command.split(), before=before)
-    assert (tmp_path / "r.json").read_text() == "earlier"
+    assert (tmp_path / output).read_text() == "earlier"
     if mishap == "killed":
         assert outcome.returncode == -signal.SIGXFSZ
     else:
-        assert (outcome.returncode, outcome.stderr.count("\n")) == (2, 1) and "r.json" in outcome.stderr
+        assert (outcome.returncode, outcome.stderr.count("\n")) == (2, 1) and output in outcome.stderr
         assert not list(tmp_path.glob(".*"))
 
 

@@ -50,7 +50,7 @@ def test_csv(path, exact, tmp_path, command):
     assert command("convert", text, tmp_path / "d.parquet").exit_code == 0
     assert_same(subfit.fit(tmp_path / "d.parquet", **SIMULATION.model(), method="exact"), exact)
     exact.predict(text, output=tmp_path / "p.csv")
-    predicted = pd.read_csv(tmp_path / "p.csv", float_precision="round_trip")
+    predicted = pd.read_csv(tmp_path / "p.csv")
     assert predicted.p_0.tolist() == exact.predict(path)["p_0"].to_pylist()
 
 

@@ -181,7 +181,7 @@ def _check_call(arguments: Sequence[object], keys: Mapping[str, object]) -> None
     if len(arguments) > 2:
         raise JobError(f"After the data and the formula, give each argument by name, {usage}")
     if hasattr(clusters := keys.get("clusters"), "dtype") and len(clusters) > 2:  # type: ignore[arg-type]
-        raise JobError('clusters takes the name of a column, as in clusters="site", and not its values.')
+        raise JobError("clusters takes column names, as in clusters='site', and not the columns' values.")
     if "family" not in keys:
         raise JobError(f"model.family is required. {choosing_a_family()}", ("model", "family"))
 

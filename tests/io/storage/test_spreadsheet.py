@@ -28,7 +28,7 @@ def test_text_cannot_become_a_formula(tmp_path, type_):
 def test_the_name_gives_the_format(tmp_path, name):
     table = pa.table({"x": [0.1 + 0.2, -1e-300], "b": [True, False], "on": [dt.date(2020, 1, 2)] * 2})
     write_table(tmp_path / name, table.schema, [table])
-    frame = pd.read_csv(tmp_path / name, sep="\t" if "TSV" in name else ",", float_precision="round_trip")
+    frame = pd.read_csv(tmp_path / name, sep="\t" if "TSV" in name else ",")
     assert frame.to_dict("list") == table.to_pydict() | {"on": ["2020-01-02"] * 2}
 
 
