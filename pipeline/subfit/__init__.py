@@ -1,4 +1,4 @@
-"""Multinomial logistic models and Gaussian mixture regression on files larger than memory."""
+"""Multinomial, ordinal, count and mixture regression on files larger than memory."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -70,7 +70,7 @@ _overrides = click.option(
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(subfit.__version__, message="subfit %(version)s")
 def cli() -> None:
-    """Fit multinomial logistic models and Gaussian mixture regression on files larger than memory.
+    """Fit multinomial, ordinal, count and mixture regressions on files larger than memory.
 
     New here? Try `subfit demo`.
 
