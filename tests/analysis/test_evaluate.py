@@ -207,3 +207,21 @@ def test_the_command_prints_json_and_a_table(result, tmp_path, monkeypatch):
     expected = result.evaluate(ordinal(300, 1), filter="x > 0")
     assert json.loads(run.stdout) == expected.to_dict()
     assert repr(expected) in run.stderr
+
+
+def test_a_csv_file_may_have_other_settings_than_the_fits(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    frame = ordinal(300).round(3).assign(x=lambda f: f.x.mask(f.index < 3))
+    frame.to_csv("fit.csv", index=False, na_rep="-999")
+    frame.to_csv("new.csv", index=False, na_rep="-999", sep=";", decimal=",")
+    fitted = subfit.fit("fit.csv", "y ~ x", family="baseline", csv={"delimiter": ",", "missing": [-999]})
+    fitted.save("fit.json")
+    expected, csv = fitted.evaluate("fit.csv").to_dict(), {"delimiter": None, "decimal": ","}
+    assert expected["rows"]["incomplete"] == 3
+    assert fitted.evaluate("new.csv", csv=csv).to_dict() == expected
+    assert fitted.predict("new.csv", csv=csv) == fitted.predict("fit.csv")
+    pd.testing.assert_frame_equal(fitted.margins("new.csv", csv=csv), fitted.margins())
+    run = CliRunner().invoke(cli, ["evaluate", "fit.json", "new.csv", "--delimiter", ";", "--decimal", ","])
+    assert json.loads(run.stdout) == expected
+    with pytest.raises(subfit.JobError, match="delimiter"):
+        fitted.effects("new.csv", csv={"delimeter": ";"})

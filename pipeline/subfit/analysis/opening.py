@@ -1,6 +1,6 @@
 """Opening data on behalf of a result."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +10,7 @@ from subfit.document import Document
 from subfit.execution.opening import get_on, open_scheduler
 from subfit.execution.passes import Passes
 from subfit.execution.progress import Progress, silent
+from subfit.job.validation import with_csv
 from subfit_io.errors import DataError, JobError
 from subfit_io.formats import open_source
 from subfit_io.source import Source
@@ -26,6 +27,8 @@ class Reading:
     scheduler: str | None = None
     workers: int | None = None
     progress: Progress = silent
+    csv: Mapping[str, object] | None = None
+    """Keys of `data.csv`, each in place of the fit's."""
 
     def __post_init__(self) -> None:
         if self.absent_chunks not in (None, "error", "fill"):
@@ -35,7 +38,8 @@ class Reading:
 
     def open(self, document: Document, used: Collection[str] | None = None) -> Source:
         """The `used` columns, which by default are all of the fit's, are read as the kinds that they had."""
-        kinds, options = document.design.kinds, document.job.data.options()
+        job = with_csv(document.job, self.csv) if self.csv else document.job
+        kinds, options = document.design.kinds, job.data.options()
         options["absent_chunks"] = self.absent_chunks or options["absent_chunks"]
         source = open_source(
             self.data,

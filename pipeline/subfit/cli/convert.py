@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from subfit.cli.options import csv_options
 from subfit.cli.terminal import progress_bars
 from subfit.execution.progress import Progress
 from subfit.text import align, printable
@@ -23,14 +24,8 @@ _MOST_PROBLEMS = 10
 @click.command()
 @click.argument("data", metavar="IN...", nargs=-1)
 @click.argument("output", metavar="OUT.parquet")
-@click.option("--delimiter", metavar="CHAR", help="Between cells, such as ';' or '\\t'.  [default: detected]")
-@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.  [default: .]")
-@click.option("--encoding", metavar="NAME", help="Such as cp1252.  [default: utf-8]")
-@click.option("--missing", multiple=True, metavar="TEXT", help="Means missing. Repeatable.  [default: NA]")
-@click.option("--skip-rows", type=click.IntRange(0), metavar="N", help="Lines above the header.")
-@click.option("--text", multiple=True, metavar="COLUMN", help="Keep this column as text. Repeatable.")
-@click.option("--numbers", multiple=True, metavar="COLUMN", help="Read 01, 02 as numbers here. Repeatable.")
-def convert(data: tuple[str, ...], output: str, **csv: Any) -> None:
+@csv_options
+def convert(data: tuple[str, ...], output: str, csv: dict[str, Any]) -> None:
     """Convert the CSV or TSV files IN to one Parquet file.
 
     The options are the job's data.csv keys.
@@ -48,8 +43,7 @@ def convert(data: tuple[str, ...], output: str, **csv: Any) -> None:
     if delimiter_of(target):
         raise JobError(f"The last argument, {redact(output)}, is the file to write. End it with .parquet.")
     check_writable(target)
-    settings = {name: value for name, value in csv.items() if value not in (None, ())}
-    with progress_bars() as progress, open_source(data, csv=settings, progress=progress) as source:
+    with progress_bars() as progress, open_source(data, csv=csv, progress=progress) as source:
         protect_files(target, source.files)
         if problems := list(source.problems.values())[:_MOST_PROBLEMS]:
             raise DataError(

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import subfit
+from subfit.cli.options import csv_options
 from subfit.cli.terminal import progress_bars
 from subfit.text import printable
 from subfit_io.storage.location import address, redact
@@ -31,6 +32,7 @@ def _on_new_rows(command: Callable[..., None]) -> Callable[..., None]:
         ),
         click.option("--scheduler", metavar="ADDRESS", help="A Dask scheduler.  [default: local threads]"),
         click.option("--workers", type=int, help="Local threads.  [default: the cores available]"),
+        csv_options,
     )
     for parameter in reversed(shared):
         command = parameter(command)
@@ -48,7 +50,10 @@ def _on_new_rows(command: Callable[..., None]) -> Callable[..., None]:
 )
 @_on_new_rows
 def predict(result: str, data: tuple[str, ...], output: str, **options: Any) -> None:
-    """Predict each row of DATA from the JSON file RESULT."""
+    """Predict each row of DATA from the JSON file RESULT.
+
+    A CSV option that is not given is as in the fit.
+    """
     protect_result(result, output)
     with progress_bars() as progress:
         counts = subfit.load(result).predict(data, output=output, progress=progress, **options)
@@ -68,6 +73,7 @@ def evaluate(result: str, data: tuple[str, ...], **options: Any) -> None:
     """Measure how well the JSON file RESULT predicts the rows of DATA.
 
     The figures go to standard output as JSON, and to standard error as a table.
+    A CSV option that is not given is as in the fit.
     """
     with progress_bars() as progress:
         evaluation = subfit.load(result).evaluate(data, progress=progress, **options)

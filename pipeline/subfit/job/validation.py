@@ -31,16 +31,26 @@ def parse_job(
     Paths start from the folder of the `file` that they were written in, or else from the working directory,
     as those under an `overridden` key do.
     """
-    plain = _plain(keys)
-    try:
-        job = Job.model_validate(plain)
-    except ValidationError as invalid:
-        raise explain(invalid.errors(), plain) from None
+    job = _validated(_plain(keys))
     if job.data.path is None and not in_memory:
         raise _bad("path", "is required: the Parquet, CSV or Zarr data to fit.")
     job = _resolve_paths(_complete(job), file, overridden)
     _protect_inputs(job, file)
     return job.replace("data", path=None) if in_memory else job
+
+
+def with_csv(job: Job, csv: object) -> Job:
+    """With these keys of `data.csv` in place of its own."""
+    plain = job.model_dump()
+    plain["data"]["csv"] = _plain(job.data.options()["csv"] | dict(csv) if isinstance(csv, Mapping) else csv)
+    return _validated(plain)
+
+
+def _validated(plain: dict[str, Any]) -> Job:
+    try:
+        return Job.model_validate(plain)
+    except ValidationError as invalid:
+        raise explain(invalid.errors(), plain) from None
 
 
 def nest(flat: Mapping[str, Any]) -> dict[str, Any]:

@@ -58,6 +58,7 @@ class Result(Labelled):
         keep: Sequence[str] = (),
         unseen: Literal["error", "null"] = "error",
         absent_chunks: Literal["error", "fill"] | None = None,
+        csv: Mapping[str, Any] | None = None,
         scheduler: str | None = None,
         workers: int | None = None,
         progress: Progress = silent,
@@ -75,13 +76,14 @@ class Result(Labelled):
         keep : columns of the data to copy beside the predictions.
         unseen : whether a factor level that the fit never saw is an error, or gives nulls.
         absent_chunks : as `data.absent_chunks`, whose value in the fit is the default.
+        csv : keys of `data.csv`, each in place of the fit's.
         scheduler, workers : as in a job's `compute` section. The fit's own are not used.
         progress : called with (stage, done, total) as the rows go by.
         """
         from subfit.analysis.opening import Reading
         from subfit.analysis.predict import predict
 
-        reading = Reading(data, filter, absent_chunks, scheduler, workers, progress)
+        reading = Reading(data, filter, absent_chunks, scheduler, workers, progress, csv)
         output = None if output is None else os.fspath(output)
         return predict(self.document, reading, output=output, interval=interval, keep=keep, unseen=unseen)
 
@@ -92,6 +94,7 @@ class Result(Labelled):
         at: Mapping[str, Any] | None = None,
         by: str | Sequence[str] = (),
         filter: str | None = None,
+        csv: Mapping[str, Any] | None = None,
         scheduler: str | None = None,
         workers: int | None = None,
         progress: Progress = silent,
@@ -104,7 +107,7 @@ class Result(Labelled):
         from subfit.results.averages import margins
 
         return margins(
-            self.document, Reading(data, filter, None, scheduler, workers, progress), self._table, at, by
+            self.document, Reading(data, filter, None, scheduler, workers, progress, csv), self._table, at, by
         )
 
     def effects(
@@ -115,6 +118,7 @@ class Result(Labelled):
         at: Mapping[str, Any] | None = None,
         by: str | Sequence[str] = (),
         filter: str | None = None,
+        csv: Mapping[str, Any] | None = None,
         scheduler: str | None = None,
         workers: int | None = None,
         progress: Progress = silent,
@@ -123,7 +127,7 @@ class Result(Labelled):
         from subfit.analysis.opening import Reading
         from subfit.results.averages import effects
 
-        reading = Reading(data, filter, None, scheduler, workers, progress)
+        reading = Reading(data, filter, None, scheduler, workers, progress, csv)
         return effects(self.document, reading, self._table, variables, at, by)
 
     def evaluate(
@@ -132,6 +136,7 @@ class Result(Labelled):
         *,
         filter: str | None = None,
         unseen: Literal["error", "null"] = "error",
+        csv: Mapping[str, Any] | None = None,
         scheduler: str | None = None,
         workers: int | None = None,
         progress: Progress = silent,
@@ -141,7 +146,7 @@ class Result(Labelled):
         from subfit.analysis.opening import Reading
 
         return evaluate(
-            self.document, Reading(data, filter, None, scheduler, workers, progress), unseen=unseen
+            self.document, Reading(data, filter, None, scheduler, workers, progress, csv), unseen=unseen
         )
 
     def test(self, hypotheses: str | Sequence[str]) -> "HypothesisTest":

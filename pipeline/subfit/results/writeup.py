@@ -41,7 +41,8 @@ def write_up(job: Job, fit: Fit, watch: Stopwatch) -> Document:
         for n in order
     ]
     return Document(
-        equation=model.family.equation(variables.formula.response, design.classes),
+        equation=model.family.equation(variables.formula.response, design.classes)
+        + " The offset is part of x'b, with a coefficient of 1." * bool(variables.formula.offsets),
         method_used=fit.method,
         fallback=fit.fallback,
         coefficients=coefficients,

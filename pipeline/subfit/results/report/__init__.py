@@ -32,6 +32,7 @@ def render(document: Document) -> str:
     environment.globals.update(Axis=Axis, forest=forest, ratio_forest=ratio_forest, most_series=MOST_SERIES)
     model, coefficients = restore(document).model, document.coefficients
     family, design, term = model.family, model.matrix.design, attrgetter("term")
+    formula = design.variables.formula
     folds, slopes = large_terms(design), [c for c in coefficients if c.kind in ("slope", MEMBERSHIP)]
     factors = ratios(document) if family.ratio else []
     parts = [*coefficients, *(document.proportions or [])]
@@ -49,7 +50,8 @@ def render(document: Document) -> str:
         owner=owner_heading(document),
         constants=sections(constants, group),
         segments=sections([c for c in parts if c.component and c.term not in folds], group),
-        response=design.variables.formula.response,
+        response="share of successes" if formula.trials else formula.response,
+        trials=bool(formula.trials),
         figures=figures(document),
         ratios=Folded.of(factors, term, folds | bases(design)) if factors else None,
         contrasts={ratio.contrast for ratio in factors},
