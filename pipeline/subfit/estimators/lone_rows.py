@@ -31,11 +31,14 @@ def with_lone_rows(fit: Fit) -> Fit:
         return fit
     # A row of high leverage is certain to be sampled.
     rows = Sample.join([sample[sample.probability == 1] for sample in fit.witnesses]).rows
-    curvature = model.derivatives(fit.theta, rows).diagonal
+    found = model.derivatives(fit.theta, rows)
+    curvature = found.diagonal
     curvature[1:] = 0
     leverage = curvature[0] * model.eta_covariance(inference.inverse, rows)[:, 0, 0]
     leverage *= errors.sums.meat(rows) / rows.weight
-    alone, notices = leverage > FITTED_EXACTLY, list(fit.notices)
+    # Without concavity a row can have such a leverage and a residual too.
+    alone = (leverage > FITTED_EXACTLY) & (found.score[0] ** 2 < (1 - FITTED_EXACTLY) * curvature[0])
+    notices = list(fit.notices)
 
     def information(some: Mask, weight: Floats) -> Floats:
         return model.outer(np.sqrt(curvature[:, some]), weight[some], rows[some])
