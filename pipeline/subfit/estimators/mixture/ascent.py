@@ -37,6 +37,8 @@ PILOT_PRECISION = 0.05
 MOST_MOVES = 20
 """In a row. Each gains, so this only bounds the time."""
 
+Move = Callable[[LocalMaximum], LocalMaximum | None]
+
 
 @dataclass
 class Ascent:
@@ -118,12 +120,8 @@ class Ascent:
         return best
 
     def improve(self, best: LocalMaximum, first: WorkingSample | None = None) -> LocalMaximum:
-        """Move for as long as that leads higher: within levels, and then by splits and merges on `first`."""
-        moves: list[Callable[[LocalMaximum], LocalMaximum | None]] = []
-        moves += [self._within_levels] if self.space.groupings else []
-        # Two components merge into one, whose splits were among the starts.
-        if first and self.problem.model.family.regressions > 2:
-            moves += [partial(self._split_and_merge, first)]
+        """Move for as long as that leads higher."""
+        moves = self._moves(first)
         for _ in range(MOST_MOVES if self.moving else 0):
             found = (move(best) for move in moves)
             if (higher := next((each for each in found if each and each is not best), None)) is None:
@@ -132,6 +130,14 @@ class Ascent:
             self._credit(best, -1)
             self._credit(best := higher, 1)
         return best
+
+    def _moves(self, first: WorkingSample | None) -> list[Move]:
+        """Within levels, and then by splits and merges on `first`."""
+        moves: list[Move] = [self._within_levels] if self.space.groupings else []
+        # Two components merge into one, whose splits were among the starts.
+        if first and self.problem.model.family.regressions > 2:
+            moves += [partial(self._split_and_merge, first)]
+        return moves
 
     def _credit(self, maximum: LocalMaximum, starts: int) -> None:
         """Record that these starts led to the maximum."""

@@ -7,12 +7,14 @@ components come to be in the right order within each level of a factor.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from subfit.arrays import Floats
-from subfit.estimators.mixture.ascent import LEADS, Ascent
+from subfit.estimators.mixture.ascent import LEADS, Ascent, Move
 from subfit.estimators.mixture.em import Failure, Iterates, WorkingSample, meetings
 from subfit.estimators.mixture.general.space import GeneralSpace
 from subfit.estimators.mixture.levels import rearranged, runners_up
@@ -34,6 +36,8 @@ DOUBT = 0.1
 """The part of a row's membership that such a start leaves to the other components."""
 DAMPING = 0.01
 """In rows. It keeps an early step from a limit, which no later one could leave."""
+STEEPER = 10.0
+"""What a move adds to the logit between two components, in multiples of it."""
 ROUGH = 0.2
 """In standard errors: near enough for two climbs to one maximum to meet."""
 
@@ -52,23 +56,47 @@ class GeneralAscent(Ascent):
         members = [sample.expect(point)[0] for point in proposed]
         members += [self._parted(sample) for _ in range(int(BY_MEMBERSHIP * self.starts) * family.membership)]
         members += [sample.expect(points[n])[0] for n in self.random.permutation(len(points))]
-        return self._follow(sample, members[: self.starts], 1, None)
+        return self._follow(sample, self._leads(sample, members[: self.starts], 1), None)
 
     def follow(
         self, first: WorkingSample, iterates: Iterates, best: LocalMaximum | None = None
     ) -> LocalMaximum | None:
         """For the points of a move, which count as no starts."""
-        return self._follow(first, [first.expect(point)[0] for point in iterates.points], 0, best)
+        members = [first.expect(point)[0] for point in iterates.points]
+        return self._follow(first, self._leads(first, members, 0), best)
 
     @property
     def _general(self) -> GeneralSpace:
         return cast(GeneralSpace, self.space)
 
+    def _leads(self, sample: WorkingSample, members: Sequence[Floats], starts: int) -> list[Lead]:
+        return [Lead(self._general.fitted(self.problem, sample, member), starts) for member in members]
+
+    def _moves(self, first: WorkingSample | None) -> list[Move]:
+        moves = super()._moves(first)
+        return (
+            [*moves, partial(self._sharpened, first)]
+            if first and family_of(self.problem.model).membership
+            else moves
+        )
+
+    def _sharpened(self, first: WorkingSample, best: LocalMaximum) -> LocalMaximum | None:
+        """A steep border between two components may be a maximum of its own, beside the gentle one."""
+        model, theta, leads = self.problem.model, best.solution.theta, []
+        cells = model.index[family_of(model).logits]
+        logits = np.vstack([np.zeros(model.matrix.width), np.append(theta, 0)[cells]])
+        pairs = self.random.permutation(list(combinations(range(len(logits)), 2)))
+        for a, b in pairs[: 2 * LEADS]:
+            moved, sharper = np.append(theta, 0), logits.copy()
+            sharper[b] += STEEPER * (logits[b] - logits[a])
+            moved[cells] = sharper[1:]
+            leads.append(Lead(moved[:-1], 0))
+        return self._follow(first, leads, best)
+
     def _follow(
-        self, first: WorkingSample, members: Sequence[Floats], starts: int, best: LocalMaximum | None
+        self, first: WorkingSample, leads: list[Lead], best: LocalMaximum | None
     ) -> LocalMaximum | None:
-        leads = [Lead(self._general.fitted(self.problem, first, member), starts) for member in members]
-        leads = self._stepped(first, leads, FIRST_STEPS)[: max(2 * LEADS, int(BETTER * len(members)))]
+        leads = self._stepped(first, leads, FIRST_STEPS)[: max(2 * LEADS, int(BETTER * len(leads)))]
         leads, last = self._stepped(first, leads, MORE_STEPS), max(first, self.sample, key=len)
         if last is not first:
             leads = self._stepped(last, leads[: 2 * LEADS], MORE_STEPS)
