@@ -165,7 +165,7 @@ WORKLOADS = {
     ),
     "mixture2": mixture(),
     "mixture4": mixture(kind=Fanned, components=4, separation=2),
-    "segments": replace(mixture(membership=3), peers={"flexmix": 2 * M}),
+    "segments": replace(mixture(membership=3), peers={"flexmix": M // 2}),
     "parallel4": replace(mixture(components=4, separation=2), peers={}),
     "wide": simulated(2 * M, dict.fromkeys(SKLEARN[:2], 2 * M), family="baseline", covariates=200, classes=6),
     "flights": Workload(flights, 336_776, SMALL, dict.fromkeys(("statsmodels", "vgam"), 336_776)),

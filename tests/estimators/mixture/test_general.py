@@ -326,6 +326,11 @@ def test_a_component_of_zeros_gives_the_zero_inflated_model():
     assert_close(result.predict(frame)["mean"], theirs.predict(), 1e-4)
 
 
+def test_counts_that_are_all_zero_are_refused():
+    with pytest.raises(DataError, match="is 0 on every usable row"):
+        fit(segments("poisson", 50).assign(y=0), "y ~ x", component_family="poisson")
+
+
 def test_coins_are_refused_or_doubted():
     frame = segments("binomial", 600).assign(y=lambda each: 1 * (each.y > each.t / 2))
     with pytest.raises(JobError, match="not identified in general"):

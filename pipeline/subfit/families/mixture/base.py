@@ -130,6 +130,10 @@ class Mixture(Family):
         means = self.component.outcomes(eta[: self.components].reshape(1, -1)) * self.unit
         return self.priors(self.split(eta)[-1]), means.reshape(self.components, -1)
 
+    def degenerate(self, response: Floats) -> bool:
+        """With a sigma, the search says so itself."""
+        return not self.has_sigma and self.component.degenerate(response)
+
     def start(self, response: Floats, weight: Floats, prior: float) -> None:
         """With no predictors the components would coincide, and no climb could part them."""
 
