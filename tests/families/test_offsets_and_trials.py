@@ -127,3 +127,15 @@ def test_models_with_different_offsets_are_not_nested():
         *(subfit.fit(frame, f"claims ~ {each}", family="negative_binomial") for each in rights)
     )
     assert list(found.p_value.notna()) == [False, True, False]
+
+
+@pytest.mark.parametrize("present", [0.9, 0.3, 0.001])
+def test_a_response_that_is_often_missing_gives_the_fit_of_the_other_rows(present):
+    frame = policies(400_000)
+    frame["claims"] = frame.claims.where(frame.index >= (1 - present) * len(frame))
+    keys = {"formula": "claims ~ x + offset(log(years))", "family": "poisson"}
+    result, exact = subfit.fit(frame, **keys, **FORCED), subfit.fit(frame.dropna(), method="exact", **keys)
+    np.testing.assert_allclose((result.params - exact.params) / exact.bse, 0, atol=0.2)
+    assert result.nobs == exact.nobs
+    with pytest.raises(subfit.DataError, match="No rows are left"):
+        subfit.fit(frame.assign(claims=np.nan), **keys)

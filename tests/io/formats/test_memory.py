@@ -115,3 +115,9 @@ def test_a_dask_frame_computes_only_the_columns_that_are_read(tmp_path):
     frame["costly"] = frame.z.map_partitions(lambda _: pytest.fail("computed"), meta=("z", float))
     source = open_source(frame, "x >= 0")
     assert [value for batch in batches(source, ["x"]) for value in batch.numbers("x")] == list(range(8))
+
+
+def test_a_dask_frames_rows_can_be_counted_with_no_column(tmp_path):
+    pd.DataFrame({"x": range(8)}).to_parquet(tmp_path / "rows.parquet", row_group_size=2)
+    source = open_source(dd.read_parquet(tmp_path / "rows.parquet", split_row_groups=True))
+    assert sum(batch.length for batch in batches(source, [])) == 8

@@ -52,7 +52,7 @@ class Variables:
                 whole = (values % 1 == 0) & (trials % 1 == 0) & (values <= trials)
                 values = np.where(whole, values / np.maximum(trials, 1), np.nan)
             possible = self.family.supports(values)
-        return values if possible is None else np.where(possible, values, np.nan), trials
+        return values if possible is None or possible.all() else np.where(possible, values, np.nan), trials
 
     @cached_property
     def labelled(self) -> dict[str, Part]:
@@ -62,13 +62,14 @@ class Variables:
     @cached_property
     def scan_columns(self) -> tuple[str, ...]:
         """Those that fix the levels and the constants of terms."""
-        parts = (*self.observed, *self.formula.factors.values(), *self.formula.learners)
+        parts = (*self._scanned, *self.formula.learners)
         weights = [] if self.weights is None else [self.weights]
         return tuple(dict.fromkeys([*(name for part in parts for name in part.columns), *weights]))
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*self.scan_columns, *self.formula.columns, *self.required]))
+        observed = [name for part in self.observed for name in part.columns]
+        return tuple(dict.fromkeys([*observed, *self.scan_columns, *self.formula.columns, *self.required]))
 
     @cached_property
     def numeric_columns(self) -> frozenset[str]:
@@ -84,5 +85,10 @@ class Variables:
         return replace(counts, summaries=summarize(self.formula.learners, batch))
 
     def cells(self, batch: Batch, complete: bool) -> Cells:
-        parts = self.formula.parts if complete else self.formula.factors.values()
-        return Cells(batch, [*self.observed, *parts], required=self.required * complete, weights=self.weights)
+        parts = self.observed + self.formula.parts if complete else self._scanned
+        return Cells(batch, parts, required=self.required * complete, weights=self.weights)
+
+    @property
+    def _scanned(self) -> tuple[Part, ...]:
+        """With no levels to find, the rows are only counted, and the response need not be read."""
+        return (*self.observed, *self.formula.factors.values()) if self.labelled else ()
