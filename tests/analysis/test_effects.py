@@ -60,7 +60,7 @@ def test_errors_are_the_delta_method_on_predictions(keys):
     stacked = pd.concat([frame.assign(**end) for pair in pairs for end in pair[:2]])
 
     def by_prediction(estimates):
-        predicted = with_estimates(result, estimates).predict(stacked).to_pandas().filter(regex="^p_|mean")
+        predicted = with_estimates(result, estimates).predict(stacked).to_pandas().filter(regex="^p_|^mean$")
         means = np.average(predicted.to_numpy().reshape(len(pairs), 2, len(frame), -1), 2, frame.w)
         return ((means[:, 0] - means[:, 1]) / [[pair[2]] for pair in pairs]).ravel()
 
