@@ -4,7 +4,7 @@
 |---|---|
 | One regression | The predictions at eta -+ z s(eta), which is on the scale of its link |
 | Several, and classes | logistic(logit p -+ z s(p) / (p (1 - p))), for each class's probability p |
-| Several, and a mean | mean -+ z s(mean) |
+| Several, and a mean | mean -+ z s(mean), cut off at the mean's bounds |
 """
 
 from dataclasses import dataclass
@@ -43,7 +43,8 @@ class Intervals:
             low, high = self._on_logits(outcomes, model.outcome_jacobian(eta, outcomes, rows), rows)
         else:
             reach = self._reach(model.outcome_jacobian(eta, outcomes, rows), rows)
-            low, high = outcomes - reach, outcomes + reach
+            least, most = np.where(np.isnan(model.family.ends), (-np.inf, np.inf), model.family.ends)
+            low, high = np.maximum(outcomes - reach, least), np.minimum(outcomes + reach, most)
         if model.flat.size:
             # The estimate that leads to such a limit is infinite, and so is its standard error.
             least, most = (0, 1) if model.family.categorical else model.family.ends

@@ -44,10 +44,15 @@ def _aliased(coefficients: list[Coefficient]) -> Notice | None:
 def _separated(fit: Fit, coefficients: list[Coefficient]) -> Notice | None:
     terms = _terms(coefficients, "separated")
     if terms and fit.model.family.open_limits:
+        infinite = [
+            f"{c.term} in component {c.component}" if c.component else c.term
+            for c in coefficients
+            if c.status == "separated"
+        ]
         message = (
             "The likelihood is highest where some component's proportion or mean reaches its bound, in some "
             "rows or in all: as when a level never occurs in a component, or a component holds only zeros. "
-            f"These terms have coefficients with no finite estimate: {first_few(terms)}. All else is that of "
+            f"These coefficients have no finite estimate: {first_few(infinite)}. All else is that of "
             "the limit. A component's mean says nothing in rows where its proportion is 0."
         )
         return Notice(code="separated", message=message, terms=terms)

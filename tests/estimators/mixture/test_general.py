@@ -312,9 +312,16 @@ def test_a_level_that_never_occurs_in_a_component_is_separated(keys):
     assert result.tidy("term_tests").set_index("term").untested["membership(g)"] == 1
 
 
-def test_a_component_of_zeros_gives_the_zero_inflated_model():
+@pytest.mark.parametrize("keys", [{}, {"pilot_size": 500, "sample_size": 1000}])
+def test_a_component_of_zeros_gives_the_zero_inflated_model(keys):
+    """The count at the largest x is low for the other component, so a spike there would gain."""
     frame = segments("poisson", 2000, zeros=True).query("y != 1")
-    result = fit(frame, "y ~ x + w", component_family="poisson", shared="w", membership="z", errors="model")
+    frame.loc[frame.x.nlargest(5).index, "y"] = [2, 0, 0, 0, 0]
+    frame.loc[frame.x.idxmax(), "z"] = 2
+    keys = keys | {"component_family": "poisson", "shared": "w", "membership": "z", "errors": "model"}
+    result = fit(frame, "y ~ x + w", **keys)
+    assert "x in component 2" in result.document.warnings[-1].message
+    assert max(result.predict({"x": [-9, 9], "w": 0, "z": 0})["mean_2"].to_pylist()) < 1e-9
     assert separated(result) == [("Intercept", 2), ("x", 2)]
     model = sm.ZeroInflatedPoisson(frame.y, sm.add_constant(frame[["x", "w"]]), sm.add_constant(frame.z))
     theirs = model.fit(method="bfgs", maxiter=500, gtol=1e-9, disp=False)
@@ -324,6 +331,35 @@ def test_a_component_of_zeros_gives_the_zero_inflated_model():
     assert_close(result.bse[names], error, 1e-3 * error)
     assert result.llf == pytest.approx(theirs.llf, abs=1e-4)
     assert_close(result.predict(frame)["mean"], theirs.predict(), 1e-4)
+
+
+def test_a_finite_spike_is_kept_with_a_warning():
+    frame = segments("poisson", 2000, zeros=True).query("y != 1").sort_values("x")
+    frame.loc[frame.index[-6:], ["y", "z"]] = np.array([[1, 0, 0, 2, 1, 3], [2] * 6]).T
+    result = fit(frame, "y ~ x + w", component_family="poisson", shared="w", membership="z")
+    assert separated(result) == []
+    assert [warning.code for warning in result.document.warnings] == ["steep_component"]
+
+
+def test_a_component_of_full_successes_has_no_slope_either():
+    frame = segments("binomial", 800, zeros=True).query("y != 1")
+    frame.loc[frame.x.idxmax(), "y"] = 1
+    result = fit(frame, "cbind(t - y, y) ~ x", component_family="binomial", membership="z")
+    assert separated(result) == [("Intercept", 2), ("x", 2)]
+    assert min(result.predict({"x": [-9, 9], "z": 0})["mean_2"].to_pylist()) > 1 - 1e-9
+
+
+@pytest.mark.parametrize("name", ["poisson", "binomial"])
+def test_an_interval_stays_within_the_bounds_of_the_mean(name):
+    result = fit(segments(name, 60), FORMULAS[name], component_family=name, shared="w")
+    rows = result.predict({"x": np.arange(-30.0, 31), "w": 0, "o": 0}, interval=True).to_pandas()
+    assert rows.mean_low.min() == 0
+    assert name == "poisson" or rows.mean_high.max() == 1
+
+
+def test_components_that_cannot_differ_are_refused():
+    with pytest.raises(JobError, match="the components cannot differ"):
+        fit(segments("poisson", 50), "y ~ 0 + g", component_family="poisson", shared="all")
 
 
 def test_counts_that_are_all_zero_are_refused():

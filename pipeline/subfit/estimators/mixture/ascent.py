@@ -20,7 +20,7 @@ from subfit.estimators.mixture.regularity import Degeneracy
 from subfit.estimators.mixture.space import SearchSpace
 from subfit.estimators.mixture.starts import draw_starts
 from subfit.estimators.problem import Problem
-from subfit.numerics.solver import FULL_PRECISION, maximize
+from subfit.numerics.solver import FULL_PRECISION, Solution, maximize
 
 CYCLES = 15
 """Of EM on each sample: enough to rank the points. Newton's method is quicker for the rest."""
@@ -175,16 +175,19 @@ class Ascent:
         points = neighbours(first, point, self.problem.settings.starts // 2, self.random)
         return self.follow(first, Iterates.of(points, 0), best)
 
-    def _newton(self, start: Floats) -> LocalMaximum | Failure:
-        problem, space = self.problem, self.space
+    def _solve(self, start: Floats) -> Solution:
+        problem = self.problem
         expansion = problem.rows / len(problem.pilot)
-        solution = maximize(
+        return maximize(
             problem.likelihood([problem.pilot]),
             start,
             problem.geometry,
             tolerance=FULL_PRECISION if problem.resident else PILOT_PRECISION * expansion**0.5,
             steps=NEWTON_STEPS,
         )
+
+    def _newton(self, start: Floats) -> LocalMaximum | Failure:
+        problem, space, solution = self.problem, self.space, self._solve(start)
         reason = space.degeneracy(problem, solution.theta, on_pilot=True)
         if reason or not space.regular(problem, solution):
             return Failure(reason or Degeneracy.UNSETTLED, space.point(problem, solution.theta), 0)

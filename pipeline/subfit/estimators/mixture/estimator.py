@@ -1,6 +1,7 @@
 """Fits a mixture: search each size on the pilot, race the finalists on all rows, and finish the best."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -9,6 +10,7 @@ import numpy as np
 from subfit.estimators import NoMaximumError
 from subfit.estimators.fit import Fit, FromStart
 from subfit.estimators.mixture.general.space import space_of
+from subfit.estimators.mixture.general.zeros import levelled, lucky
 from subfit.estimators.mixture.maxima import LocalMaximum
 from subfit.estimators.mixture.proportions import with_proportions
 from subfit.estimators.mixture.race import Race, Standing
@@ -19,6 +21,7 @@ from subfit.estimators.mixture.space import SearchSpace
 from subfit.estimators.mixture.summary import failure_message, reported
 from subfit.estimators.problem import Problem
 from subfit.execution.driver import Steps
+from subfit.numerics.solver import maximize
 from subfit_io.errors import FitError
 
 WORTH_DEEPENING = 2
@@ -66,6 +69,7 @@ def _attempt(
         fit = yield from _finished(space, winner, afresh if method == "two_step" else winner.finish or afresh)
         if isinstance(fit, Fit):
             misled = winner.maximum.rules_out(fit.theta) or race.overlooked(winner) is not None
+            fit = yield from _without_spikes(space, fit, from_start)
             return reported(fit, winner, race, searches), misled
         race.disqualify(number, fit)
     return FitError(failure_message(searches, race.standings)), any(not maximum.weak for maximum in maxima)
@@ -99,3 +103,19 @@ def _finished(
     if fit.inference.separated[problem.model.slopes :].any():
         return Degeneracy.UNSETTLED
     return space.degeneracy(problem, fit.theta, on_pilot=False) or fit
+
+
+def _without_spikes(space: SearchSpace, fit: Fit, from_start: FromStart) -> Steps[Fit]:
+    """All the rows may have drawn out a spike that the pilot had not."""
+    problem = fit.problem
+    if problem.resident or fit.method == "two_step":
+        return fit
+    if (theta := levelled(space, problem, fit.theta, fit.inference.curvature)) is None:
+        return fit
+    with suppress(NoMaximumError):
+        level = yield from from_start(
+            problem, maximize(problem.likelihood([problem.pilot]), theta, problem.geometry)
+        )
+        if lucky(space, problem, fit.log_likelihood - level.log_likelihood):
+            return level
+    return fit

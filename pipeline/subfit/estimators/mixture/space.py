@@ -22,7 +22,7 @@ from subfit.numerics.model import Model
 from subfit.numerics.sampling import calibrate, generator
 from subfit.numerics.scoring import Leverage
 from subfit.numerics.solver import Solution
-from subfit_io.errors import FitError
+from subfit_io.errors import FitError, JobError
 
 SEARCH_DRAW = 1 << 20
 """Beyond the number of any draw of rows."""
@@ -83,6 +83,12 @@ class SearchSpace:
                 "rows, so no sigma can be positive. Check the response, and remove any term derived from it."
             )
         own = columns[[not model.matrix.design.columns[column].shared for column in columns]]
+        if not (own.size or family_of(model).has_sigma) and max(model.family.sizes) > 1:
+            raise JobError(
+                "Every term is shared and the formula has no intercept, so the components cannot differ. "
+                "Remove its 0 or -1, or share fewer terms.",
+                ("model", "shared"),
+            )
         return cls(problem, own, line, unit, Regularity(len(own), float(least / unit)))
 
     def sized(self, size: int) -> Problem:

@@ -10,6 +10,7 @@ import numpy as np
 from subfit.arrays import Floats
 from subfit.estimators.fit import Fit
 from subfit.estimators.mixture.em import scales
+from subfit.estimators.mixture.general.zeros import spikes
 from subfit.estimators.mixture.maxima import behind, counts, log_densities, same
 from subfit.estimators.mixture.race import Race, Standing
 from subfit.estimators.mixture.regularity import Degeneracy
@@ -21,6 +22,11 @@ SPIKE = 1e-4
 """EM's ridge halts a collapse at a sigma below this, in units of the residual's spread."""
 WORTH_MENTION = 0.1
 """In log-likelihood. A smaller lead would change no comparison of models."""
+STEEP_COMPONENT = (
+    "A component holds almost only zeros, or only full successes, and its steep slopes rest on its few other "
+    "rows. Its mean, and so the predictions, can run wild just beyond the data. For a zero-inflated model, "
+    "set model.shared: all."
+)
 
 
 def reported(fit: Fit, winner: Standing, race: Race, searches: Sequence[Search]) -> Fit:
@@ -41,6 +47,8 @@ def reported(fit: Fit, winner: Standing, race: Race, searches: Sequence[Search])
         selection.append(_candidate(each, standings, fit if each is chosen else None, selection))
     found = {"components": winner.size, "starts": chosen.starts, "agreed": agreed, "failed": reasons.total()}
     notices = (*fit.notices, *_notices(chosen, winner, agreed, reasons, race.overlooked(winner)))
+    if any(spikes(chosen.space, fit.problem, fit.theta)):
+        notices += (("steep_component", STEEP_COMPONENT),)
     return replace(fit, notices=notices, details=dict(fit.details, mixture=found | {"selection": selection}))
 
 

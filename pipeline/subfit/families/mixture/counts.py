@@ -25,6 +25,7 @@ class PoissonMixture(Mixture):
     advice = "Try fewer components."
     support = Poisson.support
     supports = staticmethod(Poisson.supports)
+    ends = Poisson.ends
     robust = True
     example_gap = 1.5
     derivatives = staticmethod(poisson_terms)
@@ -62,6 +63,7 @@ class BinomialMixture(Mixture):
     advice = "Try fewer components."
     support = GroupedBinomial.support
     supports = staticmethod(GroupedBinomial.supports)
+    ends = GroupedBinomial.ends
     robust = True
     example_gap = 2.0
     derivatives = staticmethod(binomial_terms)

@@ -17,13 +17,14 @@ from subfit.arrays import Floats
 from subfit.estimators.mixture.ascent import LEADS, Ascent, Move
 from subfit.estimators.mixture.em import Failure, Iterates, WorkingSample, meetings
 from subfit.estimators.mixture.general.space import GeneralSpace
+from subfit.estimators.mixture.general.zeros import levelled, lucky
 from subfit.estimators.mixture.levels import rearranged, runners_up
 from subfit.estimators.mixture.maxima import LocalMaximum, same
 from subfit.estimators.mixture.partitions import bands
 from subfit.estimators.mixture.space import family_of
 from subfit.estimators.mixture.starts import LEAST_BAND, draw_starts
 from subfit.numerics.objectives import damped
-from subfit.numerics.solver import maximize
+from subfit.numerics.solver import Solution, maximize
 from subfit.numerics.totals import Sums
 
 FIRST_STEPS, MORE_STEPS = 6, 25
@@ -68,6 +69,14 @@ class GeneralAscent(Ascent):
     @property
     def _general(self) -> GeneralSpace:
         return cast(GeneralSpace, self.space)
+
+    def _solve(self, start: Floats) -> Solution:
+        solution = super()._solve(start)
+        if (theta := levelled(self.space, self.problem, solution.theta, solution.curvature)) is None:
+            return solution
+        level = super()._solve(theta)
+        gain = (solution.totals.value - level.totals.value) * len(self.problem.pilot) / self.problem.rows
+        return level if level.converged and lucky(self.space, self.problem, gain) else solution
 
     def _leads(self, sample: WorkingSample, members: Sequence[Floats], starts: int) -> list[Lead]:
         return [Lead(self._general.fitted(self.problem, sample, member), starts) for member in members]

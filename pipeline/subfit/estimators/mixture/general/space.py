@@ -11,14 +11,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from subfit.arrays import Floats
+from subfit.arrays import Floats, Mask
 from subfit.design.encoding.rows import Rows
 from subfit.estimators.mixture.em import RIDGE, TINY, WorkingSample
 from subfit.estimators.mixture.regularity import Degeneracy
 from subfit.estimators.mixture.space import TWINS, SearchSpace, family_of
 from subfit.estimators.problem import Problem
 from subfit.numerics.linear import solve_on
-from subfit.numerics.solver import Solution
+from subfit.numerics.solver import Curvature, Solution
 
 SCORING_STEPS = 4
 """Of an M step. Each moves a logit by about 1, so the memberships of a hard partition stay finite."""
@@ -32,6 +32,11 @@ def space_of(problem: Problem) -> SearchSpace:
     model = problem.model
     general = model.family.open_limits or any(column.shared for column in model.matrix.design.columns)
     return (GeneralSpace if general else SearchSpace).of(problem)
+
+
+def without_information(curvature: Curvature) -> Mask:
+    """The parameters whose variance is mostly in the flat directions."""
+    return np.asarray(np.square(curvature.flat).sum(axis=1) > curvature.inverse.diagonal())
 
 
 @dataclass(frozen=True)
@@ -81,8 +86,7 @@ class GeneralSpace(SearchSpace):
 
     def regular(self, problem: Problem, solution: Solution) -> bool:
         """Coefficients may be infinite, but a sigma or a constant proportion may not."""
-        curvature, model = solution.curvature, problem.model
-        lost = np.square(curvature.flat).sum(axis=1) > curvature.inverse.diagonal()
+        lost, model = without_information(solution.curvature), problem.model
         return solution.converged and not lost[model.slopes if model.family.open_limits else 0 :].any()
 
     def degeneracy(self, problem: Problem, theta: Floats, *, on_pilot: bool) -> Degeneracy | None:
