@@ -177,7 +177,8 @@ def _as_printed(codes: pa.Array, categories: Iterable[object]) -> pa.Array:
 
 def with_index_of(data: Any, table: pa.Table) -> pa.Table:
     """The table such that `to_pandas` gives it the index of the data, if they are a pandas frame."""
-    if not (hasattr(type(data), "iloc") and hasattr(type(data), "to_numpy")):
+    # A Series is one row, whose index names the columns.
+    if not (hasattr(type(data), "iloc") and hasattr(type(data), "to_numpy") and data.ndim == 2):
         return table
     import pandas as pd
 

@@ -6,6 +6,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
+import subfit
 from subfit_io.errors import DataError
 from subfit_io.formats import open_source
 from tests.io.reading import carried, columns, labels
@@ -72,3 +73,10 @@ def test_a_row_of_a_frame():
     assert columns(frame.iloc[1]) == {"x": [2], "g": ["b"], "b": [False]}
     with pytest.raises(DataError, match="Cannot read data from this Series"):
         open_source(frame["x"])
+
+
+@pytest.mark.parametrize("filter", [None, "x > 0"])
+def test_a_row_of_a_frame_is_predicted_as_that_row(filter):
+    frame = pd.DataFrame({"x": [1, 2, 4, 8], "g": list("abab"), "y": [2, 3, 7, 12]})
+    result = subfit.fit(frame, "y ~ x + g", family="poisson")
+    assert result.predict(frame.iloc[2], filter=filter).to_pydict() == result.predict(frame)[2:3].to_pydict()
