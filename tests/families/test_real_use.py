@@ -91,3 +91,31 @@ def test_a_log_binomial_is_sent_to_poisson_and_not_to_odds_ratios():
         subfit.fit(
             pd.DataFrame({"x": [0, 0, 1, 1], "y": [0, 1, 0, 1]}), "y ~ x", family="binomial", link="log"
         )
+
+
+def policies():
+    random = np.random.default_rng(0)
+    years, x = random.uniform(0.02, 1, 5000), random.normal(size=5000)
+    frame = pd.DataFrame({"x": x, "years": years, "days": 365 * years, "log_days": np.log(365 * years)})
+    return frame.assign(y=random.poisson(years * np.exp(0.3 * x)))
+
+
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
+def test_an_exposure_that_lacks_its_logarithm_is_caught(family):
+    with pytest.raises(subfit.DataError, match=r"write offset\(log\(days\)\)"):
+        subfit.fit(policies(), "y ~ x + offset(days)", family=family)
+    found = messages(subfit.fit(policies(), "y ~ x + offset(years)", family=family))
+    assert "offset(log(years))" in found["unlogged_offset"]
+    for terms in ("offset(log_days)", "offset(1 * years)", "days + offset(days)"):
+        frame = policies().assign(days=lambda f: f.days / 6)
+        assert "unlogged_offset" not in messages(subfit.fit(frame, f"y ~ x + {terms}", family=family))
+
+
+def test_two_step_reports_the_dispersion_of_all_the_rows():
+    random = np.random.default_rng(0)
+    x = random.normal(size=40_000)
+    y = random.poisson(np.exp(x - 2 + random.normal(0, 1.5, 40_000)))
+    keys = {"method": "two_step", "criterion": "uniform", "sample_size": 1000}
+    result = subfit.fit({"x": x, "y": y}, "y ~ x", family="poisson", **keys)
+    mean = np.exp(result.params @ [np.ones_like(x), x])
+    assert result.document.dispersion == pytest.approx(((y - mean) ** 2 / mean).sum() / (40_000 - 2))

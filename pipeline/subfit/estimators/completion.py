@@ -8,8 +8,10 @@ import numpy as np
 from subfit.arrays import Floats
 from subfit.design.encoding.rows import Rows
 from subfit.estimators.fit import Fit
+from subfit.estimators.identification import Select
 from subfit.estimators.lone_rows import with_lone_rows
-from subfit.estimators.pilot import FAR
+from subfit.estimators.offsets import unlogged_offset
+from subfit.estimators.rivals import FAR
 from subfit.execution.driver import Steps
 from subfit.numerics.model import Model
 from subfit.text import first_few
@@ -27,7 +29,7 @@ def complete(fit: Fit) -> Steps[Fit]:
         fit.model.family_on(fit.problem.pilot.rows).doubt(fit.problem.pilot.rows.response),
         boundary := family.boundary(constants, variances),
     ]
-    notices.append(_rival_maxima(fit))
+    notices += [_rival_maxima(fit), unlogged_offset(fit)]
     if boundary:
         infinite = np.arange(len(inference.separated)) >= slopes
         inference = replace(inference, separated=inference.separated | infinite)
@@ -66,10 +68,14 @@ def _rival_maxima(fit: Fit) -> tuple[str, str] | None:
 
 
 def _dispersion(fit: Fit) -> Steps[float | None]:
-    """Pearson's statistic for each residual degree of freedom. A subsampled fit estimates it."""
+    """Pearson's statistic for each residual degree of freedom.
+
+    Only `corrected` seeks out the rows with large Pearson residuals, so only its subsample can estimate it.
+    """
     problem, scale = fit.problem, fit.problem.rows_per_weight(fit.tally)
-    pearson = partial(_pearson, fit.model, fit.theta)
-    if samples := [problem.pilot] if problem.resident else fit.samples:
+    pearson = partial(_pearson, fit.model, fit.theta, fit.select)
+    if problem.resident or fit.method == "corrected":
+        samples = [problem.pilot] if problem.resident else fit.samples
         total = problem.over(samples, lambda tile: pearson(replace(tile.rows, weight=tile.weight)))
     else:
         total, _ = yield from problem.read("dispersion", pearson)
@@ -77,5 +83,6 @@ def _dispersion(fit: Fit) -> Steps[float | None]:
     return scale * total / freedom if freedom > 0 else None
 
 
-def _pearson(model: Model, theta: Floats, rows: Rows) -> float:
+def _pearson(model: Model, theta: Floats, select: Select | None, rows: Rows) -> float:
+    rows = select(rows) if select else rows
     return float(model.family_on(rows).pearson(model.observed_eta(theta, rows), rows.response) @ rows.weight)

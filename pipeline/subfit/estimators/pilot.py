@@ -11,14 +11,16 @@ from subfit.design.encoding.levels import LevelCounts
 from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tally import Tally
 from subfit.estimators.identification import stored_precision
+from subfit.estimators.offsets import require_logged
 from subfit.estimators.problem import Problem, Settings
 from subfit.estimators.reading import over_batches, over_rows
+from subfit.estimators.rivals import best_rival
+from subfit.estimators.starts import null_start
 from subfit.execution.driver import Steps, read
 from subfit.execution.passes import Passes
 from subfit.limits import MAX_OUTLIER, MAX_WEIGHT
 from subfit.numerics.conditioning import orthogonalize
-from subfit.numerics.geometry import FEW_VALUES, Geometry, distinct_sizes, typical_size
-from subfit.numerics.linear import solve_on
+from subfit.numerics.geometry import FEW_VALUES, Geometry, distinct_sizes
 from subfit.numerics.matrix import Matrix
 from subfit.numerics.model import Model
 from subfit.numerics.objectives import damped
@@ -36,8 +38,6 @@ RUNS = 4 * HEAD_BLOCKS
 """The scan has no counts of a numeric response, so its heads are cut into these, and held to each other."""
 CLASS_SHARE = 0.2
 """The part of a full pilot that is split evenly among the classes."""
-FAR = 30.0
-"""In multiples of a column's typical size."""
 RIDGE = 0.1
 """Small pilots are often separated, so each parameter is held with this many rows' information."""
 
@@ -72,6 +72,7 @@ def prepare(
         raise DataError(
             f"The weights are below {1 / MAX_WEIGHT:g}, which is too small to compute with. Rescale them."
         )
+    require_logged(model, pilot.rows)
     ceiling = _ceiling(model.matrix, pilot.rows)
     if columns is None:
         matrix = replace(model.matrix, precision=(yield from stored_precision(passes, model, pilot.rows)))
@@ -85,7 +86,7 @@ def prepare(
     problem = Problem(passes, model, settings, pilot, geometry, ~geometry.free, ceiling, usable, resident)
     if whole:
         problem = problem.informed([pilot])
-    return replace(problem, feasible_start=_null_start(problem))
+    return replace(problem, feasible_start=null_start(problem))
 
 
 def _require_variation(model: Model, usual: float) -> Steps[None]:
@@ -110,27 +111,6 @@ def _ceiling(matrix: Matrix, rows: Rows) -> Floats:
     return ceiling
 
 
-def _null_start(problem: Problem) -> Floats | None:
-    """The parameters that come closest to giving every row the family's start."""
-    model, rows, free = problem.model, problem.pilot.rows, problem.geometry.free
-    family, weight = model.family_on(rows), problem.pilot.weight
-    if (eta := family.start(rows.response, weight, problem.geometry.mean_weight)) is None:
-        return None
-    theta = np.zeros(model.size)
-    level = eta - [family.typical_offset(each, weight) for each in model.linear_predictor(theta, rows)]
-    if model.matrix.design.variables.formula.intercept:
-        theta[model.index[:, 0]] = level
-        return theta
-    wanted = np.repeat(level[:, None], len(rows), axis=1)
-    gram = model.lift(model.matrix.gram(rows, np.ones(len(rows))))
-    theta = solve_on(gram, free, model.gradient(wanted, rows))
-    if np.allclose(model.linear_predictor(theta, rows) - model.linear_predictor(0 * theta, rows), wanted):
-        return theta
-    # Slopes that only imitate a constant give far-out rows absurd means, in the pilot or beyond it.
-    level_free = np.append(np.zeros(model.slopes), theta[model.slopes :])
-    return theta if problem.totals([problem.pilot], level_free).impossible else level_free
-
-
 def fit_pilot(problem: Problem) -> Solution:
     """The first anchor, by a climb from the family's start, to well inside the pilot's own noise."""
     start, expansion = problem.feasible_start, float(1 / problem.pilot.probability.max())
@@ -144,15 +124,7 @@ def fit_pilot(problem: Problem) -> Solution:
         )
 
     solution = climbed(pilot, start, _null_curvature(problem))
-    if model.family.concave:
-        return solution
-    # Far-out rows can hold their slope at a poor maximum near 0, so the others have a climb to themselves.
-    usual = FAR * typical_size(model.matrix, pilot.rows)[model.matrix.design.dense, None]
-    near = np.asarray((np.abs(pilot.rows.dense) <= usual).all(axis=0))
-    if near.all() or not near.any():
-        return solution
-    rival = climbed(pilot, climbed(pilot[near], start).theta)
-    return max(solution, rival, key=lambda each: (not each.totals.impossible, each.totals.value))
+    return solution if model.family.concave else best_rival(problem, climbed, solution)
 
 
 def _null_curvature(problem: Problem) -> Curvature:

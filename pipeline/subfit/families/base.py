@@ -170,6 +170,10 @@ class Family(ABC):
         """An eta, (q,), near the fit with no predictors. `prior` is one row's weight, to keep it finite."""
         return np.zeros(self.predictors)
 
+    def positive_predictor(self, response: Floats) -> Floats | None:
+        """If the first predictor must be positive, a value of it that suits each row."""
+        return None
+
     def typical_offset(self, offset: Floats, weight: Floats) -> float:
         """The constant that is most like these offsets, for a start."""
         return float(np.average(offset, weights=weight))

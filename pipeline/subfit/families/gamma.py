@@ -43,6 +43,9 @@ class Gamma(Amount):
     def size(response: Floats, weight: Floats) -> float:
         return float(np.average(response, weights=weight))
 
+    def positive_predictor(self, response: Floats) -> Floats | None:
+        return None if self.logged else response / self.unit
+
     @staticmethod
     @compiled
     def derivatives(terms: Terms, settings: Floats) -> None:
