@@ -168,6 +168,20 @@ def test_a_few_rows_that_decide_an_average_are_not_missed(make, sampled, tmp_pat
     np.testing.assert_allclose(table.std_error, exact.std_error, 0.03)
 
 
+def test_rare_events_leave_each_groups_standard_error_within_a_few_percent(sampled, monkeypatch):
+    random = np.random.default_rng(0)
+    flags, z = random.random((3, 200_000)) < 0.05, random.normal(size=200_000)
+    events = random.logistic(size=200_000) < 4 * flags.sum(axis=0) + z - 11
+    frame = pd.DataFrame(flags.T, columns=[*"abc"]).assign(y=events, z=z, site=np.arange(200_000) % 3)
+    result = subfit.fit(frame, "y ~ z + a + b + c", family="binomial")
+    exact = result.effects(variables="z", by="site")
+    for stream in range(8):
+        monkeypatch.setattr(sample, "DRAW", stream)
+        table, doubtful = sampled(lambda: result.effects(variables="z", by="site"))
+        assert not doubtful
+        np.testing.assert_allclose(table.std_error, exact.std_error, 0.03)
+
+
 def test_outliers_that_are_too_many_are_sampled_without_bias(sampled, monkeypatch):
     """With no controls to hide a wrong weight, and with fences that leave out most rows."""
     result, at = fitted("cumulative"), {"z": 3}

@@ -72,7 +72,7 @@ def from_sample(
     tolerance: float,
     pool: Executor,
 ) -> Steps[Answer]:
-    fences = Fences.of(drawn, controls[:1])
+    fences = Fences.of(drawn, controls[:1], len(reader.groups))
     (totals, outliers), weight = yield from reader.read(partial(_totals_and_outliers, controls, fences))
     drawn = Drawn.of(reader, drawn.size, outliers.replacing(drawn, fences))
     totals = np.column_stack([weight, totals])
