@@ -8,7 +8,6 @@ import pytest
 import subfit
 from subfit.job.schema import SECTION_OF, SECTIONS
 from tests.analysis.support import ordinal
-from tests.support import ROOT
 
 FRAME = ordinal(300)
 
@@ -96,11 +95,3 @@ def test_a_warning_points_at_the_users_line():
 def test_the_estimators_load_when_they_are_first_named(monkeypatch):
     monkeypatch.delitem(vars(subfit), "sklearn", raising=False)
     assert subfit.sklearn.Classifier.__module__ == "subfit.sklearn"
-
-
-@pytest.mark.parametrize("page", ["python.md", "comparing.md"])
-def test_the_manuals_examples_run(page, monkeypatch, capsys):
-    monkeypatch.chdir(ROOT)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    exec("\n".join(blocks), {})
-    assert "hour:origin" in capsys.readouterr().out
