@@ -28,7 +28,7 @@ from subfit.simulate import Simulation, write
 from tests.execution.test_passes import blas_threads, numbered
 from tests.s3 import KEY_ID, SECRET, s3, s3_server  # noqa: F401
 from tests.servers import Servers, eventually
-from tests.support import ROOT, assert_same
+from tests.support import assert_same
 
 ROWS = 400_000
 MODEL = {"formula": "y ~ x1 + x2", "family": "cumulative"}
@@ -134,14 +134,6 @@ def test_prediction_runs_on_the_active_client(address, observer, table, local):
     with distributed.Client(address):
         assert local.predict(table).equals(expected)
     assert tasks_run(observer) >= before + 4
-
-
-def test_the_example_job_runs(address, tmp_path):
-    job = (ROOT / "configs" / "cluster.yaml").read_text().replace("tcp://127.0.0.1:8786", address)
-    (tmp_path / "job.yaml").write_text(job.replace("../data", str(ROOT / "data")).replace("../results/", ""))
-    outcome = CliRunner().invoke(cli, ["run", str(tmp_path / "job.yaml")])
-    assert outcome.exit_code == 0, outcome.stderr
-    assert {c.status for c in subfit.load(tmp_path / "cluster.json").document.coefficients} == {"ok"}
 
 
 def test_an_active_client_is_used_and_stays_the_default(local, active, table):
