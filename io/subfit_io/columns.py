@@ -231,7 +231,10 @@ def not_missing(data: Array, present: Mask | None) -> Mask:
 def missing(values: Values) -> Mask | None:
     """Where a column of any type is null or NaN; None if it never is."""
     if kind_of(type_of(values)) == "number":
-        gaps = ~not_missing(*unpack(values))
+        data, present = unpack(values)
+        if present is None and (data.dtype.kind != "f" or not np.isnan(data.min(initial=0))):
+            return None
+        gaps = ~not_missing(data, present)
     elif isinstance(values, pa.DictionaryArray) and values.dictionary.null_count:
         gaps = labels(values)[0] < 0
     else:

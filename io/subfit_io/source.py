@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from itertools import accumulate, pairwise
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +29,23 @@ CUT_ROWS = 250_000
 """The size of a block where the storage leaves the choice to us."""
 
 Columns = dict[str, Values]
+T = TypeVar("T")
+
+
+class Memo:
+    """Values that are made when first asked for. They may hold addresses, so they stay in this process."""
+
+    def __init__(self) -> None:
+        self._made: dict[Hashable, Any] = {}
+
+    def __call__(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._made:
+            self._made[key] = make()
+        made: T = self._made[key]
+        return made
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Memo, ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +75,11 @@ class Batch:
     values: Columns
     casts: Mapping[str, pa.DataType]
     kept: NDArray[np.intp] | None = None
+    of_scanned: Memo = field(default_factory=Memo, kw_only=True)
+    """Shared with the copies that keep other rows."""
+    of_kept: Memo = field(default_factory=Memo, init=False)
+    within: "tuple[Batch, int] | None" = field(default=None, init=False)
+    """For a part of a `split`: all the parts end to end, and where this one starts among them."""
 
     @property
     def length(self) -> int:
@@ -65,24 +88,28 @@ class Batch:
     @cached_property
     def position(self) -> NDArray[np.int64]:
         """Row numbers in the whole data set, before any filter or pruning."""
-        return self._filtered(np.arange(self.start, self.start + self.scanned, dtype=np.int64))
+        return (
+            np.arange(self.start, self.start + self.scanned) if self.kept is None else self.kept + self.start
+        )
 
     def numbers(self, name: str) -> Array:
         """In any real dtype, with NaN for null. Booleans come as 0 and 1."""
-        return self._filtered(convert.numbers(self.values[name]))
+        return self._filtered(self._converted(convert.numbers, name))
 
     def buffer(self, name: str) -> Buffer:
         """The same numbers, for compiled code."""
-        return convert.buffer(self.values[name] if self.kept is None else self.numbers(name))
+        return self.of_kept(
+            name, lambda: convert.buffer(self.values[name] if self.kept is None else self.numbers(name))
+        )
 
     def labels(self, name: str) -> tuple[Array, list[Label]]:
         """Codes, with -1 for null and NaN, into a list of labels that may hold unused ones."""
-        codes, labels = convert.labels(self.values[name])
+        codes, labels = self._converted(convert.labels, name)
         return self._filtered(codes), labels
 
     def missing(self, name: str) -> Mask | None:
         """Where a column of any type lacks a value. It may be None if no row does."""
-        gaps = convert.missing(self.values[name])
+        gaps = self._converted(convert.missing, name)
         return None if gaps is None else self._filtered(gaps)
 
     def categories(self, name: str) -> tuple[Label, ...]:
@@ -106,8 +133,30 @@ class Batch:
         """The place of the batch's i-th row, for a message."""
         return self.piece.where(int(self.position[i]))
 
+    def narrowed(self, index: NDArray[np.intp]) -> "Batch":
+        """Only these of its rows."""
+        return replace(
+            self, kept=index.astype(np.intp, copy=False) if self.kept is None else self.kept[index]
+        )
+
+    def split(self, part: NDArray[np.int16], parts: int) -> list["Batch"]:
+        """The rows of each part, given each row's number of one, or -1."""
+        ends = np.bincount(part + 1, minlength=parts + 1).cumsum()
+        whole = self.narrowed(np.argsort(part, kind="stable")[ends[0] :])
+        assert whole.kept is not None
+        pieces = []
+        for start, stop in pairwise((ends - ends[0]).tolist()):
+            pieces.append(replace(self, kept=whole.kept[start:stop]))
+            object.__setattr__(pieces[-1], "within", (whole, start))
+        return pieces
+
+    def _converted(self, conversion: Callable[[Values], T], name: str) -> T:
+        return self.of_scanned((conversion, name), lambda: conversion(self.values[name]))
+
     def _filtered(self, array: Array) -> Array:
-        return array if self.kept is None else array[self.kept]
+        if self.kept is None:
+            return array
+        return array.take(self.kept, mode="clip") if array.flags.c_contiguous else array[self.kept]
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,6 +219,11 @@ class Source:
     @cached_property
     def schema(self) -> Mapping[str, Kind]:
         return {name: convert.kind_of(type_) for name, type_ in self.types.items() if name not in self.index}
+
+    @cached_property
+    def starts(self) -> Sequence[int]:
+        """The position of each block's first row."""
+        return [block.pieces[0].start for block in self.blocks] or [0, *accumulate(self.sizes[:-1])]
 
     @cached_property
     def unusable(self) -> Mapping[str, str]:

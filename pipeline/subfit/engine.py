@@ -81,7 +81,7 @@ def execute(job: Job, data: object, progress: Progress, outputs: Outputs) -> Doc
             notices = drive(passes, save_sample(outputs, job.estimator.save_sample, fit))
             fit = replace(fit, notices=fit.notices + notices)
         source.inventory.verify()
-        return write_up(job, fit, watch)
+        return drive(passes, write_up(job, fit, watch))
 
 
 @contextmanager

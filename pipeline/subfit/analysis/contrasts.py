@@ -149,7 +149,7 @@ def term_tests(document: Document) -> list[TermTest]:
             members[owners[coefficient.term]].append(number)
     tests = []
     for term, numbers in members.items():
-        known = [number for number in numbers if document.coefficients[number].status != "aliased"]
+        known = [number for number in numbers if not document.coefficients[number].confounded]
         contrasts = finite_contrasts(infinite[known]).T @ jacobian[known]
         fields = wald(
             contrasts, restored.theta, covariance, document.clusters.df if document.clusters else None

@@ -10,7 +10,7 @@ import numpy as np
 from subfit.analysis.calibration import calibration_bins, calibration_sums
 from subfit.analysis.evaluation import EvaluatedRows, Evaluation
 from subfit.analysis.opening import Reading, require_as_fitted
-from subfit.analysis.predictor import Predicted, Predictor, Unseen, faults, most_probable, narrowed
+from subfit.analysis.predictor import Predicted, Predictor, Unseen, faults, most_probable
 from subfit.analysis.ranking import KEPT_SCORES, MAX_ERROR, Ranks, Scores, first_edges
 from subfit.analysis.restore import Restored, restore
 from subfit.arrays import Floats

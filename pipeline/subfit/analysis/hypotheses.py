@@ -84,7 +84,7 @@ def test(document: Document, hypotheses: str | Sequence[str]) -> HypothesisTest:
     restored, coefficients, level = restore(document), document.coefficients, document.job.inference.level
     covariance = restore_covariance(document, restored)
     estimate, jacobian = (each[restored.order] for each in restored.model.natural(restored.theta))
-    aliased = np.array([c.status == "aliased" for c in coefficients])
+    aliased = np.array([c.confounded for c in coefficients])
     unknown = np.hstack([infinite_directions(document, restored, jacobian), np.eye(len(aliased))[:, aliased]])
 
     weights, values = np.zeros((len(equations), len(estimate))), np.array([each.value for each in equations])

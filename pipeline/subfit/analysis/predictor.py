@@ -65,7 +65,7 @@ class Predictor:
     def accepted(self, batch: Batch) -> Batch:
         """Without the rows whose predictors the kernel would refuse; or the error for an unseen level."""
         rows, index = self.restored.model.matrix.design.encode_new(batch, unseen=self.unseen)
-        return narrowed(batch, index[(np.abs(rows.dense) < LARGEST).all(axis=0)])
+        return batch.narrowed(index[(np.abs(rows.dense) < LARGEST).all(axis=0)])
 
     @cached_property
     def _kernel(self) -> tuple[Layout, Program]:
@@ -73,10 +73,6 @@ class Predictor:
         model = self.restored.model.unlimited
         layout = model.layout(None)
         return layout, model.sweep(self.restored.theta, layout).from_stored._replace(given=True)
-
-
-def narrowed(batch: Batch, index: Ints) -> Batch:
-    return replace(batch, kept=index.astype(np.intp) if batch.kept is None else batch.kept[index])
 
 
 def index_in(batch: Batch, rows: Rows) -> Ints:

@@ -48,6 +48,7 @@ def record_design(design: Design, source: Source) -> DesignRecord:
         kinds={name: kind_of(source.types[name]) for name in variables.columns},
         response_type=response_type,
         constants=dict(design.constants),
+        absent={name: list(labels) for name, labels in design.absent.items()},
         times={name: zone for name, zone in variables.formula.times.items() if name in variables.columns},
     )
 
@@ -61,7 +62,8 @@ def restore_design(document: Document) -> Design:
     for part in variables.formula.learners:
         if not (part.basis and part.basis.suits(record.constants.get(part.name, Constants()))):
             raise _damaged()
-    return Design(variables, tuple(record.classes), levels, record.constants)
+    absent = {name: tuple(labels) for name, labels in record.absent.items()}
+    return Design(variables, tuple(record.classes), levels, record.constants, absent)
 
 
 def restore(document: Document) -> Restored:

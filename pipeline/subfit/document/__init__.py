@@ -37,7 +37,12 @@ class Coefficient(Record):
     p_value: Number = None
     ci_low: Number = None
     ci_high: Number = None
-    status: Literal["ok", "aliased", "separated"] = "ok"
+    status: Literal["ok", "aliased", "separated", "no_base"] = "ok"
+
+    @property
+    def confounded(self) -> bool:
+        """Whether the data cannot tell it from other coefficients."""
+        return self.status in ("aliased", "no_base")
 
 
 class SampleSizes(Record):

@@ -18,3 +18,5 @@ class DesignRecord(Record):
     """What each term such as `scale(x)` or `bs(x, df=5)` learnt."""
     times: dict[str, str | None] = {}
     """The columns of dates and times, each with the zone on whose clock it is read."""
+    absent: dict[str, list[Label]] = {}
+    """In the fit of a group: the levels and classes that only other groups have."""

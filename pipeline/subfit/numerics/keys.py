@@ -22,6 +22,10 @@ KEYS = 1 << 62
 
 def label_keys(batch: Batch, name: str) -> Ints:
     """For each row that was scanned, before the filter. The key of a missing label means nothing."""
+    return batch.of_scanned((label_keys, name), lambda: _label_keys(batch, name))
+
+
+def _label_keys(batch: Batch, name: str) -> Ints:
     values = batch.values[name]
     type_ = batch.casts.get(name, type_of(values))
     if pa.types.is_nested(type_):

@@ -12,7 +12,7 @@ from subfit.design.encoding.design import Design
 from subfit.design.encoding.rows import Rows
 from subfit.estimators.fit import Fit
 from subfit.estimators.reading import Encoded, over_encoded
-from subfit.execution.driver import drive, read
+from subfit.execution.driver import Steps, read
 from subfit.numerics.matrix import Matrix
 from subfit.numerics.model import Model
 from subfit.numerics.sampling import Sample
@@ -24,12 +24,12 @@ NUMBERS = "0", "above 0"
 """The classes into which a numeric response falls."""
 
 
-def separation_causes(fit: Fit) -> str:
+def separation_causes(fit: Fit) -> Steps[str]:
     """The levels in which some class is impossible, and the classes that other predictors rule out."""
     model, problem, rows = fit.model, fit.problem, Sample.join(fit.witnesses).rows
     if not problem.resident:
         search = over_encoded(model, "separation", partial(_in_batch, model))
-        exceptions = drive(problem.passes, read(replace(search, combine=partial(_in_both, model))))
+        exceptions = yield from read(replace(search, combine=partial(_in_both, model)))
         rows = Rows.join([rows, exceptions])
     design, rows = model.matrix.design, _classed(model, rows)
     impossible, outcomes = _impossible(model, rows), design.classes or NUMBERS

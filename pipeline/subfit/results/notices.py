@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+from subfit.design.encoding.design import Design
 from subfit.document import Coefficient, Notice
 from subfit.document.clusters import ClusterCounts
 from subfit.estimators.corrected.assessment import STD_ERROR_NOISE
 from subfit.estimators.fit import Fit
+from subfit.execution.driver import Steps
 from subfit.results.limit import separation_causes
 from subfit.text import first_few
 
@@ -17,10 +19,11 @@ DOMINANT_SHARE, DOMINANT_SIZE = 0.1, 3
 """A cluster dominates if it has this share of the weight, and this many times the mean."""
 
 
-def notices(fit: Fit, coefficients: list[Coefficient]) -> list[Notice]:
+def notices(fit: Fit, coefficients: list[Coefficient]) -> Steps[list[Notice]]:
     found = [
+        _absent(fit.model.matrix.design, coefficients),
         _aliased(coefficients),
-        _separated(fit, coefficients),
+        (yield from _separated(fit, coefficients)),
         _nearly_separated(fit),
         _crossing(fit),
         _missing(fit),
@@ -34,6 +37,22 @@ def _terms(coefficients: list[Coefficient], status: str) -> list[str]:
     return list(dict.fromkeys(each.term for each in coefficients if each.status == status))
 
 
+def _absent(design: Design, coefficients: list[Coefficient]) -> Notice | None:
+    if not design.absent:
+        return None
+    lacks = first_few(
+        [f"{name} is {first_few([*map(str, labels)], ' or ')}" for name, labels in design.absent.items()],
+        "; ",
+    )
+    message = f"This group has no usable row where {lacks}."
+    if terms := _terms(coefficients, "no_base"):
+        message += (
+            f" That includes a base level, without which these terms have no estimate: {first_few(terms)}. "
+            "Choose a base that every group has, in model.factors."
+        )
+    return Notice(code="absent_levels", message=message, terms=terms)
+
+
 def _aliased(coefficients: list[Coefficient]) -> Notice | None:
     if not (terms := _terms(coefficients, "aliased")):
         return None
@@ -41,7 +60,7 @@ def _aliased(coefficients: list[Coefficient]) -> Notice | None:
     return Notice(code="aliased", message=message, terms=terms)
 
 
-def _separated(fit: Fit, coefficients: list[Coefficient]) -> Notice | None:
+def _separated(fit: Fit, coefficients: list[Coefficient]) -> Steps[Notice | None]:
     terms = _terms(coefficients, "separated")
     if terms and fit.model.family.open_limits:
         infinite = [
@@ -59,8 +78,9 @@ def _separated(fit: Fit, coefficients: list[Coefficient]) -> Notice | None:
     if not (fit.model.flat.size and terms):
         return None
     what = "classes" if fit.model.family.categorical else "responses"
+    causes = yield from separation_causes(fit)
     message = (
-        f"The predictors separate the {what}: {separation_causes(fit)}. These terms have coefficients with "
+        f"The predictors separate the {what}: {causes}. These terms have coefficients with "
         f"no finite estimate: {first_few(terms)}. All else, predictions included, is that of the limiting "
         "model, in which those outcomes have probability 0."
     )

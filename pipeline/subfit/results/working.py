@@ -4,20 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from subfit.arrays import Floats
+from subfit.arrays import Floats, Mask
 from subfit.document.working import Combination, Limit, Replacement, Working
 from subfit.estimators.fit import Fit
 from subfit.numerics.limit import LimitingModel
 
 
-def record_working(fit: Fit, order: list[int]) -> Working | None:
+def record_working(fit: Fit, order: list[int], baseless: Mask) -> Working | None:
     """`order` lists the entries of `Model.natural` as the result does."""
-    model, matrix = fit.model, fit.model.matrix
+    model, matrix, unlisted = fit.model, fit.model.matrix, fit.inference.separated | baseless
     (changed, recipes), noise = matrix.recipes, np.broadcast_to(matrix.noise, matrix.width)
-    if not (changed.size or model.flat.size or fit.inference.separated[: model.slopes].any()):
+    if not (changed.size or model.flat.size or unlisted[: model.slopes].any()):
         return None
     point, jacobian = replace(model, matrix=replace(matrix, change=None)).natural(fit.theta)
-    differs = fit.inference.separated | (jacobian != model.natural(fit.theta)[1]).any(axis=1)
+    differs = unlisted | (jacobian != model.natural(fit.theta)[1]).any(axis=1)
     rows, jacobian = np.flatnonzero(differs[order]), jacobian[order]
     replaced = zip(matrix.design.dense[changed].tolist(), _combinations(recipes), strict=True)
     return Working(

@@ -13,19 +13,22 @@ from subfit.analysis.histogram import histogram
 from subfit.analysis.naming import listed_order, name_coefficients
 from subfit.analysis.restore import record_design
 from subfit.arrays import Floats, Mask
+from subfit.design.encoding.absence import baseless_columns
 from subfit.document import Coefficient, Document, Notice, SampleSizes
 from subfit.document.base import Cells, cells_of
 from subfit.document.rows import FilesRead, RowCounts
 from subfit.estimators.fit import Fit
+from subfit.execution.driver import Steps
 from subfit.execution.stopwatch import Stopwatch
 from subfit.inference.wald import z_test
 from subfit.job.schema import Job
+from subfit.numerics.model import Model
 from subfit.results.notices import notices
 from subfit.results.working import record_limit, record_working
 from subfit_io.inventory import Inventory
 
 
-def write_up(job: Job, fit: Fit, watch: Stopwatch) -> Document:
+def write_up(job: Job, fit: Fit, watch: Stopwatch) -> Steps[Document]:
     problem = fit.problem
     model, inference, tally, source = fit.model, fit.inference, fit.tally, problem.passes.source
     design = model.matrix.design
@@ -33,20 +36,24 @@ def write_up(job: Job, fit: Fit, watch: Stopwatch) -> Document:
     order = listed_order(names)
     noise = fit.subsampling_covariance
     covariance = inference.covariance + noise
-    statuses = np.select([inference.aliased, inference.separated], ["aliased", "separated"], "ok")
+    baseless = _baseless(model) & ~inference.aliased
+    statuses = np.select(
+        [inference.aliased, baseless, inference.separated], ["aliased", "no_base", "separated"], "ok"
+    )
     coefficients = [
         Coefficient(**names[n], status=statuses[n].item())
         if statuses[n] != "ok"
         else _coefficient(names[n], inference.estimate[n], covariance[n, n], noise[n, n], job.inference.level)
         for n in order
     ]
+    warnings = yield from notices(fit, coefficients)
     return Document(
         equation=model.family.equation(variables.formula.response, design.classes)
         + " The offset is part of x'b, with a coefficient of 1." * bool(variables.formula.offsets),
         method_used=fit.method,
         fallback=fit.fallback,
         coefficients=coefficients,
-        warnings=notices(fit, coefficients)
+        warnings=warnings
         + [Notice(code=c, message=m) for c, m in (*fit.notices, *source.inventory.notices())],
         rows=RowCounts(
             read=source.rows,
@@ -79,12 +86,20 @@ def write_up(job: Job, fit: Fit, watch: Stopwatch) -> Document:
             "python": sys.version.split()[0],
             **{module.__name__: module.__version__ for module in (np, pyarrow, dask)},
         },
-        working=record_working(fit, order),
+        working=record_working(fit, order, baseless),
         limit=record_limit(fit),
-        covariance=_listed(covariance, inference.ok, order),
-        subsampling_covariance=_listed(noise, inference.ok, order) if fit.method == "two_step" else None,
+        covariance=_listed(covariance, statuses == "ok", order),
+        subsampling_covariance=_listed(noise, statuses == "ok", order) if fit.method == "two_step" else None,
         **fit.details,
     )
+
+
+def _baseless(model: Model) -> Mask:
+    """For each entry of `Model.natural`."""
+    design = model.matrix.design
+    names = baseless_columns(design)
+    slopes = [design.columns[column].name in names for column in model.columns[: model.slopes]]
+    return np.array(slopes + [False] * len(model.family.constants()), bool)
 
 
 def _files(inventory: Inventory) -> FilesRead | None:

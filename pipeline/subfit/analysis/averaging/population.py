@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from subfit.analysis.outcomes import SubgroupIndex
-from subfit.analysis.predictor import index_in, narrowed
+from subfit.analysis.predictor import index_in
 from subfit.arrays import Floats, Ints, Label
 from subfit.design.encoding.cells import Cells
 from subfit.design.encoding.design import Design
@@ -54,14 +54,14 @@ class Population:
             rows = encode(self.design, batch)[0]
         else:
             index, weight = weighted(batch, self.weights)
-            batch = batch if len(index) == batch.length else narrowed(batch, index)
+            batch = batch if len(index) == batch.length else batch.narrowed(index)
             rows, index = self.design.encode_new(batch, unseen="null", overrides=self.absent)
             if len(rows) < batch.length and (factors := self.design.variables.formula.factors):
                 cells = Cells(batch, self.design.variables.formula.parts, overrides=self.absent)
                 for key in factors:
                     self.design.level_numbers(cells, key, "Leave such rows out with a filter.")
             rows = replace(rows, weight=weight[index])
-        return rows, batch if len(rows) == batch.length else narrowed(batch, index_in(batch, rows))
+        return rows, batch if len(rows) == batch.length else batch.narrowed(index_in(batch, rows))
 
 
 def weighted(batch: Batch, weights: str | None) -> tuple[Ints, Floats]:

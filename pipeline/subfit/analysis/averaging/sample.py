@@ -11,7 +11,6 @@ from subfit.analysis.averaging.counterfactuals import Counterfactuals, PlugIn
 from subfit.analysis.averaging.exact import Reader
 from subfit.analysis.averaging.population import SCAN_ROWS, extract, gathered, weighted
 from subfit.analysis.averaging.unusual import Unusual, unusual_rows
-from subfit.analysis.predictor import narrowed
 from subfit.arrays import Floats, Ints
 from subfit.design.encoding.rows import Rows
 from subfit.execution.driver import Reduction, Steps, read
@@ -111,7 +110,7 @@ def _draw(reader: Reader, rates: Floats, unusual: Unusual, batch: Batch) -> _Pie
     uniform = uniforms(0, DRAW, position)
     if not (drawn := np.flatnonzero(uniform < chance)).size:
         return []
-    rows = reader.population.usable(narrowed(batch, index[drawn]))[0]
+    rows = reader.population.usable(batch.narrowed(index[drawn]))[0]
     drawn = drawn[np.isin(position[drawn], rows.position)]
     return (
         [Picked.of(batch, reader.columns, index[drawn], chance[drawn], uniform[drawn])] if drawn.size else []

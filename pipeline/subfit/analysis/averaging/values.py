@@ -28,8 +28,10 @@ OTHER = "(any other)"
 
 def levels_of(design: Design, kind: Kind, name: str) -> Sequence[Label]:
     """The values of a column that changes in steps, the base first; otherwise none."""
-    if name in design.factor_levels or kind != "text":
-        return design.factor_levels.get(name, (False, True) if kind == "boolean" else ())
+    if name in design.factor_levels:
+        return tuple(design.labels[name])
+    if kind != "text":
+        return (False, True) if kind == "boolean" else ()
     named = design.variables.formula.compared_labels(name)
     return (OTHER, *sorted(named)) if named else ()
 

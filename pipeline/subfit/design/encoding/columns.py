@@ -1,7 +1,9 @@
 """Columns where they lie in memory, as they are handed to a kernel; and what it hands back."""
 
+from array import array
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +14,13 @@ from subfit.compiled import TILE, run
 from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tally import Tally
 from subfit.design.encoding.tiles import (
+    ADDRESS,
     CLASSES,
     FIELDS,
     MISSING,
     REFUSED,
+    STEP,
+    VALIDITY,
     WEIGHT,
     ZERO_WEIGHT,
     Inputs,
@@ -62,8 +67,8 @@ class Columns:
     position: Ints
     names: dict[str, int] = field(default_factory=dict)
     """The data columns, in which NaN is a missing value, with their places in the tally."""
-    _table: list[int] = field(default_factory=list)
-    _lookups: list[float] = field(default_factory=list)
+    _table: "array[int]" = field(default_factory=lambda: array("q"))
+    _lookups: "array[float]" = field(default_factory=lambda: array("d"))
     _held: list[object] = field(default_factory=list)
 
     @classmethod
@@ -88,7 +93,7 @@ class Columns:
             return
         address, kind = values.ctypes.data, TYPES[values.dtype]
         for k in range(len(values)):
-            self._table += address + k * values.strides[0], kind, 8, 0, row + k, 0, 0, 0
+            self._table.extend((address + k * values.strides[0], kind, 8, 0, row + k, 0, 0, 0))
         self._held.append(values)
 
     def read(self, row: int, values: Buffer, name: str | None = None, lookup: Sequence[float] = ()) -> None:
@@ -96,10 +101,25 @@ class Columns:
         tallied, start = 0, len(self._lookups)
         if name is not None and name not in self.names:
             tallied = self.names[name] = CLASSES + self.shape.classes + len(self.names)
-        self._lookups += lookup
-        self._table += values.address, TYPES[values.dtype], values.step, values.validity
-        self._table += row, start, len(self._lookups), tallied
+        self._lookups.extend(lookup)
+        self._table.extend((values.address, TYPES[values.dtype], values.step, values.validity))
+        self._table.extend((row, start, len(self._lookups), tallied))
         self._held.append(values)
+
+    def part(self, start: int, rows: int) -> "Columns":
+        """Those of some consecutive rows."""
+        table = array("q", (self._table + start * self._steps).tobytes())
+        return Columns(
+            self.shape, self.position[start : start + rows], self.names, table, self._lookups, [self]
+        )
+
+    @cached_property
+    def _steps(self) -> Ints:
+        """How the table changes from one row to the next."""
+        table = np.reshape(self._table, (-1, len(FIELDS)))
+        steps = np.zeros_like(table)
+        steps[:, ADDRESS], steps[:, VALIDITY] = table[:, STEP], table[:, VALIDITY] != 0
+        return steps.ravel()
 
     def sweep(
         self,

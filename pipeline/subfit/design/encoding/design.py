@@ -49,6 +49,8 @@ class Design:
     """Each factor's labels, the base first, by `Part.key`."""
     constants: Mapping[str, Constants] = field(default_factory=dict)
     """What the terms learnt, by name."""
+    absent: Mapping[str, tuple[Label, ...]] = field(default_factory=dict)
+    """In one of several groups: the levels, and the classes, that only the others have."""
 
     def __post_init__(self) -> None:
         if sum(run.width for run in self.runs) + self.variables.formula.intercept > MAX_PARAMETERS:
@@ -198,10 +200,14 @@ class Design:
 
     @cached_property
     def labels(self) -> dict[str, dict[Label, int]]:
-        """For each factor and a categorical response, the number of each label."""
+        """For each factor and a categorical response, the number of each label that is not absent."""
         response = {self.variables.formula.response_column: self.classes} if self.classes else {}
         labelled = {**self.factor_levels, **response}
-        return {name: {label: i for i, label in enumerate(labels)} for name, labels in labelled.items()}
+        return {
+            name: {label: i for i, label in enumerate(labels) if label not in absent}
+            for name, labels in labelled.items()
+            for absent in [{*self.absent.get(name, ())}]
+        }
 
     def level_numbers(
         self,
@@ -245,11 +251,7 @@ def build_design(
 ) -> Design:
     """Fix the classes, the factors' levels and the terms' constants, from the counts over all the data."""
     formula = variables.formula
-    if counts.rows == 0:
-        raise DataError(
-            "No rows are left to fit: each is left out by data.filter, has a weight of zero, or lacks a "
-            f"value in one of the columns {listing(variables.columns)}."
-        )
+    variables.require_rows(counts)
     declared = {name: counts.declared_order(name, (categorical or {}).get(name)) for name in counts.columns}
     classes: tuple[Label, ...] = ()
     if variables.family.categorical:

@@ -1,6 +1,7 @@
 """A batch's fitted rows, by way of the kernels: those with no missing value and a positive weight."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,12 @@ def columns_in(design: Design, batch: Batch, *, observed: bool = True) -> Column
 
     Unless `observed`, only the predictors are read: the response is 0 and the weight 1.
     """
+    if batch.within and observed:
+        # A model's groups differ only in what they lack, so their rows are gathered once for them all.
+        (whole, start), key = batch.within, (id(design.variables), design.classes)
+        return whole.of_kept(key, lambda: columns_in(replace(design, absent={}), whole)).part(
+            start, batch.length
+        )
     variables, response, shape = design.variables, design.variables.formula.response_column, design.shape
     wanted = variables.columns if observed else variables.formula.columns
     parts = variables.labelled if observed else variables.formula.factors

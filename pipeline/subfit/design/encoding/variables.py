@@ -15,6 +15,7 @@ from subfit.design.formula.terms import Part
 from subfit.families import Family
 from subfit_io.errors import DataError
 from subfit_io.expressions.evaluate import evaluate
+from subfit_io.names import listing
 from subfit_io.source import Batch
 
 
@@ -83,6 +84,13 @@ class Variables:
         response = self.outcome.key if self.outcome.factor else None
         counts = count_levels(self.cells(batch, complete), list(self.labelled), response, listed)
         return replace(counts, summaries=summarize(self.formula.learners, batch))
+
+    def require_rows(self, counts: LevelCounts) -> None:
+        if counts.rows == 0:
+            raise DataError(
+                "No rows are left to fit: each is left out by data.filter, has a weight of zero, or lacks a "
+                f"value in one of the columns {listing(self.columns)}."
+            )
 
     def cells(self, batch: Batch, complete: bool) -> Cells:
         parts = self.observed + self.formula.parts if complete else self._scanned
