@@ -13,6 +13,7 @@ PACKAGE = ROOT / "pipeline" / "subfit"
 LAYERS = [
     "__main__ cli",
     "__init__ api simulate sklearn",
+    "sets",
     "engine",
     "results",
     "analysis",

@@ -291,3 +291,9 @@ def from_labels(labels: Sequence[Label], type_name: str) -> pa.Array:
         return strings([f"{Decimal(str(label)):.{type_.scale}f}" for label in labels]).cast(type_)
     texts = strings(list(map(str, labels)))
     return texts.cast(pa.binary(*map(int, sizes)) if "binary" in name else pa.type_for_alias(name))
+
+
+def time_at(tick: int, type_: pa.DataType) -> Any:
+    """The date or time that one of `labels` stands for."""
+    ticks = np.array([tick], f"i{type_.byte_width}")
+    return arrow(ticks, pa.from_numpy_dtype(ticks.dtype)).view(type_)[0].as_py()

@@ -133,7 +133,7 @@ class Batch:
         """The place of the batch's i-th row, for a message."""
         return self.piece.where(int(self.position[i]))
 
-    def narrowed(self, index: NDArray[np.intp]) -> "Batch":
+    def narrowed(self, index: Array) -> "Batch":
         """Only these of its rows."""
         return replace(
             self, kept=index.astype(np.intp, copy=False) if self.kept is None else self.kept[index]

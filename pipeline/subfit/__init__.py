@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING
 from subfit_io.errors import DataError, FitError, JobError, NetworkError, SubfitError, SubfitWarning
 
 if TYPE_CHECKING:
-    from subfit.api import check, fit, load, run
+    from subfit.api import check, fit, fit_many, load, run
     from subfit.results.comparison import compare
     from subfit.results.result import Result
+    from subfit.results.results import Results
     from subfit.results.table import table
 else:
     # Loaded on first use, so that `subfit --help` and a cluster's workers do not pay for them.
     _HOMES = {
-        **dict.fromkeys(["check", "fit", "load", "run"], "api"),
+        **dict.fromkeys(["check", "fit", "fit_many", "load", "run"], "api"),
         "Result": "results.result",
+        "Results": "results.results",
         "compare": "results.comparison",
         "table": "results.table",
     }
@@ -37,11 +39,13 @@ __all__ = [
     "JobError",
     "NetworkError",
     "Result",
+    "Results",
     "SubfitError",
     "SubfitWarning",
     "check",
     "compare",
     "fit",
+    "fit_many",
     "load",
     "run",
     "table",

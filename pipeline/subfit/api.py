@@ -5,21 +5,24 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, cast
 
 from pydantic import ValidationError
 from pydantic_core import from_json
 
 from subfit.arrays import Label
 from subfit.document import FORMAT_VERSION, Document
+from subfit.document.sets import SetDocument
 from subfit.estimators import Criterion, Method
 from subfit.execution.progress import Progress, silent
 from subfit.job.hints import choosing_a_family
-from subfit.job.schema import Extra, Job
+from subfit.job.schema import Extra
+from subfit.job.several import Entry, citing, is_set, parse_entries
 from subfit.job.validation import nest, parse_job
 from subfit.results.result import Result
+from subfit.results.results import Results
 from subfit_io.errors import DataError, JobError, SubfitWarning
 from subfit_io.storage.location import redact, resolve
 from subfit_io.storage.output import Outputs, check_writable, read_bytes
@@ -34,8 +37,8 @@ P = ParamSpec("P")
 
 def run(
     job: JobLike, *, data: object = None, overrides: Sequence[str] = (), progress: Progress = silent
-) -> Result:
-    """Fit a job, and write the result if the job has an `output`.
+) -> Result | Results:
+    """Fit a job, and write the result if the job has an `output`. With `models` or `by` it gives `Results`.
 
     Parameters
     ----------
@@ -44,25 +47,40 @@ def run(
     overrides : keys to change, each written as for `--set`: "estimator.seed=3".
     progress : called with (stage, done, total) as the fit goes.
     """
-    with _opened(job, overrides, in_memory=data is not None) as valid:
+    with _opened(job, overrides, in_memory=data is not None) as entries:
+        valid = entries[0].job
         for location in filter(None, (valid.output, valid.estimator.save_sample)):
             check_writable(location)
-        from subfit.engine import execute  # slow to import, so a bad job is refused first
-
         with Outputs() as outputs:
-            result = Result(execute(valid, data, progress, outputs), data)
+            result, messages = _execute(entries, data, progress, outputs)
             if valid.output is not None:
                 outputs.write_bytes(valid.output, result.to_json().encode())
-    for notice in result.document.warnings:
-        warnings.warn(notice.message, SubfitWarning, stacklevel=_callers_level())
+    for message in messages:
+        warnings.warn(message, SubfitWarning, stacklevel=_callers_level())
     return result
 
 
-def _advising(function: Callable[P, Result]) -> Callable[P, Result]:
+def _execute(
+    entries: list[Entry], data: object, progress: Progress, outputs: Outputs
+) -> tuple[Result | Results, list[str]]:
+    """The answer and its warnings. The engine is slow to import, so a bad job is refused first."""
+    if is_set(entries):
+        from subfit.results.overview import cautions
+        from subfit.sets.running import execute_set
+
+        results = Results(execute_set(entries, data, progress), data)
+        return results, [message for _, message in cautions(results)]
+    from subfit.engine import execute
+
+    document = execute(entries[0].job, data, progress, outputs)
+    return Result(document, data), [notice.message for notice in document.warnings]
+
+
+def _advising(function: Callable[P, Result | Results]) -> Callable[P, Result | Results]:
     """Answer a call in another library's manner with advice, where Python would raise a bare TypeError."""
 
     @wraps(function)
-    def checked(*arguments: P.args, **keys: P.kwargs) -> Result:
+    def checked(*arguments: P.args, **keys: P.kwargs) -> Result | Results:
         _check_call(arguments, keys)
         return function(*arguments, **keys)
 
@@ -88,7 +106,9 @@ def fit(
     membership: str | Sequence[str] | None = None,
     frequency_weights: str | None = None,
     sampling_weights: str | None = None,
+    by: str | None = None,
     filter: str | None = None,
+    complete: str | Sequence[str] | None = None,
     max_missing: float = 1.0,
     absent_chunks: Literal["error", "fill"] | None = None,
     csv: Mapping[str, Any] | None = None,
@@ -116,7 +136,7 @@ def fit(
     scheduler: str | None = None,
     output: PathLike | None = None,
     progress: Progress = silent,
-) -> Result:
+) -> Result | Results:
     """Fit a model in one call: `fit(frame, "y ~ x + g", family="cumulative", clusters="site")`.
 
     The keywords are the keys of a job, without their sections. None selects a key's default.
@@ -139,7 +159,9 @@ def fit(
     component_family : their distribution: gaussian, poisson or binomial.
     membership : the terms that a mixture's proportions depend on, as in "age + region".
     frequency_weights, sampling_weights : a column of counts, or one of survey weights.
+    by : a column, for each of whose values there is one fit. The answer is then `Results`.
     filter : the rows to keep, as in "month <= 6".
+    complete : further columns in which a row must have a value.
     max_missing : the largest share of rows that may be dropped for a missing value.
     absent_chunks : what an absent Zarr chunk gives.
     csv : how to read a CSV file: delimiter, decimal, encoding, missing, skip_rows, text and numbers.
@@ -161,10 +183,29 @@ def fit(
     progress : called with (stage, done, total) as the fit goes.
     """
     keys = {key: value for key, value in locals().items() if key not in ("data", "progress")}
+    return _run_on(data, keys, progress)
+
+
+def fit_many(
+    data: object, models: Mapping[str, str | Mapping[str, Any]], *, progress: Progress = silent, **keys: Any
+) -> Results:
+    """Fit several models in shared passes: `fit_many(frame, {"a": "y ~ x", "b": "y ~ x + g"}, family=...)`.
+
+    Parameters
+    ----------
+    data : as for `fit`.
+    models : for each name, a formula, or a dict of the keywords of `fit` in which that model differs.
+    progress : called with (stage, done, total) as the fits go.
+    keys : keywords of `fit`, for all the models. Unless `complete=[]`, they all use the same rows.
+    """
+    return cast(Results, _run_on(data, keys, progress, models={} if models is None else models))
+
+
+def _run_on(data: object, keys: Mapping[str, Any], progress: Progress, **job: object) -> Result | Results:
     paths = data if isinstance(data, list | tuple) else [data]
     if all(isinstance(path, str | os.PathLike) for path in paths):
-        return run(nest({"path": data, **keys}), progress=progress)
-    return run(nest(keys), data=data, progress=progress)
+        return run(nest({**keys, "path": data}) | job, progress=progress)
+    return run(nest(keys) | job, data=data, progress=progress)
 
 
 def _check_call(arguments: Sequence[object], keys: Mapping[str, object]) -> None:
@@ -186,16 +227,24 @@ def _check_call(arguments: Sequence[object], keys: Mapping[str, object]) -> None
         raise JobError(f"model.family is required. {choosing_a_family()}", ("model", "family"))
 
 
-def check(job: JobLike, *, overrides: Sequence[str] = ()) -> "Plan":
-    """Validate a job against its data's metadata and say what a run would do. Nothing is written."""
-    with _opened(job, overrides, in_memory=False) as valid:
-        from subfit.engine import plan
+def check(job: JobLike, *, overrides: Sequence[str] = ()) -> "Plan | dict[str, Plan]":
+    """Validate a job against its data's metadata and say what a run would do. Nothing is written.
 
-        return plan(valid)
+    A job with `models` gives the plan of each, by name.
+    """
+    plans = {}
+    with _opened(job, overrides, in_memory=False) as entries:
+        from subfit.engine import open_data, plan
+
+        with open_data([entry.job for entry in entries], None, silent) as source:
+            for entry in entries:
+                with citing(entry.name, entry.own):
+                    plans[entry.name or ""] = plan(entry.job, source)
+    return plans[""] if entries[0].name is None else plans
 
 
-def load(path: str | os.PathLike[str]) -> Result:
-    """Read a saved result from a path or URL."""
+def load(path: str | os.PathLike[str]) -> Result | Results:
+    """Read a saved result, or a set of them, from a path or URL."""
     location = resolve(path, Path.cwd())
     name, content = redact(location), read_bytes(location)
     try:
@@ -210,7 +259,11 @@ def load(path: str | os.PathLike[str]) -> Result:
             f"{name} has format_version {version}; this subfit reads up to {FORMAT_VERSION}. Upgrade subfit."
         )
     try:
-        return Result(Document.model_validate(fields))
+        return (
+            Results(SetDocument.model_validate(fields))
+            if "fits" in fields
+            else Result(Document.model_validate(fields))
+        )
     except ValidationError as invalid:
         error = invalid.errors()[0]
         field = ".".join(map(str, error["loc"]))
@@ -226,12 +279,12 @@ def _callers_level() -> int:
 
 
 @contextmanager
-def _opened(job: JobLike, overrides: Sequence[str], *, in_memory: bool) -> Iterator[Job]:
-    """The validated job. While it is open, errors cite the line or the override that is at fault."""
+def _opened(job: JobLike, overrides: Sequence[str], *, in_memory: bool) -> Iterator[list[Entry]]:
+    """The validated job of each model. While it is open, errors cite the line or the override that is at fault."""
     if not isinstance(job, Mapping | str | os.PathLike):
         raise JobError(f"A job is a path or a dict, not a {type(job).__name__}. For a table, use subfit.fit.")
     if isinstance(job, Mapping) and not overrides:
-        yield parse_job(job, in_memory=in_memory)
+        yield parse_entries(job, partial(parse_job, in_memory=in_memory))
         return
     from subfit.job.file import JobFile, read_job_file  # YAML is slow to import
 
@@ -239,4 +292,5 @@ def _opened(job: JobLike, overrides: Sequence[str], *, in_memory: bool) -> Itera
     for override in [overrides] if isinstance(overrides, str) else overrides:
         file = file.overridden(override)
     with file.citing_lines():
-        yield parse_job(file.keys, file=file.path, overridden=file.options, in_memory=in_memory)
+        parse = partial(parse_job, file=file.path, overridden=file.options, in_memory=in_memory)
+        yield parse_entries(file.keys, parse)

@@ -7,6 +7,10 @@ MAX_FACTOR_LEVELS = 2_000
 MAX_CLASSES = 100
 MAX_COMPONENTS = 20
 MAX_STARTS = 1_000
+MAX_FITS = 5_000
+"""In one job: its models times its groups."""
+MAX_COVARIANCES = 25_000_000
+"""Entries in all their covariance matrices."""
 MAX_GROUPS = 10_000
 """Of `by`, in margins and effects."""
 MAX_GRID_POINTS = 10_000

@@ -70,6 +70,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             )
         columns = self._columns(X, reset=True)
         check_consistent_length(X, y, sample_weight)
+        if keys.get("by"):
+            raise JobError("An estimator is one fit. For a fit in each group, call subfit.fit with by.")
         if y is not None and keys.get("trials"):
             raise JobError(
                 "With trials, y would count successes and predictions would be shares. Give the Classifier "
@@ -87,6 +89,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             fitted = fit(columns, f"{left}~ {right.strip()}", **keys)
         except DataError as error:
             raise InputError(str(error), error.key) from None
+        assert isinstance(fitted, Result)
         if bool(classes := fitted.document.design.classes) != isinstance(self, ClassifierMixin):
             other = "Classifier" if classes else "Regressor"
             raise JobError(f"This {keys['family']} model needs subfit.sklearn.{other}.")

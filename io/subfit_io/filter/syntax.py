@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from subfit_io.columns import kind_of
 from subfit_io.errors import DataError, JobError, SubfitError, about
-from subfit_io.expressions.aliases import alias, show, unaliased, undotted
+from subfit_io.expressions.aliases import alias, quote, show, unaliased, undotted
 from subfit_io.expressions.comparison import parse_expression
 from subfit_io.expressions.conditions import Constant, Pair, Test
 from subfit_io.expressions.dates import is_time
@@ -28,7 +28,7 @@ MAX_FILTER_DEPTH = 32
 
 _TOKEN = re.compile(
     r"""(?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
-    | `(?P<quoted>[^`]+)`
+    | `(?P<quoted>(?:[^`]|``)+)`
     | (?P<date>\d{4}-\d\d-\d\d(?:[T ]\d\d:[\d:.]+(?:Z|[-+][\d:]+)?)?)
     | (?P<number>\.?\d[\w.]*)
     | (?P<function>[^\W\d][\w.]*+(?=\s*\()|np\.\w+)
@@ -65,6 +65,17 @@ def parse_filter(text: str | None, table: Source) -> Filter | None:
     return Filter(root, tuple(reader.used), tuple(sorted(reader.by_rank)))
 
 
+def equals(column: str, label: Label) -> str:
+    """The filter that keeps the rows with this label."""
+    return f"{f'`{column}`' if column.lower() in _RESPELT else quote(column)} == {label!r}"
+
+
+def both(*filters: str | None) -> str | None:
+    """The filter that keeps what each of these does."""
+    given = [text for text in filters if text and text.strip()]
+    return " and ".join(f"({text})" if len(given) > 1 else text for text in given) or None
+
+
 def time_columns(table: Source) -> Mapping[str, str | None]:
     """The columns of dates and times, stored as such or as text, each with its zone."""
     stored = {name: getattr(type_, "tz", None) for name, type_ in table.types.items() if is_time(type_)}
@@ -81,7 +92,7 @@ def _python(token: re.Match[str]) -> str:
     if token[0].lower() in _RESPELT:
         return f" {_RESPELT[token[0].lower()]} "
     if name := token["quoted"] or token["word"]:
-        return f" {alias(name)} "
+        return f" {alias(name.replace('``', '`'))} "
     if token["function"]:
         return undotted(token[0])
     return " " if token["space"] else repr(token[0]) if token["date"] else token[0]

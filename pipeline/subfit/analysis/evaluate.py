@@ -40,7 +40,7 @@ the calibration's sums; and the classes' scores."""
 
 def evaluate(document: Document, reading: Reading, *, unseen: Unseen = "error") -> Evaluation:
     """See `Result.evaluate`."""
-    with reading.open(document) as source:
+    with reading.open([document]) as source:
         restored = _reading(restore(document), source)
         model, variables = restored.model, restored.model.matrix.design.variables
         require_as_fitted(document, source, variables.columns)
@@ -160,7 +160,7 @@ def _observed(predictor: Predictor, batch: Batch) -> tuple[Predicted, int]:
                 f"that the fit never saw: it knows {listing(design.classes)}. Fit again with rows of that "
                 "class, or set unseen to null to leave such rows out."
             )
-        known = narrowed(accepted, np.flatnonzero(~strange))
+        known = accepted.narrowed(np.flatnonzero(~strange))
     return predictor(known) or refuse(design, known), accepted.length - known.length
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from subfit.analysis.retyping import mismatch, readable, retyped
+from subfit.arrays import Label
 from subfit.document import Document
 from subfit.execution.opening import get_on, open_scheduler
 from subfit.execution.passes import Passes
@@ -13,7 +14,7 @@ from subfit.execution.progress import Progress, silent
 from subfit.job.validation import with_csv
 from subfit_io.errors import DataError, JobError
 from subfit_io.formats import open_source
-from subfit_io.source import Source
+from subfit_io.source import Kind, Source
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,20 @@ class Reading:
         if self.workers is not None and self.workers < 1:
             raise JobError(f"workers is {self.workers}. Choose 1 or more.")
 
-    def open(self, document: Document, used: Collection[str] | None = None) -> Source:
-        """The `used` columns, which by default are all of the fit's, are read as the kinds that they had."""
-        job = with_csv(document.job, self.csv) if self.csv else document.job
-        kinds, options = document.design.kinds, job.data.options()
+    def open(
+        self,
+        documents: Sequence[Document],
+        used: Collection[str] | None = None,
+        groups: Mapping[str, Sequence[Label]] | None = None,
+    ) -> Source:
+        """The `used` columns, by default all of the fits', are read as the kinds that they had.
+
+        So is a column of `groups`, which has these labels.
+        """
+        job, groups = with_csv(documents[0].job, self.csv) if self.csv else documents[0].job, groups or {}
+        kinds = {name: kind for document in documents for name, kind in document.design.kinds.items()}
+        kinds |= {name: _kind_of(labels[0]) for name, labels in groups.items()}
+        options = job.data.options()
         options["absent_chunks"] = self.absent_chunks or options["absent_chunks"]
         source = open_source(
             self.data,
@@ -52,12 +63,17 @@ class Reading:
             progress=self.progress,
             **options,
         )
-        return retyped(source, document, kinds if used is None else used)
+        wanted = {name: kinds[name] for name in (*(kinds if used is None else used), *groups)}
+        return retyped(source, wanted, documents, groups)
 
     @contextmanager
     def passes(self, source: Source, columns: Sequence[str]) -> Iterator[Passes]:
         with open_scheduler(self.scheduler, self.workers) as scheduler:
             yield Passes(source, columns, scheduler, self.progress)
+
+
+def _kind_of(label: Label) -> Kind:
+    return "text" if isinstance(label, str) else "boolean" if isinstance(label, bool) else "number"
 
 
 def require_as_fitted(document: Document, source: Source, columns: Sequence[str]) -> None:

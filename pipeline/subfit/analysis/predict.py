@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -48,6 +48,18 @@ class Counts:
     """Cumulative curves cross, so some probability would be negative."""
 
 
+class Scoring(Protocol):
+    """From a batch to its predictions, a row for each of its rows."""
+
+    @property
+    def columns(self) -> Sequence[str]: ...
+    @property
+    def batch_rows(self) -> int: ...
+    @property
+    def schema(self) -> pa.Schema: ...
+    def __call__(self, batch: Batch) -> tuple[pa.RecordBatch, Counts]: ...
+
+
 def predict(
     document: Document,
     reading: Reading,
@@ -58,40 +70,39 @@ def predict(
     unseen: Unseen,
 ) -> "pa.Table | Counts":
     """See `Result.predict`."""
-    restored, counts, positions = restore(document), Counter[str](), list[Ints]()
-    formula, family = restored.model.matrix.design.variables.formula, restored.model.family
-    predictor = Predictor(restored, unseen, whole=interval)
-    observed = tuple(name for part in formula.observed for name in part.columns)
-    response = observed if family.further_columns(observed=True) else ()
-    with reading.open(document, [*formula.columns, *response]) as source:
-        if output is not None:
-            protect(address(output), [*locations_of(reading.data), *data_paths(document.job)], parquet=True)
-            protect_files(address(output), source.files)
-            check_writable(output)
-        response = response if set(response) <= source.types.keys() else ()
-        scorer = _scorer(document, predictor, source, keep, response, interval)
-        width, frame = len(scorer.schema), reading.data if output is None else None
-        # Only a pandas frame has both, and it is the only kind of data with an index.
-        reindexed = (
-            reading.filter is not None and hasattr(type(frame), "iloc") and hasattr(type(frame), "take")
-        )
+    with reading.open([document], read_columns(document)) as source:
+        scorer = scorer_of(document, source, interval, unseen, keep)
+        return stream_predictions(scorer, document, source, reading, output)
 
-        def batches(passes: Passes) -> Generator[pa.RecordBatch]:
-            score, rows = partial(_located, scorer, reindexed), scorer.batch_rows
-            scored = passes.stream("predict", score, batch_rows=rows, window_rows=WINDOW_VALUES // width)
-            with closing(scored):
-                for batch, counted, position in scored:
-                    counts.update(vars(counted))
-                    positions.extend(position)
-                    yield batch
-            source.inventory.verify()
 
-        with reading.passes(source, scorer.columns) as passes, closing(batches(passes)) as stream:
-            if output is None:
-                table = pa.Table.from_batches(stream, scorer.schema)
-                table = table.replace_schema_metadata({name: str(count) for name, count in counts.items()})
-                return with_index_of(_rows_of(frame, positions) if reindexed else frame, table)
-            write_table(output, scorer.schema, _row_groups(stream, GROUP_VALUES // width))
+def stream_predictions(
+    scorer: Scoring, document: Document, source: Source, reading: Reading, output: str | None
+) -> "pa.Table | Counts":
+    counts, positions = Counter[str](), list[Ints]()
+    if output is not None:
+        protect(address(output), [*locations_of(reading.data), *data_paths(document.job)], parquet=True)
+        protect_files(address(output), source.files)
+        check_writable(output)
+    width, frame = len(scorer.schema), reading.data if output is None else None
+    # Only a pandas frame has both, and it is the only kind of data with an index.
+    reindexed = reading.filter is not None and hasattr(type(frame), "iloc") and hasattr(type(frame), "take")
+
+    def batches(passes: Passes) -> Generator[pa.RecordBatch]:
+        score, rows = partial(_located, scorer, reindexed), scorer.batch_rows
+        scored = passes.stream("predict", score, batch_rows=rows, window_rows=WINDOW_VALUES // width)
+        with closing(scored):
+            for batch, counted, position in scored:
+                counts.update(vars(counted))
+                positions.extend(position)
+                yield batch
+        source.inventory.verify()
+
+    with reading.passes(source, scorer.columns) as passes, closing(batches(passes)) as stream:
+        if output is None:
+            table = pa.Table.from_batches(stream, scorer.schema)
+            table = table.replace_schema_metadata({name: str(count) for name, count in counts.items()})
+            return with_index_of(_rows_of(frame, positions) if reindexed else frame, table)
+        write_table(output, scorer.schema, _row_groups(stream, GROUP_VALUES // width))
     return Counts(**counts)
 
 
@@ -161,32 +172,49 @@ class _Scorer:
         return pa.RecordBatch.from_arrays([*carried, *arrays], schema=self.schema), counts
 
 
-def _scorer(
-    document: Document,
-    predictor: Predictor,
-    source: Source,
-    keep: Sequence[str],
-    response: tuple[str, ...],
-    interval: bool,
-) -> _Scorer:
-    design, keep = predictor.restored.model.matrix.design, [keep] if isinstance(keep, str) else keep
-    used = [*design.variables.formula.columns, *response]
-    source.require([*used, *keep])
-    require_as_fitted(document, source, used)
-    kept = tuple(pa.field(name, source.arrow_type(name)) for name in dict.fromkeys(keep))
+def read_columns(document: Document) -> list[str]:
+    """The predictors' columns, and then the response's if some prediction can use them."""
+    return _read_by(restore(document).model)
+
+
+def _read_by(model: Model) -> list[str]:
+    formula = model.matrix.design.variables.formula
+    observed = formula.observed if model.family.further_columns(observed=True) else ()
+    return [*formula.columns, *(name for part in observed for name in part.columns)]
+
+
+def kept_fields(source: Source, keep: Sequence[str]) -> tuple[pa.Field, ...]:
+    source.require(names := list(dict.fromkeys([keep] if isinstance(keep, str) else keep)))
+    return tuple(pa.field(name, source.arrow_type(name)) for name in names)
+
+
+def scorer_of(
+    document: Document, source: Source, interval: bool, unseen: Unseen, keep: Sequence[str] = ()
+) -> Scoring:
+    predictor = Predictor(restore(document), unseen, whole=interval)
+    design = predictor.restored.model.matrix.design
+    predictors = design.variables.formula.columns
+    response = tuple(_read_by(predictor.restored.model)[len(predictors) :])
+    response = response if set(response) <= source.types.keys() else ()
+    source.require([*predictors, *response, *([keep] if isinstance(keep, str) else keep)])
+    require_as_fitted(document, source, [*predictors, *response])
+    kept = kept_fields(source, keep)
     labels = from_labels(design.classes, document.design.response_type) if design.classes else None
     intervals = Intervals.of(document, predictor.restored) if interval else None
-    scorer = _Scorer(predictor, intervals, kept, labels, response)
+    return with_distinct_names(_Scorer(predictor, intervals, kept, labels, response), kept)
+
+
+def with_distinct_names(scorer: Scoring, kept: Sequence[pa.Field]) -> Scoring:
     for name in [name for name, times in Counter(scorer.schema.names).items() if times > 1]:
-        if name in keep:
+        if any(field.name == name for field in kept):
             raise JobError(
                 f"Cannot keep the column {name!r}: a prediction has that name. Rename it in the data."
             )
-        raise JobError(f"{name!r} would name both a class's probability and a bound. Rename that class.")
+        raise JobError(f"{name!r} would name two predictions. Rename that class or model.")
     return scorer
 
 
-def _located(scorer: _Scorer, wanted: bool, batch: Batch) -> tuple[pa.RecordBatch, Counts, list[Ints]]:
+def _located(scorer: Scoring, wanted: bool, batch: Batch) -> tuple[pa.RecordBatch, Counts, list[Ints]]:
     return *scorer(batch), [batch.position] if wanted else []
 
 

@@ -1,6 +1,6 @@
 """Columns of new rows, read as the kinds that they had in the fit: 1 as True, and 7 as the level "7"."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -100,13 +100,25 @@ class _Block(Block):
             )
 
 
-def retyped(source: Source, document: Document, columns: Collection[str]) -> Source:
-    """The source, with these columns of the fit converted as they are read."""
-    kinds = document.design.kinds
-    names = [name for name in columns if name in source.types and _converted(source.types[name], kinds[name])]
+def retyped(
+    source: Source,
+    kinds: Mapping[str, Kind],
+    documents: Sequence[Document],
+    groups: Mapping[str, Sequence[Label]],
+) -> Source:
+    """The source, with these columns of the fits converted as they are read."""
+    types = {name: source.types[name] for name in kinds if name in source.types}
+    # Dates and times that name groups are made text where the groups are found.
+    names = [
+        name
+        for name, type_ in types.items()
+        if _converted(type_, kinds[name]) and not (name in groups and is_time(plain(type_)))
+    ]
     if not names:
         return source
-    labelled = restore_design(document).labels
+    labelled = dict(groups)
+    for design in map(restore_design, documents):
+        labelled |= {name: (*labels, *design.absent.get(name, ())) for name, labels in design.labels.items()}
     conversions = [
         _Conversion(name, source.types[name], kinds[name], tuple(labelled.get(name, ()))) for name in names
     ]

@@ -9,7 +9,7 @@ import click
 
 import subfit
 from subfit.cli.convert import convert
-from subfit.cli.scoring import evaluate, predict, protect_result
+from subfit.cli.scoring import evaluate, fit_option, load_fit, predict, protect_result
 from subfit.cli.terminal import progress_bars, reporting_failures
 from subfit.text import align, printable
 from subfit_io.storage.location import redact
@@ -90,7 +90,7 @@ def run(job: str, overrides: tuple[str, ...]) -> None:
     with progress_bars() as progress:
         result = subfit.run(job, overrides=overrides, progress=progress)
     click.echo(result.summary(), err=True)
-    if output := result.document.job.output:
+    if output := result.document.output if isinstance(result, subfit.Results) else result.document.job.output:
         click.echo(f"Wrote {printable(redact(output))}", err=True)
     else:
         click.echo(result.to_json().encode(), nl=False)
@@ -101,16 +101,22 @@ def run(job: str, overrides: tuple[str, ...]) -> None:
 @_overrides
 def check(job: str, overrides: tuple[str, ...]) -> None:
     """Validate JOB against its data's metadata, and print the plan."""
-    plan = subfit.check(job, overrides=overrides)
-    for line in (
-        f"Data:     {plan.rows:,} rows in {plan.blocks:,} block{'s' * (plan.blocks != 1)}, before any filter",
-        f"Formula:  {plan.formula}",
-        f"Response: {plan.response}",
-        f"Method:   {plan.method}",
-    ):
-        click.echo(printable(line))
-    if plan.predictors:
-        click.echo("\n" + align([("predictor", "read as"), *plan.predictors.items()], 2))
+    plans = subfit.check(job, overrides=overrides)
+    for name, plan in plans.items() if isinstance(plans, dict) else [(None, plans)]:
+        blocks = f"{plan.blocks:,} block{'s' * (plan.blocks != 1)}"
+        for line in (
+            *[f"Model:    {name}"] * (name is not None),
+            f"Data:     {plan.rows:,} rows in {blocks}, before any filter",
+            *[f"Groups:   one fit for each value of {plan.by}"] * bool(plan.by),
+            f"Formula:  {plan.formula}",
+            f"Response: {plan.response}",
+            f"Method:   {plan.method}",
+        ):
+            click.echo(printable(line))
+        if plan.predictors:
+            click.echo("\n" + align([("predictor", "read as"), *plan.predictors.items()], 2))
+        if name is not None:
+            click.echo()
 
 
 cli.add_command(convert)
@@ -126,8 +132,13 @@ cli.add_command(evaluate)
     help="Print the coefficients side by side instead, in this format.",
 )
 def compare(results: tuple[str, ...], table: Any) -> None:
-    """Compare fits of the same rows by AIC and BIC, and test each RESULT against the one before."""
-    fits = {redact(path): subfit.load(path) for path in results}
+    """Compare fits of the same rows by AIC and BIC, and test each against the one before.
+
+    A RESULT may hold a set of fits.
+    """
+    from subfit.results.several import flattened
+
+    fits = flattened({redact(path): subfit.load(path) for path in results})
     if table:
         click.echo(subfit.table(fits, table))
     else:
@@ -139,10 +150,11 @@ def compare(results: tuple[str, ...], table: Any) -> None:
 @cli.command()
 @click.argument("result")
 @click.option("-o", "--output", default="report.html", metavar="OUT", help="Path or URL to write.")
-def report(result: str, output: str) -> None:
+@fit_option
+def report(result: str, output: str, fit: str | None) -> None:
     """Write the JSON file RESULT as one self-contained HTML page."""
     protect_result(result, output)
-    subfit.load(result).report(output)
+    load_fit(result, fit).report(output)
     click.echo(f"Wrote {printable(redact(output))}", err=True)
 
 
@@ -162,6 +174,7 @@ def demo(rows: int) -> None:
         path = Path(folder, "demo.parquet")
         write(simulation, path, progress)
         result = subfit.fit(path, **simulation.model(), sample_size=DEMO_SAMPLE_SIZE, progress=progress)
+    assert isinstance(result, subfit.Result)
     click.echo(comparison_text(result.document, simulation.truth()))
 
 

@@ -19,6 +19,21 @@ def protect_result(result: str, output: str) -> None:
         raise subfit.JobError("The output would overwrite the result. Choose another path.")
 
 
+fit_option = click.option("--fit", metavar="NAME", help="Use only this model or group of a set.")
+
+
+def load_fit(path: str, name: str | None) -> "subfit.Result | subfit.Results":
+    loaded = subfit.load(path)
+    if name is None:
+        return loaded
+    if not isinstance(loaded, subfit.Results):
+        raise subfit.JobError(f"{redact(path)} holds a single fit. Leave out --fit.")
+    try:
+        return loaded[name]
+    except KeyError as error:
+        raise subfit.JobError(str(error)) from None
+
+
 def _on_new_rows(command: Callable[..., None]) -> Callable[..., None]:
     shared = (
         click.argument("result"),
@@ -32,6 +47,7 @@ def _on_new_rows(command: Callable[..., None]) -> Callable[..., None]:
         ),
         click.option("--scheduler", metavar="ADDRESS", help="A Dask scheduler.  [default: local threads]"),
         click.option("--workers", type=int, help="Local threads.  [default: the cores available]"),
+        fit_option,
         csv_options,
     )
     for parameter in reversed(shared):
@@ -49,14 +65,14 @@ def _on_new_rows(command: Callable[..., None]) -> Callable[..., None]:
     help="What an absent Zarr chunk gives.  [default: as in the fit]",
 )
 @_on_new_rows
-def predict(result: str, data: tuple[str, ...], output: str, **options: Any) -> None:
+def predict(result: str, data: tuple[str, ...], output: str, fit: str | None, **options: Any) -> None:
     """Predict each row of DATA from the JSON file RESULT.
 
     A CSV option that is not given is as in the fit.
     """
     protect_result(result, output)
     with progress_bars() as progress:
-        counts = subfit.load(result).predict(data, output=output, progress=progress, **options)
+        counts = load_fit(result, fit).predict(data, output=output, progress=progress, **options)
     click.echo(f"Wrote {counts.rows:,} rows to {printable(redact(output))}", err=True)
     for count, cause in (
         (counts.incomplete, "a missing value, an unseen level or a term that is not finite"),
@@ -69,13 +85,15 @@ def predict(result: str, data: tuple[str, ...], output: str, **options: Any) -> 
 
 @click.command()
 @_on_new_rows
-def evaluate(result: str, data: tuple[str, ...], **options: Any) -> None:
+def evaluate(result: str, data: tuple[str, ...], fit: str | None, **options: Any) -> None:
     """Measure how well the JSON file RESULT predicts the rows of DATA.
 
     The figures go to standard output as JSON, and to standard error as a table.
     A CSV option that is not given is as in the fit.
     """
+    if isinstance(loaded := load_fit(result, fit), subfit.Results):
+        raise subfit.JobError(f"{redact(result)} holds a set of fits. Name the one to evaluate with --fit.")
     with progress_bars() as progress:
-        evaluation = subfit.load(result).evaluate(data, progress=progress, **options)
+        evaluation = loaded.evaluate(data, progress=progress, **options)
     click.echo(repr(evaluation), err=True)
     click.echo(evaluation.to_json().encode(), nl=False)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import pairwise
-from typing import Literal, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from subfit.numerics.sampling import Sample
 from subfit.numerics.solver import Objective, Solution
 from subfit.numerics.totals import GRADIENT, Sums, Totals
 from subfit_io.errors import DataError
+
+if TYPE_CHECKING:
+    from subfit.estimators.clusters.strata import Strata
 
 S = TypeVar("S")
 
@@ -51,6 +54,19 @@ class TwoStepOptions:
 
 
 @dataclass(frozen=True)
+class Company:
+    """The fits that share a fit's passes, and so its memory."""
+
+    fits: int = 1
+    rows: int = 0
+    """If they are groups, those of them all."""
+    rows_each: float = np.inf
+    """The most that a group should keep."""
+    strata: "Strata | None" = None
+    """Groups see only their own rows, so they are given the sampling units of all the data."""
+
+
+@dataclass(frozen=True)
 class Settings:
     """The job's estimator section, with the defaults that depend on the data filled in."""
 
@@ -66,6 +82,7 @@ class Settings:
     """Whether the first pass of `corrected` sums the information too."""
     errors: Errors
     two_step: TwoStepOptions | None
+    company: Company = Company()
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,8 @@ class Reduction(Generic[R_co]):
     """The share of each block that is read, from its start."""
     fan_in: int = FAN_IN
     """Summaries added by one task. Large ones want 2, so that few wait in memory."""
+    holds: int = 0
+    """The most numbers that its summaries take in all, if that is more than their fit has allowed for."""
 
 
 Steps = Generator[Sequence[Reduction[Any]], Sequence[Any], R]

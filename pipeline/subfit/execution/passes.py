@@ -92,16 +92,31 @@ class Passes:
         """Add up `summarize` over these blocks, or over the first `head` share of each."""
         columns = self.columns if columns is None else columns
         chosen = range(len(self.sizes)) if blocks is None else sorted(blocks)
-        per_row = len(columns) / max(len(self.columns), 1) / int(self.sizes.sum())
-        if self.count + head * per_row * self.sizes[chosen].sum() > self.limit + 1e-9:
-            raise FitError(f"No fit within {self.limit:g} passes over the data. Raise estimator.max_passes.")
+        self.require(self.cost(columns, head * self.rows_in(blocks)))
         summaries = self._map(_Work(columns, batch_rows, summarize, head), chosen)
         total = _reduce(summaries, fan_in)
         done = self.scheduler.compute(total, summaries.name, lambda n: self.progress(stage, n, len(chosen)))
         summary: S
         summary, scanned = done[0]
-        self.count += per_row * scanned
+        self.count += self.cost(columns, scanned)
         return summary
+
+    def rows_in(self, blocks: Sequence[int] | None) -> int:
+        return int(self.sizes.sum() if blocks is None else self.sizes[blocks].sum())
+
+    def cost(self, columns: Sequence[str], rows: float) -> float:
+        """Of reading so many rows, in passes."""
+        return len(columns) / max(len(self.columns), 1) * rows / self.rows_in(None)
+
+    def require(self, cost: float) -> None:
+        if self.count + cost > self.limit + 1e-9:
+            raise FitError(f"No fit within {self.limit:g} passes over the data. Raise estimator.max_passes.")
+
+    def counted_apart(self, columns: Sequence[str]) -> "Passes":
+        """For one of several fits. A new `Passes` would send a table in memory to the cluster again."""
+        own = copy(self)
+        own.columns, own.count = columns, 0.0
+        return own
 
     def _rows(self, columns: Sequence[str], chosen: Sequence[int]) -> tuple[Array, dict[Any, Any]]:
         """These blocks as the chunks of an array with an element a row; and the tasks that it needs."""

@@ -20,6 +20,7 @@ _COLUMN_KEYS = (
     "clusters",
     "strata",
     "by",
+    "complete",
     "text",
     "numbers",
 )
@@ -65,6 +66,8 @@ def unknown_keyword(key: str) -> JobError:
     """Of `subfit.fit`, which takes the keys without their sections."""
     if key in SECTIONS:
         return JobError(f"subfit.fit takes the keys of {key!r} one by one, as in method='exact'.")
+    if key == "models":
+        return JobError("For several models, call subfit.fit_many(data, {name: formula, ...}, family=...).")
     inner = f"It goes inside csv, as in csv={{{key!r}: ...}}." if key in Csv.model_fields else None
     advice = hints.about_key(key) or inner or nearest(key, [*SECTION_OF, "output"])
     return JobError(f"Unknown key {key!r}. {advice}")
@@ -99,9 +102,11 @@ def _shown(value: object) -> str:
 
 
 def _suggest_key(holder: str, key: str) -> str:
-    if key in Job.model_fields:
+    if key in (*Job.model_fields, "models"):
         return "It belongs at the top level, not indented."
     for name, section in _HOLDERS.items():
         if key in section.model_fields and (name in SECTIONS or name.startswith(holder)):
             return f"It belongs under {name!r}, indented."
-    return hints.about_key(key) or nearest(key, _HOLDERS.get(holder, Job).model_fields)
+    return hints.about_key(key) or nearest(
+        key, [*_HOLDERS.get(holder, Job).model_fields, *["models"] * (not holder)]
+    )

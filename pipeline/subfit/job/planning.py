@@ -1,14 +1,14 @@
 """From a job to its model, and to the defaults that depend on the model's size."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 
 import numpy as np
 
 from subfit.design.encoding.design import Design, Variables
 from subfit.design.formula.parse import parse_formula
-from subfit.estimators.problem import Settings, TwoStepOptions
+from subfit.estimators.problem import Company, Settings, TwoStepOptions
 from subfit.job.errors import choose_errors
 from subfit.job.schema import UNIFORM_SHARE, Job
 from subfit.limits import MAX_PARAMETERS
@@ -28,6 +28,10 @@ SECOND_ORDER_ROWS = 200_000
 """Factors have many columns and cheap information. With that summed in the first pass, this will do."""
 SAMPLE_VALUES = 16_000_000
 """Numbers in the subsample: 128 MB."""
+GROUP_ROWS, GROUP_ROWS_PER_PARAMETER = 10_000, 100
+"""However many groups share that, each keeps this many rows. A smaller one is fitted exactly."""
+SECOND_ORDER_BELOW = 16
+"""Up to this many times its subsample, summing a group's information is cheaper than solving on that."""
 PILOT_ROWS = 30_000
 LEAST_ROWS = 30
 """A Poisson sample that expects fewer could come out empty."""
@@ -46,7 +50,7 @@ def read_variables(
         spec.formula,
         schema,
         factors=spec.factors,
-        exclude=[*([spec.weights] if spec.weights else []), *job.inference.design_columns],
+        exclude=[*filter(None, (spec.weights, spec.by)), *job.inference.design_columns],
         shared=spec.shared or "none",
         extra_terms=spec.extra_terms,
         unusable=unusable,
@@ -57,7 +61,9 @@ def read_variables(
     if spec.weights and schema.get(spec.weights) in ("text", "other"):
         message = f"The weight column {spec.weights!r} does not hold numbers. Store it as numbers."
         raise DataError(message, ("model", spec.weights_key))
-    return Variables(formula, spec.likelihood, spec.weights, job.inference.design_columns)
+    return Variables(
+        formula, spec.likelihood, spec.weights, (*job.inference.design_columns, *(job.data.complete or ()))
+    )
 
 
 def build_model(job: Job, design: Design) -> Model:
@@ -93,19 +99,30 @@ def build_model(job: Job, design: Design) -> Model:
     return model
 
 
-def choose_settings(job: Job, model: Model, rows: int) -> Settings:
+def rows_for_each(model: Model, groups: Sequence[int]) -> int:
+    """The most rows that a group may keep, if groups of these sizes are to keep one subsample's worth."""
+    sizes, room = np.sort(groups), SAMPLE_VALUES // model.matrix.stored_width
+    even = (room - sizes.cumsum() + sizes) / np.arange(len(sizes), 0, -1)
+    return int(max(even.max(), GROUP_ROWS, GROUP_ROWS_PER_PARAMETER * model.size))
+
+
+def choose_settings(job: Job, model: Model, rows: int, company: Company) -> Settings:
     given, size = job.estimator, model.size
     method, sample_size = given.method, given.sample_size
     # Without concavity a row informs only some predictors, so each of them needs rows of its own.
     needed = ROWS_PER_COLUMN * (model.matrix.width if model.family.concave else size)
     cheap = model.family.concave and bool(model.matrix.design.coded) and model.cheap_information
+    second_order = cheap
     if sample_size is None:
         wanted = int(np.clip(needed, FEWEST_SAMPLED, SECOND_ORDER_ROWS if cheap else MOST_SAMPLED))
         sample_size = max(min(wanted, SAMPLE_VALUES // model.matrix.stored_width), 10 * size)
+        affordable = model.cheap_information or rows < SECOND_ORDER_BELOW * sample_size
+        if model.family.concave and affordable and company.rows_each < sample_size:
+            sample_size, second_order = int(company.rows_each), True
         # A noise estimate takes each coefficient through the rows of each level, and that many rows
         # could instead be given exact passes.
         few = rows <= max(sample_size, cheap * size**2 * (1 + model.family.predictors / 2))
-        if few or rows * max(size, READ_COST) ** 2 < EXACT_BELOW:
+        if few or max(rows, company.rows) * max(size, READ_COST) ** 2 < EXACT_BELOW:
             method = "exact"
     elif method == "corrected":
         sample_size = max(sample_size, LEAST_ROWS + 2 * size)
@@ -121,7 +138,8 @@ def choose_settings(job: Job, model: Model, rows: int) -> Settings:
         uniform_share=UNIFORM_SHARE if given.uniform_share is None else given.uniform_share,
         starts=given.starts or STARTS,
         sketch_rows=given.sketch_rows or max(SKETCH_ROWS, SKETCH_ROWS_PER_PARAMETER * size),
-        second_order=cheap and sample_size < needed,
+        second_order=second_order and sample_size < needed,
         errors=choose_errors(job),
+        company=company,
         two_step=TwoStepOptions(**options) if method == "two_step" else None,
     )

@@ -90,7 +90,7 @@ Extra = Literal["effects", "equal_slopes", "influence", "calibration"]
 
 _Label = Annotated[Label, BeforeValidator(_label)]
 _Text = Annotated[str, Field(min_length=1)]
-_Location = Annotated[_Text, PlainSerializer(redact, return_type=str)]
+Location = Annotated[_Text, PlainSerializer(redact, return_type=str)]
 _Several = Annotated[list[T], BeforeValidator(_listed)]
 _Count = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_whole)]
 _Size = Annotated[int, Field(ge=1, le=MAX_COMPONENTS), BeforeValidator(_whole)]
@@ -129,8 +129,9 @@ class Csv(Section):
 
 
 class Data(Section):
-    path: _Location | Annotated[list[_Location], Field(min_length=1)] | None = None
+    path: Location | Annotated[list[Location], Field(min_length=1)] | None = None
     filter: _Text | None = None
+    complete: _Several[_Text] | None = None
     max_missing: _Share = 1.0
     absent_chunks: Literal["error", "fill"] = "error"
     csv: Csv | None = None
@@ -157,6 +158,7 @@ class Model(Section):
     membership: Annotated[_Text, BeforeValidator(_sum)] | None = None
     frequency_weights: _Text | None = None
     sampling_weights: _Text | None = None
+    by: _Text | None = None
 
     @property
     def likelihood(self) -> type[Family]:
@@ -187,7 +189,7 @@ class Estimator(Section):
     sketch_rows: _Count | None = None
     projection_dim: _Count | None = None
     max_influence: Annotated[_Positive | None, BeforeValidator(lambda v: None if v == "off" else v)] = None
-    save_sample: _Location | None = None
+    save_sample: Location | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole)] = 0
     starts: Annotated[_Count, AfterValidator(_few_starts)] | None = None
     max_passes: _Count | None = None
@@ -213,7 +215,7 @@ class Inference(Section):
 
 class Compute(Section):
     workers: Annotated[int, Field(ge=1, le=4096), BeforeValidator(_whole)] | None = None
-    scheduler: _Location | None = None
+    scheduler: Location | None = None
 
 
 class Job(Section):
@@ -224,7 +226,7 @@ class Job(Section):
     estimator: Estimator = Field(default_factory=Estimator)
     inference: Inference = Field(default_factory=Inference)
     compute: Compute = Field(default_factory=Compute)
-    output: _Location | None = None
+    output: Location | None = None
 
     def replace(self, section: str, **keys: object) -> "Job":
         """A copy with some keys of one section changed. The new values are not validated."""

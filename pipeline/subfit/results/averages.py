@@ -22,6 +22,7 @@ from subfit.document.effects import Effect
 from subfit.execution.driver import drive
 from subfit.results.tidy import frame_of, with_columns
 from subfit_io.errors import JobError, SubfitWarning
+from subfit_io.filter.syntax import both
 from subfit_io.source import Source
 
 MARGIN_COLUMNS = "category", "estimate", "std_error", "ci_low", "ci_high", "status"
@@ -52,7 +53,7 @@ def _answer(
     aliased = np.array([c.status == "aliased" for c in document.coefficients])[np.argsort(restored.order)]
     plug_in = PlugIn(model, restored.theta, aliased[: model.slopes])
     fitted = Fitted(plug_in, restore_covariance(document, restored), job.estimator.method == "exact")
-    with (_of_fit(document, reading, table) if own else reading).open(document) as source:
+    with (_of_fit(document, reading, table) if own else reading).open([document]) as source:
         population = _population(model.matrix.design, source, question, own)
         require_as_fitted(document, source, population.columns)
         if own and _changed(document, source, narrowed=bool(reading.filter)):
@@ -75,9 +76,9 @@ def _of_fit(document: Document, reading: Reading, table: object) -> Reading:
             "This result was fitted to a table in memory, which its file does not hold. Pass that table, or "
             "other rows, as in result.margins(data)."
         )
-    filters = [text for text in (data.filter, reading.filter) if text]
-    both = " and ".join(f"({text})" if len(filters) > 1 else text for text in filters)
-    return replace(reading, data=data.path if table is None else table, filter=both or None)
+    return replace(
+        reading, data=data.path if table is None else table, filter=both(data.filter, reading.filter)
+    )
 
 
 def _population(design: Design, source: Source, question: Question, own: bool) -> Population:

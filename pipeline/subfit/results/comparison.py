@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from textwrap import fill
@@ -15,8 +16,9 @@ from subfit.analysis.same_rows import Compared, require_same_rows
 from subfit.document import Document
 from subfit.results.display import PAGE_WIDTH
 from subfit.results.result import Result
+from subfit.results.results import Results, name_of
 from subfit.results.several import Several, by_name
-from subfit.text import align, number, p_text, printable
+from subfit.text import Table, align, first_few, number, p_text, printable
 from subfit_io.errors import JobError, SubfitWarning
 
 BEARABLE = 0.1
@@ -34,13 +36,31 @@ NUMBERS = ("log_likelihood", "parameters", "aic", "bic", "lr_statistic", "df", "
 def compare(*results: Result | Several) -> pd.DataFrame:
     """A row for each fit, with a likelihood-ratio test against the row above.
 
-    Give the results one by one, as a list, or as a dict whose keys then label the rows. Where the test does
-    not hold, `p_value` is NaN and `note` says why. Fits to different rows are an error.
+    Give the results one by one, as a list, or as a dict or `Results` whose keys then label the rows. Where
+    the test does not hold, `p_value` is NaN and `note` says why. Fits to different rows are an error.
     """
     given: Any = results[0] if len(results) == 1 else results
+    if isinstance(given, Results) and given.document.by:
+        return _within_groups(given)
     named = by_name(given)
     if len(named) < 2:
         raise JobError("A comparison needs two results or more.")
+    return _frame(_compared(named), list(given) if isinstance(given, Mapping) else None)
+
+
+def _within_groups(results: Results) -> pd.DataFrame:
+    """Groups have rows of their own, so only the models of one group are set against each other."""
+    groups: dict[object, dict[Any, Result]] = defaultdict(dict)
+    for key, result in results.items():
+        groups[key[1] if isinstance(key, tuple) else key][key] = result
+    apart = {"note": "Groups have different rows, so their likelihoods cannot be compared."}
+    rows = [
+        row | apart if len(fits) == 1 else row for fits in groups.values() for row in _compared(by_name(fits))
+    ]
+    return _frame(rows, pd.Index([key for fits in groups.values() for key in fits]))
+
+
+def _compared(named: Mapping[str, Result]) -> list[dict[str, Any]]:
     fits = [Compared(name, result.document, result._table) for name, result in named.items()]
     doubts = {(a.name, b.name): require_same_rows(a, b) for a, b in pairwise(fits)}
     rows = [_criteria(fits[0]) | {"note": ""}]
@@ -50,22 +70,31 @@ def compare(*results: Result | Several) -> pd.DataFrame:
             notes.insert(0, f"Rows may differ: the counts agree, but {doubt}.")
             warnings.warn(f"Models {above.name} and {fit.name}. {notes[0]}", SubfitWarning, stacklevel=2)
         rows.append(_criteria(fit) | test | {"note": " ".join(notes)})
-    frame = pd.DataFrame(
-        rows, list(given) if isinstance(given, Mapping) else None, ["formula", *NUMBERS, "note"]
-    )
+    return rows
+
+
+def _frame(rows: list[dict[str, Any]], index: Any) -> pd.DataFrame:
+    frame = pd.DataFrame(rows, index, ["formula", *NUMBERS, "note"])
     return frame.astype(dict.fromkeys(NUMBERS, float) | {"parameters": int})
 
 
 def comparison_page(frame: pd.DataFrame) -> str:
     """What `compare` gave, as text with its notes in full."""
+    table, notes = comparison_lines(frame)
+    filled = [fill(printable(note), PAGE_WIDTH, subsequent_indent="  ") for note in notes]
+    return "\n".join([align(table, 1), *[""] * bool(notes), *filled])
+
+
+def comparison_lines(frame: pd.DataFrame) -> tuple[Table, list[str]]:
+    """Its cells, and each of its notes once."""
     table = [["model", "log-likelihood", "parameters", "AIC", "BIC", "LR", "df", "p"]]
-    styles, notes = (",.2f", ",d", ",.2f", ",.2f", ",.2f", ".0f"), []
+    styles, noted = (",.2f", ",d", ",.2f", ",.2f", ",.2f", ".0f"), defaultdict(list)
     for name, row in frame.astype(object).where(frame.notna(), None).iterrows():
         cells = (number(row[column], style) for column, style in zip(NUMBERS, styles, strict=False))
-        table.append([str(name), *cells, p_text(row["p_value"])])
+        table.append([name_of(name), *cells, p_text(row["p_value"])])
         if row["note"]:
-            notes.append(fill(printable(f"{name}: {row['note']}"), PAGE_WIDTH, subsequent_indent="  "))
-    return "\n".join([align(table, 1), *[""] * bool(notes), *notes])
+            noted[row["note"]].append(name_of(name))
+    return table, [f"{first_few(names)}: {note}" for note, names in noted.items()]
 
 
 def _criteria(fit: Compared) -> dict[str, Any]:

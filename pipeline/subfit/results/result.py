@@ -5,15 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic_core import from_json
-
 from subfit.document import Document
 from subfit.execution.progress import Progress, silent
-from subfit.job.protection import data_paths, protect
+from subfit.job.schema import Job
 from subfit.results.labelled import Labelled
+from subfit.results.saving import Saved
 from subfit.text import Shown
-from subfit_io.storage.location import address
-from subfit_io.storage.output import check_writable, write_bytes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False)
-class Result(Labelled):
+class Result(Saved, Labelled):
     """A fitted model. `document` has each field of the result's JSON as an attribute."""
 
     document: Document
@@ -161,19 +158,6 @@ class Result(Labelled):
 
         self._write(path, render(self.document))
 
-    def to_json(self) -> str:
-        """The text that `save` writes."""
-        return self.document.model_dump_json(indent=2, context="file") + "\n"
-
-    def to_dict(self) -> dict[str, Any]:
-        """The JSON as plain dicts and lists. No matrix is packed."""
-        fields: dict[str, Any] = from_json(self.document.model_dump_json())
-        return fields
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the JSON to a path or URL. An earlier file there is replaced whole or not at all."""
-        self._write(path, self.to_json())
-
     def __repr__(self) -> str:
         document = self.document
         return (
@@ -186,8 +170,6 @@ class Result(Labelled):
 
         return summary_html(self.document)
 
-    def _write(self, path: str | os.PathLike[str], text: str) -> None:
-        location = address(path)
-        protect(location, data_paths(self.document.job), parquet=False)
-        check_writable(location)
-        write_bytes(location, text.encode())
+    @property
+    def _job(self) -> Job:
+        return self.document.job

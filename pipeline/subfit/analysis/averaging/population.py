@@ -18,7 +18,7 @@ from subfit.design.encoding.loading import encode
 from subfit.design.encoding.rows import Rows
 from subfit.execution.driver import Reduction, Steps
 from subfit.limits import MAX_GROUPS
-from subfit_io.columns import arrow, kind_of, take
+from subfit_io.columns import kind_of, take, time_at
 from subfit_io.errors import DataError
 from subfit_io.names import listing, natural
 from subfit_io.source import Batch, Columns, Piece, Source
@@ -200,7 +200,4 @@ def _is_time(type_: pa.DataType) -> bool:
 
 
 def _shown(label: Label | None, type_: pa.DataType) -> Any:
-    if label is None or not _is_time(type_):
-        return label
-    ticks = np.array([label], f"i{type_.byte_width}")
-    return arrow(ticks, pa.from_numpy_dtype(ticks.dtype)).view(type_)[0].as_py()
+    return label if label is None or not _is_time(type_) else time_at(int(label), type_)

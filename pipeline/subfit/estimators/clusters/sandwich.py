@@ -13,7 +13,7 @@ import numpy as np
 
 from subfit.arrays import Floats
 from subfit.estimators.clusters.ranges import following, over_ranges, uncounted
-from subfit.estimators.clusters.scores import Scorer
+from subfit.estimators.clusters.scores import WAITING, Scorer
 from subfit.estimators.clusters.strata import count_units
 from subfit.estimators.corrected.assessment import STD_ERROR_NOISE
 from subfit.estimators.identification import Select
@@ -35,10 +35,8 @@ SKETCH_ABOVE = 1 << 16
 """More clusters are slow to merge, even where there is room."""
 MOST_DRAWS = 16
 """Sketches to average. A variance that they leave noisy is under a seventh of its parts."""
-WAITING = 12
-"""Summaries that may be in memory at once. Clusters with fewer rows than this cannot be in all of them."""
 MOST_ROOM = 4
-"""So such clusters may have more room, up to this many times."""
+"""Clusters of under `WAITING` rows cannot be in all those summaries, so may have this many times the room."""
 
 
 @dataclass(frozen=True)
@@ -167,19 +165,24 @@ def cluster_sums(
     """The first pass, which takes these `sums` of all the rows too."""
     model, settings, clustering = problem.model, problem.settings, problem.errors.clustering
     assert clustering
-    strata = None
-    if clustering.strata:
-        frequencies = model.matrix.design.variables.weights if _meat_weight(problem).power == 1 else None
-        strata = yield from count_units(problem.passes, clustering, frequencies)
-    scorer = Scorer(model, theta, sums, clustering, strata, select)
+    strata, fits = settings.company.strata, settings.company.fits
+    if clustering.strata and not strata:
+        strata = yield from count_units(problem.passes, problem.errors, model.matrix.design.variables.weights)
+    scorer = Scorer(model, theta, sums, clustering, strata, select, problem.rows)
     exact = settings.method == "exact" or problem.resident
     window = Window(_room(problem)) if exact else _sketch(problem, 0)
+    # Several fits first try their shares of the room, since those that need all of it must take turns.
+    first = Window(max(min(window.room, _room(problem) // fits), 1)) if fits > 1 else window
     wanted = groupings(clustering)
     rows = at_once(None) if clustering.clusters else read(scorer.row_units(_meat_weight(problem)))
     steps: list[Steps[Any]] = [read(uncounted(problem.passes, scorer.totals())), rows]
     (packed, weight), row_meat, *groups = yield from together(
-        steps + [read(scorer.groups(each, window)) for each in wanted]
+        steps + [read(scorer.groups(each, first)) for each in wanted]
     )
+    if first != window and any(each.stop < KEYS for each in groups):
+        groups = yield from together(
+            [read(uncounted(problem.passes, scorer.groups(each, window))) for each in wanted]
+        )
     totals = model.layout(sums).totals(packed)
     scorer = replace(scorer, sums=GRADIENT)
     return ClusterSums(problem, scorer, totals, weight, dict(zip(wanted, groups, strict=True)), row_meat)

@@ -1,7 +1,7 @@
 """The pass that sums the scores by cluster."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import TypeVar
 
@@ -24,6 +24,9 @@ from subfit_io.errors import DataError
 from subfit_io.source import Batch
 
 S = TypeVar("S")
+
+WAITING = 12
+"""Summaries that may be in memory at once."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Scorer:
     clustering: Clustering
     strata: Strata | None
     select: Select | None
+    rows: int
 
     def __call__(self, batch: Batch) -> Scored:
         layout = self._sweep.layout
@@ -79,7 +83,8 @@ class Scorer:
 
     def groups(self, grouping: Grouping, window: Window) -> Reduction[Groups]:
         """Each group's sum of c w_i u_i, (d,), and then of c w_i, with c the root of its stratum's factor."""
-        return self._reduction(partial(self._groups, grouping, window))
+        holds = min(self.rows, WAITING * window.room) * (self.model.size + 4)
+        return replace(self._reduction(partial(self._groups, grouping, window)), holds=holds)
 
     def row_units(self, weight: MeatWeight, inverse: Floats | None = None) -> Reduction[Floats]:
         """The meat of the rows, each with its stratum's factor; or with `inverse`, their sandwich."""

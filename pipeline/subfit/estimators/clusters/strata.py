@@ -13,7 +13,7 @@ from subfit.arrays import Floats, Ints
 from subfit.estimators.clusters.ranges import over_ranges
 from subfit.execution.driver import Reduction, Steps
 from subfit.execution.passes import Passes
-from subfit.inference.errors import Clustering
+from subfit.inference.errors import Clustering, Errors
 from subfit.numerics.groups import Groups, Window
 from subfit.numerics.keys import distinct, joined, label_keys
 from subfit_io.source import Batch
@@ -41,9 +41,11 @@ class Strata:
         return self.units[numbers]
 
 
-def count_units(passes: Passes, clustering: Clustering, frequencies: str | None) -> Steps[Strata]:
-    """With no clusters each row is a unit, or as many as its value in the column `frequencies`."""
-    weights = None if clustering.clusters else frequencies
+def count_units(passes: Passes, errors: Errors, weights: str | None) -> Steps[Strata]:
+    """With no clusters each row is a unit, or as many as its weight if that is a frequency."""
+    clustering, meat = errors.clustering, errors.sums.meat
+    assert clustering
+    weights = None if clustering.clusters or (meat and meat.power != 1) else weights
     columns = [*clustering.columns, *([weights] if weights else [])]
 
     def reduction(window: Window) -> Reduction[Groups]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from operator import attrgetter
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from subfit.analysis.contrasts import cut_points, ratios, term_tests
 from subfit.analysis.naming import MEMBERSHIP
@@ -19,7 +19,7 @@ from subfit.results.report.plots import Axis, calibration_panels, forest, ratio_
 from subfit.text import number
 
 
-def render(document: Document) -> str:
+def template(name: str) -> Template:
     environment = Environment(
         loader=PackageLoader("subfit.results.report", "."),
         autoescape=True,
@@ -30,6 +30,10 @@ def render(document: Document) -> str:
     environment.filters.update(number=_number, p=_p_value, count="{:,.0f}".format, group=group)
     environment.filters.update(percent=_percent, place=place, ends=_ends)
     environment.globals.update(Axis=Axis, forest=forest, ratio_forest=ratio_forest, most_series=MOST_SERIES)
+    return environment.get_template(name)
+
+
+def render(document: Document) -> str:
     model, coefficients = restore(document).model, document.coefficients
     family, design, term = model.family, model.matrix.design, attrgetter("term")
     formula = design.variables.formula
@@ -38,7 +42,7 @@ def render(document: Document) -> str:
     parts = [*coefficients, *(document.proportions or [])]
     constants = [c for c in parts if c.kind not in REGRESSION]
     changes = large({_change(effect): effect.column for effect in document.effects or []})
-    return environment.get_template("page.html").render(
+    return template("page.html").render(
         result=document,
         model=document.job.model,
         level=f"{100 * document.job.inference.level:g}%",

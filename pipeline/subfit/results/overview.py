@@ -1,0 +1,108 @@
+"""A set of fits at a glance: as a table, as text, and as warnings."""
+
+from collections import defaultdict
+from textwrap import fill
+from typing import TYPE_CHECKING
+
+from subfit.results.display import PAGE_WIDTH
+from subfit.results.results import Results, name_of
+from subfit.text import Table, align, first_few, number, printable
+from subfit_io.errors import JobError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SIDE_BY_SIDE = 6
+"""The most fits whose coefficients a summary shows."""
+MOST_LINES = 100
+
+
+def stacked(results: Results, table: str) -> "pd.DataFrame":
+    """A fit that has no such table is left out, unless none has."""
+    import pandas as pd
+
+    from subfit.results.tidy import tidy, with_columns
+
+    frames, labels, refusal, by = [], [], None, results.document.by
+    for member in results.document.fits:
+        try:
+            if member.result:
+                frames.append(tidy(member.result, table))
+                labels += [member] * len(frames[-1])
+        except JobError as error:
+            refusal = refusal or error
+    if refusal and not frames:
+        raise refusal
+    frame = pd.concat([each for each in frames if len(each)] or frames[:1], ignore_index=True)
+    if named := results.document.fits[0].model is not None:
+        frame.insert(0, "model", [member.model for member in labels], allow_duplicates=True)
+    if by:
+        frame = with_columns(frame, [], [{by: member.group} for member in labels])
+    return frame.iloc[:, [1, 0, *range(2, frame.shape[1])]] if by and named and labels else frame
+
+
+def fit_lines(results: Results) -> Table:
+    named, by = results.document.fits[0].model is not None, results.document.by
+    lines = [
+        [
+            "/".join(["model"] * named + [by or ""] * bool(by)),
+            "method",
+            "rows",
+            "log-likelihood",
+            "AIC",
+            "BIC",
+        ]
+    ]
+    for key, result in results.items():
+        fit = result.document
+        criteria = (number(value, ",.1f") for value in (fit.log_likelihood, fit.aic, fit.bic))
+        lines.append([name_of(key), fit.method_used, f"{fit.rows.used:,}", *criteria])
+    return lines
+
+
+def cautions(results: Results) -> list[tuple[str, str]]:
+    """Each kind of failure and warning once, with the fits that have it and the first one's message."""
+    found = defaultdict(list)
+    for key, reason in results.failed.items():
+        found["failed", reason].append((name_of(key), reason))
+    for key, result in results.items():
+        for notice in result.document.warnings:
+            found[notice.code, ""].append((name_of(key), notice.message))
+    listed = []
+    for (code, _), cases in found.items():
+        names, (name, message) = [*dict.fromkeys(name for name, _ in cases)], cases[0]
+        if code == "failed":
+            listed.append((code, f"{first_few(names)} could not be fitted. {message}"))
+        else:
+            others = f" Also in {first_few(names[1:])}." * (len(names) > 1)
+            listed.append((code, f"In {name}: {message}{others}"))
+    if rows := results.document.ungrouped:
+        listed.append(
+            ("ungrouped", f"{rows:,} rows have no value of {results.document.by}, and are in no fit.")
+        )
+    failures = [each for each in listed if each[0] == "failed"]
+    more = [("failed", f"Others failed too: {len(results.failed):,} in all.")] * (len(failures) > 10)
+    return [*failures[:10], *more, *listed[len(failures) :]]
+
+
+def overview_text(results: Results) -> str:
+    from subfit.results.table import table
+
+    document, lines = results.document, fit_lines(results)
+    formulas = {each.model: each.result.job.model for each in document.fits if each.result}
+    heading = [
+        f"{name or 'In each ' + str(document.by)}, {model.family} model: {model.formula[:200]}"
+        for name, model in formulas.items()
+    ]
+    body = align(lines[: MOST_LINES + 1], 2) + f"\n... and {len(results) - MOST_LINES:,} more" * (
+        len(results) > MOST_LINES
+    )
+    notes = [
+        f"{len(results):,} fits; {document.passes:.2f} passes in all; {document.timings.get('total', 0):.2f} s"
+    ]
+    notes += [f"Warning ({code}): {message}" for code, message in cautions(results)]
+    top, bottom = (
+        "\n".join(fill(printable(line), PAGE_WIDTH, subsequent_indent="  ") for line in part)
+        for part in (heading, notes)
+    )
+    return "\n\n".join([top, table(results) if len(results) <= SIDE_BY_SIDE else body, bottom])

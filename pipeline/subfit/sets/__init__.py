@@ -1,0 +1,1 @@
+"""Several models, or one model in each of several groups, fitted in shared passes."""
