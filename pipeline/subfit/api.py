@@ -280,7 +280,7 @@ def _callers_level() -> int:
 
 @contextmanager
 def _opened(job: JobLike, overrides: Sequence[str], *, in_memory: bool) -> Iterator[list[Entry]]:
-    """The validated job of each model. While it is open, errors cite the line or the override that is at fault."""
+    """The validated job of each model. While it is open, errors cite the line or override at fault."""
     if not isinstance(job, Mapping | str | os.PathLike):
         raise JobError(f"A job is a path or a dict, not a {type(job).__name__}. For a table, use subfit.fit.")
     if isinstance(job, Mapping) and not overrides:

@@ -8,6 +8,7 @@ import numpy as np
 
 from subfit.analysis.restore import Restored
 from subfit.arrays import Floats, Ints, Mask
+from subfit.compiled import Packed
 from subfit.design.encoding.columns import Shape
 from subfit.design.encoding.loading import columns_in
 from subfit.design.encoding.rows import Rows
@@ -50,7 +51,7 @@ class Predictor:
         kept = np.r_[first : shape.weight + 1, layout.places.eta : layout.places.eta + size]
         columns = columns_in(model.matrix.design, batch, observed=self.observed)
         columns.add(layout.places.used, np.ones(batch.length, np.uint8))
-        swept = layout.run(columns, program, KEEP_ALL, kept, 1.0)
+        swept = layout.run(columns, program, Packed(KEEP_ALL), kept, 1.0)
         if swept.refused:
             return None
         rows = (replace(swept, shape=Shape(0, 0, 0)) if first else swept).rows(model.family.categorical)
@@ -68,11 +69,11 @@ class Predictor:
         return batch.narrowed(index[(np.abs(rows.dense) < LARGEST).all(axis=0)])
 
     @cached_property
-    def _kernel(self) -> tuple[Layout, Program]:
+    def _kernel(self) -> tuple[Layout, Packed[Program]]:
         """With its terms taken as given, the kernel stops at eta, and keeps the rows loaded as `used`."""
         model = self.restored.model.unlimited
         layout = model.layout(None)
-        return layout, model.sweep(self.restored.theta, layout).from_stored._replace(given=True)
+        return layout, Packed(model.sweep(self.restored.theta, layout).from_stored.value._replace(given=True))
 
 
 def index_in(batch: Batch, rows: Rows) -> Ints:

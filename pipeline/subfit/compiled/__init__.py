@@ -8,10 +8,10 @@ cache from one step to the next. The compiler turns a loop over `range(TILE)` in
 calls nothing but `elementary` functions.
 """
 
-from subfit.compiled.calling import Call, prepare, run
+from subfit.compiled.calling import Call, Packed, prepare, run
 from subfit.compiled.functions import compiled, summing
 
-__all__ = ["TILE", "Call", "compiled", "prepare", "run", "summing"]
+__all__ = ["TILE", "Call", "Packed", "compiled", "prepare", "run", "summing"]
 
 TILE = 288
 """A multiple of any vector's width. Rows a power of two apart would compete for the same lines of cache."""

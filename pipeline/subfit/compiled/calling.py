@@ -4,13 +4,15 @@ import struct
 import threading
 from array import array
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from subfit.arrays import Ints
 from subfit.compiled.elementary import invoke
 from subfit.compiled.functions import Function, Kind
+
+T = TypeVar("T")
 
 _entries: dict[Kind, tuple[int, object]] = {}
 """Each call's entry point, with the object that keeps its code in memory."""
@@ -24,17 +26,30 @@ class Call(NamedTuple):
     words: Ints
 
 
+class Packed(Generic[T]):
+    """An argument of many calls, packed once."""
+
+    def __init__(self, value: T) -> None:
+        self.value, self.words = value, array("q")
+        self.kind = _pack(value, self.words)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its addresses mean nothing in another process."""
+        return Packed, (self.value,)
+
+
 def prepare(function: Callable[..., int], *arguments: object) -> Call:
     """The arguments are numbers, C-ordered arrays, compiled functions, and named tuples of these."""
     words = array("q")
     call = (function, *[_pack(argument, words) for argument in arguments])
-    if call not in _entries:
+    if (found := _entries.get(call)) is None:
         with _loading:
             if call not in _entries:
                 from subfit.compiled.cache import machine_code
 
                 _entries[call] = machine_code(call, _functions(call))
-    return Call(_entries[call][0], np.frombuffer(words, np.int64))
+        found = _entries[call]
+    return Call(found[0], np.frombuffer(words, np.int64))
 
 
 def run(function: Callable[..., int], *arguments: object) -> int:
@@ -43,6 +58,9 @@ def run(function: Callable[..., int], *arguments: object) -> int:
 
 
 def _pack(value: Any, words: "array[int]") -> Kind:
+    if isinstance(value, Packed):
+        words.extend(value.words)
+        return value.kind
     if isinstance(value, np.ndarray):
         assert value.flags.c_contiguous
         words.extend((value.ctypes.data, *value.shape))

@@ -13,7 +13,7 @@ from typing import cast
 import numpy as np
 
 from subfit.arrays import Floats, Ints
-from subfit.compiled import TILE, Call, prepare
+from subfit.compiled import TILE, Call, Packed, prepare
 from subfit.design.encoding.columns import Columns, Shape, Swept, new_tile
 from subfit.design.encoding.rows import Rows
 from subfit.families.base import SCRATCH, Family
@@ -64,16 +64,30 @@ class Layout:
         return Program(self.places, NOTHING, NO_ROWS, NOTHING, self.shared, self.products.strips, power)
 
     def run(
-        self, columns: Columns, program: Program, sampling: Sampling, kept: Ints = NO_ROWS, share: float = 0.0
+        self,
+        columns: Columns,
+        program: Packed[Program],
+        sampling: Packed[Sampling],
+        kept: Ints = NO_ROWS,
+        share: float = 0.0,
     ) -> Swept:
         scratch = max(
-            STRIP, 3 + DIRECTIONS + self.shape.dense // TILE, self.predictors + SCRATCH, len(program.replaced)
+            STRIP,
+            3 + DIRECTIONS + self.shape.dense // TILE,
+            self.predictors + SCRATCH,
+            len(program.value.replaced),
         )
         tile, family = new_tile(self.places.scratch + scratch), NO_CALL
-        if not program.given:
+        if not program.value.given:
             own = self.family.derivatives, self.family.surprise, self.settings
-            family = prepare(write_terms, *own, sampling.balance, tile, self.places, self.shape.response)
+            family = prepare(
+                write_terms, *own, sampling.value.balance, tile, self._packed_places, self.shape.response
+            )
         return columns.sweep(sweep, tile, self.products.size, kept, share, program, sampling, family)
+
+    @cached_property
+    def _packed_places(self) -> Packed[Places]:
+        return Packed(self.places)
 
     @cached_property
     def _shares(self) -> bool:
@@ -151,4 +165,6 @@ class Layout:
         columns = Columns.of(rows, weighted=False)
         for row, each in values.items():
             columns.add(row, each)
-        return self.totals(self.run(columns, self.program._replace(given=True), KEEP_ALL).sums)
+        return self.totals(
+            self.run(columns, Packed(self.program._replace(given=True)), Packed(KEEP_ALL)).sums
+        )

@@ -14,6 +14,7 @@ from typing import cast
 import numpy as np
 
 from subfit.arrays import Floats, Ints, Mask
+from subfit.compiled import Packed
 from subfit.design.encoding.rows import Rows
 from subfit.families import Family
 from subfit.numerics.derivatives import Derivatives, Entries
@@ -178,7 +179,9 @@ class Model:
     def sweep(self, theta: Floats, layout: Layout, sampling: Sampling = KEEP_ALL) -> Sweep:
         """The kernel, ready to run at theta on any rows."""
         predictors = layout.affine.at(np.append(theta, 1 / self.family.coefficient_scale))
-        return Sweep(self.matrix, layout, layout.program._replace(predictors=predictors), sampling)
+        return Sweep(
+            self.matrix, layout, Packed(layout.program._replace(predictors=predictors)), Packed(sampling)
+        )
 
     def totals(self, theta: Floats, sums: Sums, rows: Rows) -> Totals:
         layout = self.layout(sums)

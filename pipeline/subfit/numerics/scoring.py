@@ -11,10 +11,11 @@ and a predictor part makes this cost a few operations a column, whatever the num
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from subfit.arrays import Floats
+from subfit.arrays import Floats, Ints
 from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tally import Tally
 from subfit.numerics.geometry import typical_size
@@ -93,8 +94,10 @@ class Scorer:
     limit: int
 
     def __call__(self, batch: Batch) -> tuple[Floats, Reservoir, Tally]:
-        layout = self.sweep.layout
-        kept = np.append(np.arange(layout.shape.weight + 1), layout.places.rate)
-        swept, tally = self.sweep.batch(batch, kept, self.share)
+        layout, (swept, tally) = self.sweep.layout, self.sweep.batch(batch, self._kept, self.share)
         rows, rate = swept.rows(layout.family.categorical), swept.kept[-1].copy()
         return swept.sums, draw_rows(rows, rate, self.seed, self.draw, self.limit), tally
+
+    @cached_property
+    def _kept(self) -> Ints:
+        return np.append(np.arange(self.sweep.layout.shape.weight + 1), self.sweep.layout.places.rate)

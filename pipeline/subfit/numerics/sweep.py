@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from subfit.arrays import Floats, Ints
+from subfit.compiled import Packed
 from subfit.design.encoding.columns import Columns, Swept
 from subfit.design.encoding.loading import columns_in, tally_of
 from subfit.design.encoding.rows import Rows
@@ -23,8 +24,8 @@ class Sweep:
 
     matrix: Matrix
     layout: Layout
-    program: Program
-    sampling: Sampling
+    program: Packed[Program]
+    sampling: Packed[Sampling]
 
     def batch(self, batch: Batch, kept: Ints = NO_ROWS, share: float = 0.0) -> tuple[Swept, Tally]:
         columns = columns_in(self.matrix.design, batch)
@@ -41,11 +42,11 @@ class Sweep:
         return self.rows(replace(rows, weight=np.ones(len(rows))), np.fromiter(kept, np.int64), 1).kept
 
     @cached_property
-    def from_stored(self) -> Program:
+    def from_stored(self) -> Packed[Program]:
         """The program for columns that are not yet in the working basis."""
         replaced, recipes = self.matrix.recipes
         linear = self.matrix.linear(recipes, self.layout.places.scratch)
-        return self.program._replace(recipes=linear, replaced=replaced)
+        return Packed(self.program.value._replace(recipes=linear, replaced=replaced))
 
     def _columns(self, rows: Rows, expansion: Floats | None) -> Columns:
         columns = Columns.of(rows)
@@ -70,7 +71,7 @@ class GivenSweep(Sweep):
     ) -> Swept:
         columns = self._columns(rows, expansion)
         columns.add(self.layout.places.eta, self.eta(rows))
-        swept = self.layout.run(columns, self.layout.program, self.sampling, kept, share)
+        swept = self.layout.run(columns, self.program, self.sampling, kept, share)
         if self.layout.sums:
             swept.sums[CROSSED] = self.crossed(rows)
         return swept

@@ -97,9 +97,8 @@ def overview_text(results: Results) -> str:
     body = align(lines[: MOST_LINES + 1], 2) + f"\n... and {len(results) - MOST_LINES:,} more" * (
         len(results) > MOST_LINES
     )
-    notes = [
-        f"{len(results):,} fits; {document.passes:.2f} passes in all; {document.timings.get('total', 0):.2f} s"
-    ]
+    seconds = document.timings.get("total", 0)
+    notes = [f"{len(results):,} fits; {document.passes:.2f} passes in all; {seconds:.2f} s"]
     notes += [f"Warning ({code}): {message}" for code, message in cautions(results)]
     top, bottom = (
         "\n".join(fill(printable(line), PAGE_WIDTH, subsequent_indent="  ") for line in part)

@@ -79,7 +79,10 @@ def _with_common_heads(reductions: Reductions) -> Reductions:
     longest: dict[object, float] = {}
     for key, each in zip(keys, reductions, strict=True):
         longest[key] = max(longest.get(key, 0), each.head)
-    return [replace(each, head=longest[key]) for key, each in zip(keys, reductions, strict=True)]
+    return [
+        replace(each, head=longest[key]) if key[0] else each
+        for key, each in zip(keys, reductions, strict=True)
+    ]
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,14 @@ import numpy as np
 
 from subfit.analysis.grouping import group_numbers
 from subfit.arrays import Label
+from subfit.estimators.reading import SWEEP_ROWS
 from subfit.execution.driver import Encoder, Reduction
 from subfit.sets.census import Groups
 from subfit.sets.sharing import Reductions
-from subfit_io.source import Batch, Source
+from subfit_io.source import Batch, Memo, Source
+
+WIDER = 3
+"""Batches are up to this many times the usual size, since each group's part of one costs a call."""
 
 
 @dataclass(frozen=True)
@@ -26,11 +30,11 @@ class _InGroup:
     first: int = -1
     """The position of the batch that is summarized even if the group has no rows there, so that one is."""
 
-    def __call__(self, parts: Mapping[Label, Batch]) -> Any:
-        part = parts[self.label]
+    def __call__(self, split: tuple[Mapping[Label, Batch], Memo]) -> Any:
+        part, encoded = split[0][self.label], split[1]
         if not part.length and part.start != self.first:
             return None
-        return self.map(part.of_kept(self.encode, partial(self.encode, part)))
+        return self.map(encoded((self.label, self.encode), partial(self.encode, part)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +42,9 @@ class _Splitter:
     by: str
     numbers: Mapping[Label, int]
 
-    def __call__(self, batch: Batch) -> dict[Label, Batch]:
+    def __call__(self, batch: Batch) -> tuple[Mapping[Label, Batch], Memo]:
         parts = batch.split(group_numbers(batch, self.by, self.numbers), len(self.numbers))
-        return dict(zip(self.numbers, parts, strict=True))
+        return dict(zip(self.numbers, parts, strict=True)), Memo()
 
 
 def within(label: Label, reductions: Reductions) -> Reductions:
@@ -67,8 +71,11 @@ def split(source: Source, groups: Groups, reductions: Reductions) -> Reductions:
         assert isinstance(each.map, _InGroup)
         asked = np.arange(len(useful)) if each.blocks is None else np.array(each.blocks)
         blocks: Sequence[int] = asked[useful[asked]].tolist() or asked[:1].tolist()
+        rows = max(each.batch_rows, min(each.batch_rows * min(len(labels), WIDER), SWEEP_ROWS))
         summarize = replace(each.map, first=source.starts[min(blocks)])
-        return replace(each, encode=splitter, map=summarize, columns=[*each.columns, by], blocks=blocks)
+        return replace(
+            each, encode=splitter, map=summarize, columns=[*each.columns, by], blocks=blocks, batch_rows=rows
+        )
 
     return [ready(each) for each in reductions]
 

@@ -1,7 +1,7 @@
 """The design: a formula with its levels fixed, replayed on every batch."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Literal
@@ -89,6 +89,10 @@ class Design:
     def coded(self) -> tuple[slice, ...]:
         """For each row of `Rows.codes`, its run of `columns`."""
         return tuple(at for run, at in _place(list(self.runs)) if run.coded)
+
+    @property
+    def with_all_levels(self) -> "Design":
+        return replace(self, absent={}) if self.absent else self
 
     def class_number(self, label: Label) -> int:
         """The place in `classes` of a label as typed in a job."""

@@ -1,7 +1,6 @@
 """A batch's fitted rows, by way of the kernels: those with no missing value and a positive weight."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,9 +35,7 @@ def columns_in(design: Design, batch: Batch, *, observed: bool = True) -> Column
     if batch.within and observed:
         # A model's groups differ only in what they lack, so their rows are gathered once for them all.
         (whole, start), key = batch.within, (id(design.variables), design.classes)
-        return whole.of_kept(key, lambda: columns_in(replace(design, absent={}), whole)).part(
-            start, batch.length
-        )
+        return whole.of_kept(key, lambda: columns_in(design.with_all_levels, whole)).part(start, batch.length)
     variables, response, shape = design.variables, design.variables.formula.response_column, design.shape
     wanted = variables.columns if observed else variables.formula.columns
     parts = variables.labelled if observed else variables.formula.factors

@@ -35,9 +35,11 @@ class Tally:
         )
 
     def __add__(self, other: "Tally") -> "Tally":
+        ours, theirs = self.missing_by_column, other.missing_by_column
+        gaps = {name: ours.get(name, 0) + theirs.get(name, 0) for name in (*ours, *theirs)}
         return Tally(
             missing=self.missing + other.missing,
-            missing_by_column=dict(Counter(self.missing_by_column) + Counter(other.missing_by_column)),
+            missing_by_column=gaps,
             zero_weight=self.zero_weight + other.zero_weight,
             used=self.used + other.used,
             class_counts=self.class_counts + other.class_counts,
