@@ -142,11 +142,12 @@ class Batch:
     def split(self, part: NDArray[np.int16], parts: int) -> list["Batch"]:
         """The rows of each part, given each row's number of one, or -1."""
         ends = np.bincount(part + 1, minlength=parts + 1).cumsum()
-        whole = self.narrowed(np.argsort(part, kind="stable")[ends[0] :])
-        assert whole.kept is not None
+        order = self.narrowed(np.argsort(part, kind="stable")[ends[0] :]).kept
+        assert order is not None
+        whole = _Shuffled(self.piece, self.start, self.scanned, self.values, self.casts, order, of_scanned=self.of_scanned)
         pieces = []
         for start, stop in pairwise((ends - ends[0]).tolist()):
-            pieces.append(replace(self, kept=whole.kept[start:stop]))
+            pieces.append(replace(self, kept=order[start:stop]))
             object.__setattr__(pieces[-1], "within", (whole, start))
         return pieces
 
@@ -157,6 +158,14 @@ class Batch:
         if self.kept is None:
             return array
         return array.take(self.kept, mode="clip") if array.flags.c_contiguous else array[self.kept]
+
+
+class _Shuffled(Batch):
+    """Its rows are not in the order of the data."""
+
+    def _filtered(self, array: Array) -> Array:
+        """A copy is in the cache, which more than pays for it when its rows are then taken at random."""
+        return super()._filtered(array.copy() if 8 * self.length > self.scanned else array)
 
 
 @dataclass(frozen=True, eq=False)
