@@ -14,6 +14,7 @@ import pytest
 
 import subfit
 from subfit.analysis.restore import restore
+from subfit.inference.reference import Reference
 from subfit.inference.wald import wald
 from subfit_io.errors import DataError
 from subfit_io.formats import open_source
@@ -212,7 +213,10 @@ def test_a_test_that_the_clusters_cannot_support_has_no_statistic():
     for keys in {}, {"method": "two_step", "sample_size": 500}:
         tests = fit(frame, "y ~ x + g", family="cumulative", **keys).tidy("term_tests").set_index("term")
         assert tests.df.tolist() == [1, 7] and tests.p_value.isna().tolist() == [False, True]
-    assert wald(np.eye(2), np.ones(2), np.array([[1.0, 2], [2, 1]]), 10)["statistic"] is None
+    assert (
+        wald(np.eye(2), np.ones(2), np.array([[1.0, 2], [2, 1]]), Reference(10, clustered=True))["statistic"]
+        is None
+    )
 
 
 def test_negative_variances_are_repaired_whatever_the_units():

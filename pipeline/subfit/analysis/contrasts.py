@@ -151,9 +151,7 @@ def term_tests(document: Document) -> list[TermTest]:
     for term, numbers in members.items():
         known = [number for number in numbers if not document.coefficients[number].confounded]
         contrasts = finite_contrasts(infinite[known]).T @ jacobian[known]
-        fields = wald(
-            contrasts, restored.theta, covariance, document.clusters.df if document.clusters else None
-        )
+        fields = wald(contrasts, restored.theta, covariance, document.reference)
         tests.append(TermTest(term=term, untested=len(numbers) - len(contrasts), **fields))
     return tests
 

@@ -77,7 +77,7 @@ def _rows(design: Design) -> Population:
 def _averaging(job: Job, fit: Fit) -> Averaging:
     model = fit.model
     plug_in = PlugIn(model, fit.theta, fit.inference.aliased[: model.slopes])
-    fitted = Fitted(plug_in, fit.working_covariance, job.estimator.method == "exact")
+    fitted = Fitted(plug_in, fit.working_covariance, fit.inference.reference, job.estimator.method == "exact")
     return Averaging(fitted, fit.problem.passes, _rows(model.matrix.design), job.inference.level)
 
 

@@ -56,7 +56,7 @@ def equal_slopes(fit: Fit) -> Steps[EqualSlopes]:
     theta, aliased = theta[parent], fit.inference.aliased[parent]
     if isinstance(full, LimitingModel):
         full = replace(full, null_space=full.null_space[parent], directions=full.directions[parent])
-    problem, by_cluster, most = replace(problem, model=full), None, fit.inference.df
+    problem, by_cluster, reference = replace(problem, model=full), None, fit.inference.reference
     if problem.errors.clustering:
         by_cluster = yield from cluster_sums(problem, theta, INFORMATION)
         totals = by_cluster.totals
@@ -79,7 +79,7 @@ def equal_slopes(fit: Fit) -> Steps[EqualSlopes]:
     def test(pairs: Pairs) -> dict[str, Any]:
         a, b = np.array([] if totals.impossible else pairs, dtype=int).reshape(-1, 2).T
         return wald(
-            _measured(jacobian[a] - jacobian[b], curvature, geometry.scale), stepped, covariance, most
+            _measured(jacobian[a] - jacobian[b], curvature, geometry.scale), stepped, covariance, reference
         )
 
     return _compare(fit.model, full, replace(found, separated=unknown), test)

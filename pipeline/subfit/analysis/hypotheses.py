@@ -19,6 +19,7 @@ from subfit.analysis.restore import REGRESSION, infinite_directions, restore, re
 from subfit.arrays import Floats, Mask
 from subfit.document import Document
 from subfit.document.base import Number, Record
+from subfit.inference.reference import Reference
 from subfit.inference.wald import wald, z_test
 from subfit.numerics.linear import normalized, null_space, product, tied
 from subfit.text import align, first_few, number, p_text
@@ -44,7 +45,7 @@ class Contrast(Record):
 
 @dataclass(frozen=True, repr=False)
 class HypothesisTest:
-    """The joint chi-squared test, whose numbers are NaN if nothing could be tested, and each hypothesis."""
+    """The joint Wald test, whose numbers are NaN if nothing could be tested, and each hypothesis."""
 
     statistic: float
     df: int
@@ -55,6 +56,7 @@ class HypothesisTest:
     """Independent hypotheses that the joint test leaves out, for want of an estimate or of its variance."""
     level: float
     contrasts: list[Contrast]
+    reference: Reference
 
     def tidy(self) -> "pd.DataFrame":
         """A row for each hypothesis, with its estimate, interval and test."""
@@ -64,13 +66,14 @@ class HypothesisTest:
         return frame.astype(dict.fromkeys(frame.columns[1:-1], float))
 
     def __repr__(self) -> str:
-        level = f"{100 * self.level:g}%"
-        table = [["hypothesis", "estimate", "std error", "z", "p", f"{level} low", f"{level} high"]]
+        level, letter = f"{100 * self.level:g}%", self.reference.letter
+        table = [["hypothesis", "estimate", "std error", letter, "p", f"{level} low", f"{level} high"]]
         for c in self.contrasts:
             estimate = number(c.estimate) if c.status == "ok" else c.status
             spread = number(c.std_error, "#.3g"), number(c.z, ".2f"), p_text(c.p_value)
             table.append([c.hypothesis, estimate, *spread, number(c.ci_low), number(c.ci_high)])
         joint = f"chi-squared {number(self.statistic)} on {self.df} df; p {p_text(self.p_value)}"
+        joint += " by an F test" * (self.reference.df is not None)
         lines = [align(table, 1), "", f"Joint Wald test: {joint if self.df else 'none'}"]
         if self.redundant:
             lines.append(f"Redundant: {self.redundant}, implied by the others")
@@ -106,23 +109,25 @@ def test(document: Document, hypotheses: str | Sequence[str]) -> HypothesisTest:
     contrasts = [
         Contrast(hypothesis=each.text, value=each.value, status=status.item())
         if status != "ok"
-        else _contrast(each, gap, variance, level)
+        else _contrast(each, gap, variance, document)
         for each, status, gap, variance in zip(equations, statuses, gaps, variances, strict=True)
     ]
 
     # `wald` tests against zero, so q joins as the weight of one more parameter, which is 1 for certain.
     offsets = gaps - gradients @ restored.theta
     tested = finite_contrasts(infinite[independent]).T @ np.column_stack([gradients, offsets])[independent]
-    most = document.clusters.df if document.clusters else None
-    joint = wald(tested, np.append(restored.theta, 1), np.pad(covariance, (0, 1)), most)
+    joint = wald(tested, np.append(restored.theta, 1), np.pad(covariance, (0, 1)), document.reference)
     statistic, p_value = np.array([joint["statistic"], joint["p_value"]], float).tolist()
     rank, df = int(independent.sum()), joint["df"] if joint["statistic"] is not None else 0
-    return HypothesisTest(statistic, df, p_value, len(equations) - rank, rank - df, level, contrasts)
+    redundant, untested = len(equations) - rank, rank - df
+    return HypothesisTest(statistic, df, p_value, redundant, untested, level, contrasts, document.reference)
 
 
-def _contrast(equation: Equation, gap: float, variance: float, level: float) -> Contrast:
+def _contrast(equation: Equation, gap: float, variance: float, document: Document) -> Contrast:
     """A two-way clustered variance can be negative, and then gives no standard error."""
-    fields = z_test(gap, variance if variance > 0 else np.nan, level)
+    fields = z_test(
+        gap, variance if variance > 0 else np.nan, document.job.inference.level, document.reference
+    )
     fields |= {name: fields[name] + equation.value for name in ("estimate", "ci_low", "ci_high")}
     return Contrast(hypothesis=equation.text, value=equation.value, **fields)
 

@@ -8,7 +8,6 @@
 """
 
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 
@@ -32,7 +31,7 @@ class Intervals:
     @classmethod
     def of(cls, document: Document, restored: Restored) -> "Intervals":
         variances = Variances.of(restored.model, restore_covariance(document, restored))
-        return cls(restored.model, variances, -NormalDist().inv_cdf((1 - document.job.inference.level) / 2))
+        return cls(restored.model, variances, document.reference.reach(document.job.inference.level))
 
     def __call__(self, eta: Floats, outcomes: Floats, rows: Rows) -> tuple[Floats, Floats]:
         """Each bound is (K, n), and NaN where the outcome is, or where its variance is negative."""
@@ -43,7 +42,7 @@ class Intervals:
             low, high = self._on_logits(outcomes, model.outcome_jacobian(eta, outcomes, rows), rows)
         else:
             reach = self._reach(model.outcome_jacobian(eta, outcomes, rows), rows)
-            least, most = np.where(np.isnan(model.family.ends), (-np.inf, np.inf), model.family.ends)
+            least, most = model.family.bounds
             low, high = np.maximum(outcomes - reach, least), np.minimum(outcomes + reach, most)
         if model.flat.size:
             # The estimate that leads to such a limit is infinite, and so is its standard error.

@@ -85,7 +85,7 @@ def stream_predictions(
         check_writable(output)
     width, frame = len(scorer.schema), reading.data if output is None else None
     # Only a pandas frame has both, and it is the only kind of data with an index.
-    reindexed = reading.filter is not None and hasattr(type(frame), "iloc") and hasattr(type(frame), "take")
+    reindexed = reading.filter is not None and hasattr(type(frame), "iloc") and getattr(frame, "ndim", 1) == 2
 
     def batches(passes: Passes) -> Generator[pa.RecordBatch]:
         score, rows = partial(_located, scorer, reindexed), scorer.batch_rows

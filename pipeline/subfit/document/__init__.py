@@ -15,6 +15,7 @@ from subfit.document.outcome import Histogram
 from subfit.document.rows import FilesRead, RowCounts
 from subfit.document.working import Limit, Working
 from subfit.estimators import Fallback, Method
+from subfit.inference.reference import Reference
 from subfit.job.schema import Job
 
 FORMAT_VERSION: Final = 2
@@ -82,6 +83,8 @@ class Document(Record):
     aic: Number
     bic: Number
     dispersion: Number = None
+    residual_df: Number = None
+    """Of the t and F tests of a gaussian model whose errors trust the model."""
     mixture: MixtureSearch | None = None
     proportions: list[Coefficient] | None = None
     """A mixture's, averaged over the rows, if they have membership terms."""
@@ -99,6 +102,10 @@ class Document(Record):
     limit: Limit | None = None
     covariance: Matrix
     subsampling_covariance: Matrix | None = None
+
+    @property
+    def reference(self) -> Reference:
+        return Reference.of(self.clusters.df if self.clusters else None, self.residual_df)
 
 
 def json_schema() -> dict[str, Any]:

@@ -33,10 +33,13 @@ def complete(fit: Fit) -> Steps[Fit]:
     if boundary:
         infinite = np.arange(len(inference.separated)) >= slopes
         inference = replace(inference, separated=inference.separated | infinite)
-    if trusting := not (fit.problem.errors.sums.meat or fit.problem.errors.clustering):
-        factor = family.error_factor(fit.tally.weight_sum, int((~inference.aliased[:slopes]).sum()))
+    trusting = not (fit.problem.errors.sums.meat or fit.problem.errors.clustering)
+    if trusting and (
+        df := family.residual_df(fit.tally.weight_sum, int((~inference.aliased[:slopes]).sum()))
+    ):
+        factor = fit.tally.weight_sum / df
         covariance, working = factor * inference.covariance, factor * inference.working_covariance
-        inference = replace(inference, covariance=covariance, working_covariance=working)
+        inference = replace(inference, covariance=covariance, working_covariance=working, residual_df=df)
     if family.fixed_variance and (dispersion := (yield from _dispersion(fit))) is not None:
         details = details | {"dispersion": dispersion}
         if dispersion > OVERDISPERSED and trusting:

@@ -211,6 +211,12 @@ class Family(ABC):
     """The limits of a number's mean as its regression falls, and as it rises; NaN for infinity."""
 
     @property
+    def bounds(self) -> tuple[float, float]:
+        """Between which the `outcomes` lie."""
+        least, most = (0.0, 1.0) if self.categorical else (0.0, self.ends[1]) if self.ratio else self.ends
+        return -np.inf if np.isnan(least) else least, np.inf if np.isnan(most) else most
+
+    @property
     def open_limits(self) -> bool:
         """Whether a maximum may lie at infinity, though no `requirements` tell where.
 
@@ -298,9 +304,9 @@ class Family(ABC):
         """Likewise, if these constant predictors are estimated where what they report is infinite."""
         return None
 
-    def error_factor(self, rows: float, coefficients: int) -> float:
-        """What the variances that trust the model are multiplied by, since a small sample biases them."""
-        return 1.0
+    def residual_df(self, rows: float, coefficients: int) -> float | None:
+        """What variances that trust the model divide by in place of `rows`, if tests are then Student's."""
+        return None
 
     def reported_gap(self, constants: Floats) -> float:
         """The log-likelihood that R reports less the maximum, for each unit of weight."""

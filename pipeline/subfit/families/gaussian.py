@@ -57,9 +57,8 @@ class Gaussian(Amount):
             terms.log_density[i], terms.score[0, i], terms.score[1, i] = height - z * z / 2, z * m, z * z - 1
             terms.diagonal[0, i], terms.diagonal[1, i] = m * (m - logged * z), 2 * z * z
 
-    def error_factor(self, rows: float, coefficients: int) -> float:
-        """Least squares divides by N - p."""
-        return rows / max(rows - coefficients, 1)
+    def residual_df(self, rows: float, coefficients: int) -> float:
+        return max(rows - coefficients, 1)
 
     def distribution(self, eta: Floats, response: Floats) -> Floats:
         from scipy.special import ndtr

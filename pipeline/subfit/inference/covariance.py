@@ -11,6 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from subfit.arrays import Floats, Mask
+from subfit.inference.reference import Reference
 from subfit.numerics.conditioning import imprecision
 from subfit.numerics.geometry import Geometry
 from subfit.numerics.linear import product
@@ -44,7 +45,13 @@ class Inference:
     """H. This and the next stay on the working scale, where they keep all their digits."""
     working_covariance: Floats
     df: int | None = None
-    """With clusters or strata, the most hypotheses that can be tested at once."""
+    """The degrees of freedom of clusters and strata."""
+    residual_df: float | None = None
+    """Those of the residuals, if they give the covariance its size."""
+
+    @property
+    def reference(self) -> Reference:
+        return Reference.of(self.df, self.residual_df)
 
     @property
     def inverse(self) -> Floats:

@@ -42,9 +42,6 @@ class Reference:
 
         return float(2 * stdtr(self.df, -abs(ratio)))
 
-    def supports(self, hypotheses: int) -> bool:
-        return not self.clustered or hypotheses <= (self.df or 0)
-
     def joint_p_value(self, statistic: float, hypotheses: int) -> float:
         if self.df is None:
             return _chi_squared_tail(statistic, hypotheses)

@@ -1,42 +1,44 @@
 """Wald tests: of one estimate, and that several are all zero."""
 
 import math
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
 from subfit.arrays import Floats
+from subfit.inference.reference import NORMAL, Reference
 
 SINGULAR = 1e-12
 """An eigenvalue of the correlations under this share of the largest is rounding, and no degree of freedom."""
 
 
-def z_test(estimate: float, variance: float, level: float) -> dict[str, Any]:
+def z_test(estimate: float, variance: float, level: float, reference: Reference = NORMAL) -> dict[str, Any]:
     """An estimate's fields in the result: its standard error, its test of zero and its interval.
 
     An indefinite covariance can give a negative variance, and then there are none of these.
     """
     error = math.sqrt(variance) if variance >= 0 else math.nan
     z = estimate / error if error else math.nan
-    reach = -NormalDist().inv_cdf((1 - level) / 2) * error
+    reach = reference.reach(level) * error
     return {
         "estimate": estimate,
         "std_error": error,
         "z": z,
-        "p_value": math.erfc(abs(z) / math.sqrt(2)),
+        "p_value": reference.p_value(z),
         "ci_low": estimate - reach,
         "ci_high": estimate + reach,
     }
 
 
-def wald(contrasts: Floats, theta: Floats, covariance: Floats, most: int | None = None) -> dict[str, Any]:
+def wald(
+    contrasts: Floats, theta: Floats, covariance: Floats, reference: Reference = NORMAL
+) -> dict[str, Any]:
     """The fields of a `WaldTest` that L theta = 0, for an L, (k, d), of full row rank.
 
     L V L' would square the ill conditioning of L, which is all that of the user's columns. So L is first
     made orthonormal, in units of theta's standard errors.
 
-    A clustered V supports at `most` so many hypotheses. Where it is singular or indefinite it says nothing of
+    A clustered V supports only so many hypotheses. Where it is singular or indefinite it says nothing of
     the true variance, so there is no statistic.
     """
     spread = np.sqrt(covariance.diagonal().clip(0))
@@ -48,11 +50,11 @@ def wald(contrasts: Floats, theta: Floats, covariance: Floats, most: int | None 
     basis /= spread[used, None]
     values, vectors = np.linalg.eigh(basis.T @ covariance[np.ix_(used, used)] @ basis)
     firm = values > SINGULAR * values[-1]
-    if most is not None and (len(contrasts) > most or not firm.all()):
+    if reference.df is not None and reference.clustered and (len(contrasts) > reference.df or not firm.all()):
         return {"statistic": None, "df": len(contrasts), "p_value": None}
     along = _forward(factor.T, contrasts @ theta) @ vectors[:, firm]
     statistic, df = float(along**2 @ (1 / values[firm])), int(firm.sum())
-    return {"statistic": statistic, "df": df, "p_value": _chi_squared_tail(statistic, df)}
+    return {"statistic": statistic, "df": df, "p_value": reference.joint_p_value(statistic, df)}
 
 
 def _forward(lower: Floats, right: Floats) -> Floats:
@@ -61,12 +63,3 @@ def _forward(lower: Floats, right: Floats) -> Floats:
     for k, row in enumerate(lower[: len(solution)]):
         solution[k] = (right[k] - row @ solution) / row[k]
     return solution
-
-
-def _chi_squared_tail(statistic: float, df: int) -> float:
-    """By its finite series, since SciPy is slow to import."""
-    if not (half := statistic / 2):
-        return 1.0
-    powers = np.arange(df % 2 / 2, df / 2).tolist()
-    series = sum(math.exp(k * math.log(half) - half - math.lgamma(k + 1)) for k in powers)
-    return min(series + df % 2 * math.erfc(math.sqrt(half)), 1.0)

@@ -52,7 +52,8 @@ def _answer(
     model, job, own = restored.model, document.job, reading.data is None
     aliased = np.array([c.status == "aliased" for c in document.coefficients])[np.argsort(restored.order)]
     plug_in = PlugIn(model, restored.theta, aliased[: model.slopes])
-    fitted = Fitted(plug_in, restore_covariance(document, restored), job.estimator.method == "exact")
+    covariance = restore_covariance(document, restored)
+    fitted = Fitted(plug_in, covariance, document.reference, job.estimator.method == "exact")
     with (_of_fit(document, reading, table) if own else reading).open([document]) as source:
         population = _population(model.matrix.design, source, question, own)
         require_as_fitted(document, source, population.columns)

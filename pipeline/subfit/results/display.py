@@ -70,7 +70,7 @@ def _tables(document: Document) -> list[tuple[Table, int]]:
     family = FAMILIES[job.model.family]
     owner = owner_heading(document)
     names = ["term", owner] if owner else ["term"]
-    header = ["estimate", "std error", "z", "p", f"{level} low", f"{level} high"]
+    header = ["estimate", "std error", document.reference.letter, "p", f"{level} low", f"{level} high"]
     rows = [[c.term, group(c)][: len(names)] + _cells(c) for c in document.coefficients]
     tables: list[tuple[Table, int]] = [([names + header, *rows], len(names))]
     if family.has_cut_points and (cuts := cut_points(document)):
@@ -142,4 +142,4 @@ def _design(document: Document, clusters: ClusterCounts) -> str:
     if clusters.strata:
         counts = f"{clusters.strata:,} strata, {clusters.units:,} sampling units"
         parts.append(f"stratified by {document.job.inference.strata} ({counts})")
-    return ", ".join(parts)
+    return f"{', '.join(parts)}; t on {counted(clusters.df)} df"

@@ -1,7 +1,6 @@
 """The hooks by which maketables reads a result."""
 
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import TYPE_CHECKING
 
 from subfit.analysis.labels import coefficient_names, kind_of_errors, response_name
@@ -36,7 +35,7 @@ class Tabulated:
         ]
         table = pd.DataFrame(rows, names, ["b", "se", "t", "p"], float)
         for percent in (90, 95):
-            reach = NormalDist().inv_cdf(0.5 + percent / 200) * table["se"]
+            reach = self.document.reference.reach(percent / 100) * table["se"]
             table[f"ci{percent}l"], table[f"ci{percent}u"] = table["b"] - reach, table["b"] + reach
         return table
 

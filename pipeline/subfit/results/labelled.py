@@ -1,7 +1,6 @@
 """A result under the names that statsmodels gives its own."""
 
 import math
-from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -51,7 +50,7 @@ class Labelled(Tabulated):
 
     @property
     def tvalues(self) -> "Values":
-        """Their z statistics."""
+        """Each over its standard error."""
         return self._labelled("z")
 
     @property
@@ -69,8 +68,8 @@ class Labelled(Tabulated):
                 raise JobError(
                     f"alpha should be between 0 and 1, such as 0.05 for 95% intervals; got {alpha}."
                 )
-            reach = NormalDist().inv_cdf(alpha / 2) * self._field("std_error")
-            ends = self._field("estimate")[:, None] + np.column_stack([reach, -reach])
+            reach = self.document.reference.reach(1 - alpha) * self._field("std_error")
+            ends = self._field("estimate")[:, None] + np.column_stack([-reach, reach])
         index, order = self._index()
         return pd.DataFrame(ends[order], index, ["lower", "upper"] if index.nlevels > 1 else None)
 

@@ -14,7 +14,7 @@ from subfit.text import first_few
 MUCH_MISSING = 0.1
 """The share of incomplete rows above which the others may well describe another population."""
 FEW_DEGREES = 30
-"""With fewer degrees of freedom, a 95% interval covers under 94% even if the clusters are alike."""
+"""With fewer degrees of freedom, t intervals hold only if the clusters are much alike."""
 DOMINANT_SHARE, DOMINANT_SIZE = 0.1, 3
 """A cluster dominates if it has this share of the weight, and this many times the mean."""
 
@@ -135,9 +135,9 @@ def _shares(fit: Fit) -> Notice | None:
 def _of_clusters(clusters: ClusterCounts) -> Iterator[Notice]:
     if clusters.df < FEW_DEGREES:
         message = (
-            f"The clusters and strata leave only {clusters.df} degrees of freedom. The standard errors are "
-            "noisy and tend to be too small, so intervals cover less than they claim, and tests of several "
-            "coefficients reject far too often."
+            f"The clusters and strata leave only {clusters.df} degrees of freedom. Intervals and tests "
+            "allow for that by t and F, but can still be too narrow if the clusters differ much in size or "
+            "in their predictors."
         )
         yield Notice(code="few_clusters", message=message)
     for name, share in clusters.largest_shares.items():

@@ -2,6 +2,8 @@
 
 import math
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import dask
@@ -27,6 +29,9 @@ from subfit.results.notices import notices
 from subfit.results.working import record_limit, record_working
 from subfit_io.inventory import Inventory
 
+Test = Callable[[float, float], dict[str, Any]]
+"""`z_test` of an estimate and its variance."""
+
 
 def write_up(job: Job, fit: Fit, watch: Stopwatch) -> Steps[Document]:
     problem = fit.problem
@@ -40,10 +45,11 @@ def write_up(job: Job, fit: Fit, watch: Stopwatch) -> Steps[Document]:
     statuses = np.select(
         [inference.aliased, baseless, inference.separated], ["aliased", "no_base", "separated"], "ok"
     )
+    test = partial(z_test, level=job.inference.level, reference=inference.reference)
     coefficients = [
         Coefficient(**names[n], status=statuses[n].item())
         if statuses[n] != "ok"
-        else _coefficient(names[n], inference.estimate[n], covariance[n, n], noise[n, n], job.inference.level)
+        else _coefficient(names[n], inference.estimate[n], covariance[n, n], noise[n, n], test)
         for n in order
     ]
     warnings = yield from notices(fit, coefficients)
@@ -75,9 +81,10 @@ def write_up(job: Job, fit: Fit, watch: Stopwatch) -> Steps[Document]:
         passes=round(problem.passes.count, 4),
         log_likelihood=fit.log_likelihood,
         log_likelihood_error=fit.log_likelihood_error,
+        residual_df=inference.residual_df,
         aic=fit.aic,
         bic=fit.bic,
-        proportions=_proportions(fit, job.inference.level),
+        proportions=_proportions(fit, test),
         design=record_design(design, source),
         job=_written_out(job, fit),
         timings=watch.timings(),
@@ -112,19 +119,19 @@ def _files(inventory: Inventory) -> FilesRead | None:
 
 
 def _coefficient(
-    name: dict[str, Any], estimate: float, variance: float, noise: float, level: float
+    name: dict[str, Any], estimate: float, variance: float, noise: float, test: Test
 ) -> Coefficient:
-    fields = name | z_test(estimate, variance, level)
+    fields = name | test(estimate, variance)
     return Coefficient(**fields, subsampling_error=math.sqrt(max(noise, 0)))
 
 
-def _proportions(fit: Fit, level: float) -> list[Coefficient] | None:
+def _proportions(fit: Fit, test: Test) -> list[Coefficient] | None:
     if fit.proportions is None:
         return None
     covariance, noise = fit.working_covariance, fit.working_covariance - fit.inference.working_covariance
     name = {"term": "proportion", "kind": "proportion"}
     return [
-        _coefficient(name | {"component": k}, share, slope @ covariance @ slope, slope @ noise @ slope, level)
+        _coefficient(name | {"component": k}, share, slope @ covariance @ slope, slope @ noise @ slope, test)
         for k, (share, slope) in enumerate(((row[0], row[1:]) for row in fit.proportions), 1)
     ]
 

@@ -96,8 +96,16 @@ class Averaging:
             for group in np.flatnonzero(weight).tolist():
                 outcomes = zip(categories, values[group], variances[group], statuses[group], strict=True)
                 for category, value, variance, status in outcomes:
-                    numbers = z_test(value, variance, self.confidence) if status == OK else {}
+                    numbers = self._numbers(average, value, variance) if status == OK else {}
                     yield Line(average, labels[group], category, numbers | {"status": STATUSES[status]})
+
+    def _numbers(self, average: Average, value: float, variance: float) -> dict[str, Any]:
+        """A margin's interval stops where its outcome does."""
+        numbers = z_test(value, variance, self.confidence, self.fitted.reference)
+        least, most = self.fitted.plug_in.model.family.bounds
+        if average.column is None and least <= value <= most:
+            numbers |= {"ci_low": max(numbers["ci_low"], least), "ci_high": min(numbers["ci_high"], most)}
+        return numbers
 
 
 def require_room(model: Model, question: Question, groups: int) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from subfit.analysis.averaging.counterfactuals import PlugIn, Sum
 from subfit.analysis.averaging.questions import Average
 from subfit.arrays import Floats, Ints, Mask
+from subfit.inference.reference import Reference
 from subfit.numerics.limit import VANISHED
 
 T = TypeVar("T")
@@ -37,6 +38,7 @@ class Fitted:
     plug_in: PlugIn
     covariance: Floats
     """Of theta, on the working scale, with any subsampling error."""
+    reference: Reference
     exact: bool
     """Whether the job asked for the method `exact`."""
 
