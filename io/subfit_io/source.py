@@ -144,7 +144,9 @@ class Batch:
         ends = np.bincount(part + 1, minlength=parts + 1).cumsum()
         order = self.narrowed(np.argsort(part, kind="stable")[ends[0] :]).kept
         assert order is not None
-        whole = _Shuffled(self.piece, self.start, self.scanned, self.values, self.casts, order, of_scanned=self.of_scanned)
+        whole = _Shuffled(
+            self.piece, self.start, self.scanned, self.values, self.casts, order, of_scanned=self.of_scanned
+        )
         pieces = []
         for start, stop in pairwise((ends - ends[0]).tolist()):
             pieces.append(replace(self, kept=order[start:stop]))

@@ -125,14 +125,15 @@ def test_sampled_rows_and_their_rates(seed):
     rows = model.matrix.encode(batch)[0]
     sample = Sample(rows, np.ones(len(rows)))
     leverage = Leverage.learn(model.matrix, sample, generator(seed))
-    sampling = aim(model, leverage, sample, theta, 0.3, 0.2)._replace(stream=stream(seed, 1))
+    sampling = aim(model, leverage, sample, theta, 0.3, 0.2).replace(stream=stream(seed, 1))
     scorer = Scorer(model.sweep(theta, model.layout(None), sampling), 0.0, seed, 1, len(frame))
     drawn = scorer(batch)[1].sample()
 
-    curvature = np.abs(np.einsum("njj->nj", terms.curvature)) @ sampling.balance
-    surprise = sampling.balance @ terms.score**2 if name == "mixture" else np.expm1(-terms.log_density)
-    reach = sampling.per_leverage + sampling.per_curvature * curvature + sampling.per_surprise * surprise
-    rate = used.w.to_numpy() * (sampling.floor + np.square(leverage.projection @ x).sum(axis=0) * reach)
+    rates = sampling.value
+    curvature = np.abs(np.einsum("njj->nj", terms.curvature)) @ rates.balance
+    surprise = rates.balance @ terms.score**2 if name == "mixture" else np.expm1(-terms.log_density)
+    reach = rates.per_leverage + rates.per_curvature * curvature + rates.per_surprise * surprise
+    rate = used.w.to_numpy() * (rates.floor + np.square(leverage.projection @ x).sum(axis=0) * reach)
     kept = uniforms(seed, 1, used.index.to_numpy()) < np.minimum(rate, MAX_RATE)
     assert 0.15 < kept.mean() < 0.4
     assert drawn.rows.position.tolist() == used.index[kept].tolist()

@@ -51,7 +51,7 @@ class Predictor:
         kept = np.r_[first : shape.weight + 1, layout.places.eta : layout.places.eta + size]
         columns = columns_in(model.matrix.design, batch, observed=self.observed)
         columns.add(layout.places.used, np.ones(batch.length, np.uint8))
-        swept = layout.run(columns, program, Packed(KEEP_ALL), kept, 1.0)
+        swept = layout.run(columns, program, KEEP_ALL, kept, 1.0)
         if swept.refused:
             return None
         rows = (replace(swept, shape=Shape(0, 0, 0)) if first else swept).rows(model.family.categorical)
@@ -73,7 +73,7 @@ class Predictor:
         """With its terms taken as given, the kernel stops at eta, and keeps the rows loaded as `used`."""
         model = self.restored.model.unlimited
         layout = model.layout(None)
-        return layout, Packed(model.sweep(self.restored.theta, layout).from_stored.value._replace(given=True))
+        return layout, model.sweep(self.restored.theta, layout).from_stored.replace(given=True)
 
 
 def index_in(batch: Batch, rows: Rows) -> Ints:

@@ -3,7 +3,7 @@
 import struct
 import threading
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,7 +12,7 @@ from subfit.arrays import Ints
 from subfit.compiled.elementary import invoke
 from subfit.compiled.functions import Function, Kind
 
-T = TypeVar("T")
+T = TypeVar("T", bound=tuple[Any, ...])
 
 _entries: dict[Kind, tuple[int, object]] = {}
 """Each call's entry point, with the object that keeps its code in memory."""
@@ -27,11 +27,19 @@ class Call(NamedTuple):
 
 
 class Packed(Generic[T]):
-    """An argument of many calls, packed once."""
+    """A named tuple that is an argument of many calls. Each of its members is packed once."""
 
-    def __init__(self, value: T) -> None:
-        self.value, self.words = value, array("q")
-        self.kind = _pack(value, self.words)
+    def __init__(self, value: T, members: Sequence[tuple[Kind, bytes]] = ()) -> None:
+        self.value, self._members = value, members or [*map(_packed, value)]
+        kinds, words = zip(*self._members, strict=True)
+        self.kind, self.words = (type(value), *kinds), b"".join(words)
+
+    def replace(self, **changes: object) -> "Packed[T]":
+        value: Any = self.value
+        pairs = zip(value._fields, self._members, strict=True)
+        return Packed(
+            value._replace(**changes), [_packed(changes[k]) if k in changes else old for k, old in pairs]
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Its addresses mean nothing in another process."""
@@ -57,9 +65,14 @@ def run(function: Callable[..., int], *arguments: object) -> int:
     return invoke(call.entry, call.words.ctypes.data)
 
 
+def _packed(value: object) -> tuple[Kind, bytes]:
+    words = array("q")
+    return _pack(value, words), words.tobytes()
+
+
 def _pack(value: Any, words: "array[int]") -> Kind:
     if isinstance(value, Packed):
-        words.extend(value.words)
+        words.frombytes(value.words)
         return value.kind
     if isinstance(value, np.ndarray):
         assert value.flags.c_contiguous

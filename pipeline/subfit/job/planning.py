@@ -29,7 +29,9 @@ SECOND_ORDER_ROWS = 200_000
 SAMPLE_VALUES = 16_000_000
 """Numbers in the subsample: 128 MB."""
 GROUP_ROWS, GROUP_ROWS_PER_PARAMETER = 10_000, 100
-"""However many groups share that, each keeps this many rows. A smaller one is fitted exactly."""
+"""However many groups share that, each may keep this many rows."""
+WHOLE_GROUP = 3
+"""Up to this many times its share, a group is kept whole: a pilot and a subsample would save little."""
 SECOND_ORDER_BELOW = 16
 """Up to this many times its subsample, summing a group's information is cheaper than solving on that."""
 PILOT_ROWS = 30_000
@@ -118,7 +120,8 @@ def choose_settings(job: Job, model: Model, rows: int, company: Company) -> Sett
         sample_size = max(min(wanted, SAMPLE_VALUES // model.matrix.stored_width), 10 * size)
         affordable = model.cheap_information or rows < SECOND_ORDER_BELOW * sample_size
         if model.family.concave and affordable and company.rows_each < sample_size:
-            sample_size, second_order = int(company.rows_each), True
+            whole = rows <= min(WHOLE_GROUP * company.rows_each, sample_size)
+            sample_size, second_order = max(int(company.rows_each), rows * whole), True
         # A noise estimate takes each coefficient through the rows of each level, and that many rows
         # could instead be given exact passes.
         few = rows <= max(sample_size, cheap * size**2 * (1 + model.family.predictors / 2))

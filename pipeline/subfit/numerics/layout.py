@@ -29,7 +29,7 @@ CROSSED = 2
 NO_ROWS: Ints = np.empty(0, np.int64)
 NO_CALL = Call(0, NO_ROWS)
 NOTHING = Linear.of([])
-KEEP_ALL = Sampling(NO_PROJECTION, np.empty(0), 0.0, 0.0, 0.0, 0.0, 0)
+KEEP_ALL = Packed(Sampling(NO_PROJECTION, np.empty(0), 0.0, 0.0, 0.0, 0.0, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +58,12 @@ class Layout:
         )
 
     @cached_property
-    def program(self) -> Program:
+    def program(self) -> Packed[Program]:
         """With no linear predictors yet, and for columns that are in the working basis."""
         power = self.sums.meat.power if self.sums and self.sums.meat else 1
-        return Program(self.places, NOTHING, NO_ROWS, NOTHING, self.shared, self.products.strips, power)
+        return Packed(
+            Program(self.places, NOTHING, NO_ROWS, NOTHING, self.shared, self.products.strips, power)
+        )
 
     def run(
         self,
@@ -165,6 +167,4 @@ class Layout:
         columns = Columns.of(rows, weighted=False)
         for row, each in values.items():
             columns.add(row, each)
-        return self.totals(
-            self.run(columns, Packed(self.program._replace(given=True)), Packed(KEEP_ALL)).sums
-        )
+        return self.totals(self.run(columns, self.program.replace(given=True), KEEP_ALL).sums)

@@ -24,6 +24,7 @@ from typing import Any
 import numpy as np
 
 from subfit.arrays import Floats, Ints, Mask
+from subfit.compiled import Packed
 from subfit.design.encoding.rows import Rows
 from subfit.families.base import SATURATED
 from subfit.numerics.kernel import Sampling
@@ -101,7 +102,7 @@ class LimitingModel(Model):
     def flat(self) -> Floats:
         return self.null_space
 
-    def sweep(self, theta: Floats, layout: Layout, sampling: Sampling = KEEP_ALL) -> Sweep:
+    def sweep(self, theta: Floats, layout: Layout, sampling: Packed[Sampling] = KEEP_ALL) -> Sweep:
         plain = vars(super().sweep(theta, layout, sampling))
         return GivenSweep(
             **plain, eta=partial(self.observed_eta, theta), crossed=partial(self._crossed, theta)

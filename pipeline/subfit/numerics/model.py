@@ -176,12 +176,10 @@ class Model:
         flat = self.matrix.times(stacked.reshape(-1, self.matrix.width), rows)
         return flat.reshape(*stacked.shape[:-1], len(rows))
 
-    def sweep(self, theta: Floats, layout: Layout, sampling: Sampling = KEEP_ALL) -> Sweep:
+    def sweep(self, theta: Floats, layout: Layout, sampling: Packed[Sampling] = KEEP_ALL) -> Sweep:
         """The kernel, ready to run at theta on any rows."""
         predictors = layout.affine.at(np.append(theta, 1 / self.family.coefficient_scale))
-        return Sweep(
-            self.matrix, layout, Packed(layout.program._replace(predictors=predictors)), Packed(sampling)
-        )
+        return Sweep(self.matrix, layout, layout.program.replace(predictors=predictors), sampling)
 
     def totals(self, theta: Floats, sums: Sums, rows: Rows) -> Totals:
         layout = self.layout(sums)

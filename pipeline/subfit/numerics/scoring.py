@@ -16,6 +16,7 @@ from functools import cached_property
 import numpy as np
 
 from subfit.arrays import Floats, Ints
+from subfit.compiled import Packed
 from subfit.design.encoding.rows import Rows
 from subfit.design.encoding.tally import Tally
 from subfit.numerics.geometry import typical_size
@@ -67,20 +68,22 @@ class Leverage:
 
 def aim(
     model: Model, leverage: Leverage, sample: Sample, theta: Floats, share: float, uniform: float
-) -> Sampling:
+) -> Packed[Sampling]:
     """Rates at theta that keep about `share` of data like the sample, a part `uniform` of it evenly."""
     rows, expansion, layout = sample.rows, 1 / sample.probability, model.layout(None)
     at = layout.places
     mean = np.abs(model.sweep(theta, layout).per_row(rows, range(at.diagonal, at.coupling))) @ sample.weight
     balance = 1 / np.maximum(mean / sample.weight.sum(), 1e-12)
-    raw = KEEP_ALL._replace(projection=leverage.for_kernel, balance=balance, floor=MAX_RATE)
+    raw = KEEP_ALL.replace(projection=leverage.for_kernel, balance=balance, floor=MAX_RATE)
     reach, *features = model.sweep(theta, layout, raw).per_row(rows, (at.leverage, at.curvature, at.surprise))
     size, reach = share * float(expansion.sum()), reach * rows.weight
     a, b, c = (
         calibrate(reach * feature, expansion, part * (1 - uniform) * size)
         for part, feature in zip(SHARES, (1, *features), strict=True)
     )
-    return Sampling(raw.projection, balance, uniform * size / float(sample.weight.sum()), a, b, c, 0)
+    return raw.replace(
+        floor=uniform * size / float(sample.weight.sum()), per_leverage=a, per_curvature=b, per_surprise=c
+    )
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ class Sweep:
         """The program for columns that are not yet in the working basis."""
         replaced, recipes = self.matrix.recipes
         linear = self.matrix.linear(recipes, self.layout.places.scratch)
-        return Packed(self.program.value._replace(recipes=linear, replaced=replaced))
+        return self.program.replace(recipes=linear, replaced=replaced)
 
     def _columns(self, rows: Rows, expansion: Floats | None) -> Columns:
         columns = Columns.of(rows)

@@ -78,4 +78,5 @@ def test_a_row_of_a_frame():
 def test_a_row_of_a_frame_is_predicted_as_that_row():
     frame = pd.DataFrame({"x": [1, 2, 4, 8], "g": list("abab"), "y": [2, 3, 7, 12]})
     result = subfit.fit(frame, "y ~ x + g", family="poisson")
-    assert result.predict(frame.iloc[2]).to_pydict() == result.predict(frame)[2:3].to_pydict()
+    for keys in ({}, {"filter": "x > 0"}):
+        assert result.predict(frame.iloc[2], **keys).to_pydict() == result.predict(frame)[2:3].to_pydict()

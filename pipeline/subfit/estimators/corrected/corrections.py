@@ -77,7 +77,7 @@ def score_blocks(
     share = min(1.0, size / (problem.rows * sizes[blocks].sum() / sizes.sum()))
     model, layout = problem.model, problem.model.layout(sums)
     sampling = aim(model, plan.leverage, plan.sample, anchor, share, settings.uniform_share)
-    sampling = sampling._replace(stream=stream(settings.seed, draw))
+    sampling = sampling.replace(stream=stream(settings.seed, draw))
     scorer = Scorer(
         model.sweep(anchor, layout, sampling), share, settings.seed, draw, int(OVERFLOW * size) + 1
     )
