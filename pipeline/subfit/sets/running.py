@@ -1,6 +1,9 @@
 """Runs a job that has `models` or `by`."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from dask.system import CPU_COUNT
 
 from subfit.document import Document
 from subfit.document.sets import SetDocument, SetMember
@@ -9,10 +12,12 @@ from subfit.execution.driver import drive
 from subfit.execution.opening import open_scheduler
 from subfit.execution.passes import Passes
 from subfit.execution.progress import Progress
+from subfit.execution.schedulers import local_threads
 from subfit.execution.stopwatch import Stopwatch
 from subfit.job.several import Entry, citing
 from subfit.sets.census import find_groups
 from subfit.sets.fitting import Fitter, Models, Outcomes, replaced
+from subfit.sets.splitting import most_threads
 from subfit_io.errors import SubfitError
 from subfit_io.source import Source
 
@@ -25,8 +30,11 @@ def execute_set(entries: Sequence[Entry], data: object, progress: Progress) -> S
         with open_scheduler(job.compute.scheduler, job.compute.workers) as scheduler:
             passes = Passes(source, [*filter(None, {*_columns(models), job.model.by})], scheduler, watch)
             groups = drive(passes, find_groups(source, job.model.by, len(entries))) if job.model.by else None
-            fit = Fitter(passes, watch, groups).fit
-            outcomes |= _on_common_rows(fit, models, source) if job.data.complete is None else fit(models)
+            threads = job.compute.workers or CPU_COUNT
+            with local_threads(min(threads, most_threads(groups)) if groups else threads) as pool:
+                passes.scheduler = replace(scheduler, pool=pool)
+                fit = Fitter(passes, watch, groups).fit
+                outcomes |= _on_common_rows(fit, models, source) if job.data.complete is None else fit(models)
         source.inventory.verify()
     _require_one(entries, outcomes, bool(_with_fits(outcomes)))
     places = {entry.name: place for place, entry in enumerate(entries)}

@@ -1,5 +1,6 @@
 """Fits that share their passes. One that fails leaves the others to go on."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -74,14 +75,11 @@ def _looks(run: Run[Any]) -> bool:
 
 
 def _with_common_heads(reductions: Reductions) -> Reductions:
-    """A longer head serves as well, so those of the same blocks are read once."""
-    keys = [(each.head < 1, tuple(each.blocks or ())) for each in reductions]
-    longest: dict[object, float] = {}
-    for key, each in zip(keys, reductions, strict=True):
-        longest[key] = max(longest.get(key, 0), each.head)
+    """A somewhat longer head serves as well, so those within a factor of two are read once."""
+    longest = max((each.head for each in reductions if each.head < 1), default=1)
     return [
-        replace(each, head=longest[key]) if key[0] else each
-        for key, each in zip(keys, reductions, strict=True)
+        replace(each, head=longest / 2 ** int(math.log2(longest / each.head))) if each.head < 1 else each
+        for each in reductions
     ]
 
 

@@ -16,8 +16,10 @@ from subfit.sets.census import Groups
 from subfit.sets.sharing import Reductions
 from subfit_io.source import Batch, Memo, Source
 
-WIDER = 3
-"""Batches are up to this many times the usual size, since each group's part of one costs a call."""
+MOST_WIDER, GROUPS_FOR_EACH = 3, 8
+"""A batch grows by its usual size for every so many groups, since each group's part of it costs a call."""
+IN_FLIGHT = 12
+"""Batches of the usual size that the threads may hold. Each is held twice: as read, and sorted by group."""
 
 
 @dataclass(frozen=True)
@@ -71,13 +73,21 @@ def split(source: Source, groups: Groups, reductions: Reductions) -> Reductions:
         assert isinstance(each.map, _InGroup)
         asked = np.arange(len(useful)) if each.blocks is None else np.array(each.blocks)
         blocks: Sequence[int] = asked[useful[asked]].tolist() or asked[:1].tolist()
-        rows = max(each.batch_rows, min(each.batch_rows * min(len(labels), WIDER), SWEEP_ROWS))
+        rows = max(each.batch_rows, min(each.batch_rows * _wider(groups), SWEEP_ROWS))
         summarize = replace(each.map, first=source.starts[min(blocks)])
         return replace(
             each, encode=splitter, map=summarize, columns=[*each.columns, by], blocks=blocks, batch_rows=rows
         )
 
     return [ready(each) for each in reductions]
+
+
+def most_threads(groups: Groups) -> int:
+    return IN_FLIGHT // _wider(groups)
+
+
+def _wider(groups: Groups) -> int:
+    return min(1 + len(groups.spans) // GROUPS_FOR_EACH, MOST_WIDER)
 
 
 def _either(combine: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
