@@ -2,13 +2,17 @@
 
 import json
 
+import jsonschema
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from referencing import Registry, Resource
 
 import subfit
 from subfit.cli.commands import cli
+from subfit.document.sets import json_schema
 from tests.sets.support import grouped
+from tests.support import ROOT
 
 HOSTILE = "<script>alert(1)</script>"
 FRAME = grouped({"CA": 900, HOSTILE: 500})
@@ -46,6 +50,15 @@ def test_a_set_is_saved_and_loaded_whole(both, tmp_path):
     assert loaded.to_json() == both.to_json()
     assert loaded["small/CA"] is loaded["small", "CA"]
     assert ("small", "TX") not in loaded
+
+
+def test_the_published_schema_describes_a_set(both):
+    published, single = (
+        json.loads((ROOT / "docs" / f"{name}.schema.json").read_text()) for name in ("set", "result")
+    )
+    assert published == json_schema(), "Run the commands in docs/architecture.md"
+    registry = Registry().with_resource("result.schema.json", Resource.from_contents(single))
+    jsonschema.validate(json.loads(both.to_json()), published, registry=registry)
 
 
 def test_tidy_names_each_rows_model_and_group(both):

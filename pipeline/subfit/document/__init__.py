@@ -19,6 +19,7 @@ from subfit.inference.reference import Reference
 from subfit.job.schema import Job
 
 FORMAT_VERSION: Final = 2
+SCHEMA_DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
 
 class Coefficient(Record):
@@ -110,4 +111,4 @@ class Document(Record):
 
 def json_schema() -> dict[str, Any]:
     """The published schema."""
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Document.model_json_schema()}
+    return {"$schema": SCHEMA_DIALECT, **Document.model_json_schema()}

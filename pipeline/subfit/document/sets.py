@@ -1,11 +1,11 @@
 """The JSON of a job that has `models` or `by`."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
 from subfit.arrays import Label
-from subfit.document import FORMAT_VERSION, Document
+from subfit.document import FORMAT_VERSION, SCHEMA_DIALECT, Document
 from subfit.document.base import Record
 from subfit.job.schema import Location
 
@@ -39,3 +39,11 @@ class SetDocument(Record):
     timings: dict[str, float]
     output: Location | None = None
     fits: list[SetMember] = Field(min_length=1)
+
+
+def json_schema() -> dict[str, Any]:
+    """The published schema. It refers to that of a single result."""
+    schema = SetDocument.model_json_schema()
+    member = schema["$defs"]["SetMember"]
+    member["properties"]["result"]["anyOf"][0] = {"$ref": "result.schema.json"}
+    return {"$schema": SCHEMA_DIALECT, **schema, "$defs": {"SetMember": member}}

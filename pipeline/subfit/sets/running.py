@@ -27,10 +27,11 @@ def execute_set(entries: Sequence[Entry], data: object, progress: Progress) -> S
     with open_data([entry.job for entry in entries], data, watch) as source:
         models, outcomes = _read_models(entries, source)
         _require_one(entries, outcomes, bool(models))
-        with open_scheduler(job.compute.scheduler, job.compute.workers) as scheduler:
-            passes = Passes(source, [*filter(None, {*_columns(models), job.model.by})], scheduler, watch)
-            groups = drive(passes, find_groups(source, job.model.by, len(entries))) if job.model.by else None
-            threads = job.compute.workers or CPU_COUNT
+        by, threads = job.model.by, job.compute.workers or CPU_COUNT
+        # A thread keeps the memory that it frees, so the scan for groups has few.
+        with open_scheduler(job.compute.scheduler, min(threads, 2) if by else threads) as scheduler:
+            passes = Passes(source, [*filter(None, {*_columns(models), by})], scheduler, watch)
+            groups = drive(passes, find_groups(source, by, len(entries))) if by else None
             with local_threads(min(threads, most_threads(groups)) if groups else threads) as pool:
                 passes.scheduler = replace(scheduler, pool=pool)
                 fit = Fitter(passes, watch, groups).fit

@@ -29,8 +29,6 @@ GROWTH = 2.6
 """Each wave brings the blocks seen to this many times as many: a few refits, and most rows well anchored."""
 REVISITED = 0.06
 """Waves within this share of the data have poor anchors, so the last wave reads them again."""
-ONE_WAVE = 0.3
-"""The constant in the forecast of one wave's error, with a margin. The error is still measured."""
 RETRIES = 3
 """Rounds spent on finding a sound one, since each is far cheaper than the exact steps that it saves."""
 PRECISION = 0.003
@@ -66,7 +64,6 @@ def first_round(problem: Problem, start: Solution) -> Steps[Round]:
     """Read the blocks in random order, in growing waves, each anchored at the fit to those before."""
     plan, sizes = SamplingPlan.of(problem, problem.pilot), problem.passes.sizes
     order, ends = generator(problem.settings.seed, 1).permutation(len(sizes)).tolist(), _wave_ends(problem)
-    ends = ends[-1:] if ends[1:] and _one_wave_will_do(problem, start) else ends
     seen = np.cumsum(sizes[order]) / sizes.sum()
     # A larger wave has a better anchor, so it needs a smaller share of its rows.
     per_root = problem.settings.sample_size / np.sqrt(np.diff(seen[np.array(ends) - 1], prepend=0)).sum()
@@ -176,21 +173,6 @@ def _wave_ends(problem: Problem) -> list[int]:
     while blocks >= WAVE_BLOCKS and (end := 2 * round(ends[0] / GROWTH / 2)) >= least:
         ends.insert(0, end)
     return ends
-
-
-def _one_wave_will_do(problem: Problem, pilot: Solution) -> bool:
-    """A second-order correction's error grows as the square of its anchor's, which is slight for a group.
-
-    With v the variance of a typical row's eta in the full fit, the pilot's is v N / n_0, and a sample of n
-    rows leaves about d sqrt(v / n) N / n_0 standard errors, times a constant.
-    """
-    model, settings, few = problem.model, problem.settings, problem.pilot[:: len(problem.pilot) // 200 + 1]
-    if not (settings.second_order and pilot.curvature.regular):
-        return False
-    variance = np.einsum("njj->", model.eta_covariance(pilot.curvature.inverse, few.rows)) / len(few)
-    variance *= few.rows.weight.mean()
-    error = model.size * np.sqrt(abs(variance) / settings.sample_size) * problem.rows / len(problem.pilot)
-    return bool(ONE_WAVE * error < settings.tolerance)
 
 
 def _between_waves(
