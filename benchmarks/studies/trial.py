@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from subfit.arrays import Floats
 from subfit.design.encoding.rows import Rows
-from subfit.engine import open_job, scan_levels
+from subfit.engine import open_data, read_job, scan_levels
 from subfit.estimators import Criterion
 from subfit.estimators.corrected.assessment import assess_round
 from subfit.estimators.corrected.rounds import first_round, next_round
@@ -45,7 +45,8 @@ class Trial:
 
     def __init__(self, table: pa.Table, keys: dict[str, Any], scheduler: Scheduler) -> None:
         job = parse_job(nest({**keys, "method": "two_step", "sample_size": 1}), in_memory=True)
-        with open_job(job, table, silent) as (job, source, variables):  # a table needs no closing
+        with open_data([job], table, silent) as source:  # a table needs no closing
+            job, variables = read_job(job, source)
             self._drive = partial(drive, passes := Passes(source, variables.columns, scheduler, silent))
         counts, design = self._drive(scan_levels(job, source, variables, complete=False))
         model = build_model(job, design)

@@ -15,7 +15,7 @@ from subfit.document import Document
 from subfit.estimators.fit import Fit
 from subfit.estimators.methods import METHODS, estimate
 from subfit.estimators.pilot import Recount
-from subfit.estimators.problem import Company
+from subfit.estimators.problem import ALONE, Company
 from subfit.execution.driver import Reduction, Steps, drive, read
 from subfit.execution.opening import get_on, open_scheduler
 from subfit.execution.passes import Passes
@@ -74,7 +74,7 @@ def execute(job: Job, data: object, progress: Progress, outputs: Outputs) -> Doc
         job, variables = read_job(job, source)
         with open_scheduler(job.compute.scheduler, job.compute.workers) as scheduler:
             passes = Passes(source, variables.columns, scheduler, watch)
-            fit = drive(passes, fit_job(job, passes, partial(scan_levels, job, source, variables), Company()))
+            fit = drive(passes, fit_job(job, passes, partial(scan_levels, job, source, variables)))
             if job.estimator.save_sample:
                 from subfit.results.saved_sample import save_sample
 
@@ -127,7 +127,7 @@ def read_job(job: Job, source: Source) -> tuple[Job, Variables]:
     return job, variables
 
 
-def fit_job(job: Job, passes: Passes, scan: Scan, company: Company) -> Steps[Fit]:
+def fit_job(job: Job, passes: Passes, scan: Scan, company: Company = ALONE) -> Steps[Fit]:
     """The fit, with the extras that the job asks for."""
     passes.limit = job.estimator.max_passes or DEFAULT_MAX_PASSES
     fit = yield from _fit_levels(scan, partial(_fit_design, job, passes, company))

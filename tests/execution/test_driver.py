@@ -1,11 +1,12 @@
 """Steps that run together share their passes, and get the answers that they would alone."""
 
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
 
-from subfit.engine import fit_job, open_job
+from subfit.engine import fit_job, open_data, read_job, scan_levels
 from subfit.execution.driver import Reduction, drive, read, together
 from subfit.execution.opening import open_scheduler
 from subfit.execution.passes import Passes
@@ -31,8 +32,9 @@ def listing(**keys):
 
 
 def _opened(job):
-    with open_job(job, None, silent) as opened:
-        return opened
+    with open_data([job], None, silent) as source:
+        job, variables = read_job(job, source)
+        return job, source, partial(scan_levels, job, source, variables)
 
 
 def test_each_block_is_read_once_for_all_that_want_it():
@@ -83,7 +85,7 @@ def test_two_estimators_share_their_passes(second, tmp_path):
 
     def run(chosen):
         with passes_over(opened[0][1], list("yabg")) as passes:
-            fits = drive(passes, together([fit_job(job, passes, variables) for job, _, variables in chosen]))
+            fits = drive(passes, together([fit_job(job, passes, scan) for job, _, scan in chosen]))
         return fits, passes.count
 
     alone, counts = zip(*(run([each]) for each in opened), strict=True)

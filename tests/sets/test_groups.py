@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from distributed import Client
 
 import subfit
 from subfit.estimators.clusters import sandwich
@@ -254,3 +255,20 @@ def test_refusals(monkeypatch):
     monkeypatch.setattr(fitting, "MAX_COVARIANCES", 11)
     with pytest.raises(subfit.DataError, match="12 entries"):
         subfit.fit(FRAME, "y ~ x", family="binomial", by="state")
+
+
+def test_on_a_cluster(tmp_path):
+    """Batches, and failures, travel from the workers."""
+    frame = FRAME.assign(x=FRAME.x.mask((FRAME.state == "WY") & (FRAME.site == 1), np.inf))
+    path, keys = (
+        written(frame, tmp_path / "rows.parquet"),
+        {"family": "binomial", "by": "state", "clusters": "site"},
+    )
+    local = subfit.fit(path, "y ~ x + g", **keys)
+    with Client(n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None):
+        remote = subfit.fit(path, "y ~ x + g", **keys)
+        predicted = remote.predict(path)
+    assert predicted.equals(local.predict(path))
+    assert remote.failed == local.failed != {}
+    for state, fit in local.items():
+        assert_same(remote[state], fit)

@@ -66,6 +66,9 @@ class Company:
     """Groups see only their own rows, so they are given the sampling units of all the data."""
 
 
+ALONE = Company()
+
+
 @dataclass(frozen=True)
 class Settings:
     """The job's estimator section, with the defaults that depend on the data filled in."""
@@ -82,7 +85,7 @@ class Settings:
     """Whether the first pass of `corrected` sums the information too."""
     errors: Errors
     two_step: TwoStepOptions | None
-    company: Company = Company()
+    company: Company = ALONE
 
 
 @dataclass(frozen=True)

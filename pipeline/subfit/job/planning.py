@@ -8,7 +8,7 @@ import numpy as np
 
 from subfit.design.encoding.design import Design, Variables
 from subfit.design.formula.parse import parse_formula
-from subfit.estimators.problem import Company, Settings, TwoStepOptions
+from subfit.estimators.problem import ALONE, Company, Settings, TwoStepOptions
 from subfit.job.errors import choose_errors
 from subfit.job.schema import UNIFORM_SHARE, Job
 from subfit.limits import MAX_PARAMETERS
@@ -108,7 +108,7 @@ def rows_for_each(model: Model, groups: Sequence[int]) -> int:
     return int(max(even.max(), GROUP_ROWS, GROUP_ROWS_PER_PARAMETER * model.size))
 
 
-def choose_settings(job: Job, model: Model, rows: int, company: Company) -> Settings:
+def choose_settings(job: Job, model: Model, rows: int, company: Company = ALONE) -> Settings:
     given, size = job.estimator, model.size
     method, sample_size = given.method, given.sample_size
     # Without concavity a row informs only some predictors, so each of them needs rows of its own.
