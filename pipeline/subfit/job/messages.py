@@ -104,9 +104,9 @@ def _shown(value: object) -> str:
 def _suggest_key(holder: str, key: str) -> str:
     if key in (*Job.model_fields, "models"):
         return "It belongs at the top level, not indented."
-    for name, section in _HOLDERS.items():
-        if key in section.model_fields and (name in SECTIONS or name.startswith(holder)):
-            return f"It belongs under {name!r}, indented."
+    homes = [name for name, section in _HOLDERS.items() if key in section.model_fields]
+    if homes := [name for name in homes if name in SECTIONS or name.startswith(holder)]:
+        return f"It belongs under {' or '.join(map(repr, homes[::-1]))}, indented."
     return hints.about_key(key) or nearest(
         key, [*_HOLDERS.get(holder, Job).model_fields, *["models"] * (not holder)]
     )

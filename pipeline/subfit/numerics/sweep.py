@@ -71,7 +71,7 @@ class GivenSweep(Sweep):
     ) -> Swept:
         columns = self._columns(rows, expansion)
         columns.add(self.layout.places.eta, self.eta(rows))
-        swept = self.layout.run(columns, self.program, self.sampling, kept, share)
+        swept = self.layout.run(columns, self.layout.program, self.sampling, kept, share)
         if self.layout.sums:
             swept.sums[CROSSED] = self.crossed(rows)
         return swept

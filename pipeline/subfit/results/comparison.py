@@ -16,8 +16,7 @@ from subfit.analysis.same_rows import Compared, require_same_rows
 from subfit.document import Document
 from subfit.results.display import PAGE_WIDTH
 from subfit.results.result import Result
-from subfit.results.results import Results, name_of
-from subfit.results.several import Several, by_name
+from subfit.results.several import FitSet, Several, by_name, name_of
 from subfit.text import Table, align, first_few, number, p_text, printable
 from subfit_io.errors import JobError, SubfitWarning
 
@@ -40,7 +39,7 @@ def compare(*results: Result | Several) -> pd.DataFrame:
     the test does not hold, `p_value` is NaN and `note` says why. Fits to different rows are an error.
     """
     given: Any = results[0] if len(results) == 1 else results
-    if isinstance(given, Results) and given.document.by:
+    if isinstance(given, FitSet) and given.document.by:
         return _within_groups(given)
     named = by_name(given)
     if len(named) < 2:
@@ -48,7 +47,7 @@ def compare(*results: Result | Several) -> pd.DataFrame:
     return _frame(_compared(named), list(given) if isinstance(given, Mapping) else None)
 
 
-def _within_groups(results: Results) -> pd.DataFrame:
+def _within_groups(results: FitSet) -> pd.DataFrame:
     """Groups have rows of their own, so only the models of one group are set against each other."""
     groups: dict[object, dict[Any, Result]] = defaultdict(dict)
     for key, result in results.items():

@@ -5,7 +5,7 @@ from textwrap import fill
 from typing import TYPE_CHECKING
 
 from subfit.results.display import PAGE_WIDTH
-from subfit.results.results import Results, name_of
+from subfit.results.several import FitSet, name_of
 from subfit.text import Table, align, first_few, number, printable
 from subfit_io.errors import JobError
 
@@ -17,7 +17,7 @@ SIDE_BY_SIDE = 6
 MOST_LINES = 100
 
 
-def stacked(results: Results, table: str) -> "pd.DataFrame":
+def stacked(results: FitSet, table: str) -> "pd.DataFrame":
     """A fit that has no such table is left out, unless none has."""
     import pandas as pd
 
@@ -41,7 +41,7 @@ def stacked(results: Results, table: str) -> "pd.DataFrame":
     return frame.iloc[:, [1, 0, *range(2, frame.shape[1])]] if by and named and labels else frame
 
 
-def fit_lines(results: Results) -> Table:
+def fit_lines(results: FitSet) -> Table:
     named, by = results.document.fits[0].model is not None, results.document.by
     lines = [
         [
@@ -60,7 +60,7 @@ def fit_lines(results: Results) -> Table:
     return lines
 
 
-def cautions(results: Results) -> list[tuple[str, str]]:
+def cautions(results: FitSet) -> list[tuple[str, str]]:
     """Each kind of failure and warning once, with the fits that have it and the first one's message."""
     found = defaultdict(list)
     for key, reason in results.failed.items():
@@ -85,7 +85,7 @@ def cautions(results: Results) -> list[tuple[str, str]]:
     return [*failures[:10], *more, *listed[len(failures) :]]
 
 
-def overview_text(results: Results) -> str:
+def overview_text(results: FitSet) -> str:
     from subfit.results.table import table
 
     document, lines = results.document, fit_lines(results)

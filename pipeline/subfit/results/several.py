@@ -1,13 +1,67 @@
-"""Several results, as they are given to `compare` and `table`."""
+"""Several results by name, as a set holds them and as they are given to `compare` and `table`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+from subfit.arrays import Label
+from subfit.design.labels import match_label
+from subfit.document.sets import SetDocument, SetMember
 from subfit.results.result import Result
-from subfit.results.results import Results, name_of
+from subfit.text import Shown
 from subfit_io.errors import JobError
+from subfit_io.names import listing
 
 Several = Iterable[Result] | Mapping[Any, Result]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class FitSet(Mapping[Any, Result]):
+    """The mapping that `Results` is."""
+
+    document: SetDocument
+    _table: object = field(default=None)
+    """The rows of the fits, if they were given in memory."""
+
+    @property
+    def failed(self) -> dict[Any, str]:
+        """The reason for each model or group that could not be fitted. They are not in the mapping."""
+        return {key_of(each): each.error for each in self.document.fits if each.error is not None}
+
+    def __getitem__(self, key: object) -> Result:
+        if key in self._results:
+            return self._results[key]
+        every = {name_of(key_of(each)): key_of(each) for each in self.document.fits}
+        # A date is found by its text, and a label by how it is typed on the command line.
+        found = every.get(name_of(key)) if isinstance(key, tuple) else every.get(str(key))
+        if found is None and isinstance(key, Label):
+            found = match_label(key, [each for each in every.values() if isinstance(each, Label)])
+        if found in self._results:
+            return self._results[found]
+        if found is not None:
+            raise KeyError(Shown(f"{name_of(key)} could not be fitted: {self.failed[found]}"))
+        raise KeyError(Shown(f"There is no fit {key!r}. Choose one of {listing(map(name_of, self))}."))
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._results)
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    @cached_property
+    def _results(self) -> dict[Any, Result]:
+        return {key_of(each): Result(each.result, self._table) for each in self.document.fits if each.result}
+
+
+def key_of(member: SetMember) -> Any:
+    model, group = member.model, member.group
+    return group if model is None else model if group is None else (model, group)
+
+
+def name_of(key: object) -> str:
+    """A fit's key as text."""
+    return "/".join(map(str, key)) if isinstance(key, tuple) else str(key)
 
 
 def by_name(results: Result | Several) -> dict[str, Result]:
@@ -26,15 +80,15 @@ def by_name(results: Result | Several) -> dict[str, Result]:
     return named
 
 
-def flattened(named: Mapping[str, Result | Results]) -> Mapping[Any, Result]:
+def flattened(named: Mapping[str, Result | FitSet]) -> Mapping[Any, Result]:
     """With the fits of each set in its place. A set that stands alone keeps its own names."""
-    if len(named) == 1 and isinstance(only := next(iter(named.values())), Results):
+    if len(named) == 1 and isinstance(only := next(iter(named.values())), FitSet):
         return only
     fits: dict[Any, Result] = {}
     for name, each in named.items():
         fits |= (
             {f"{name}: {name_of(key)}": fit for key, fit in each.items()}
-            if isinstance(each, Results)
+            if isinstance(each, FitSet)
             else {name: each}
         )
     return fits

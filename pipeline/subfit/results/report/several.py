@@ -7,7 +7,7 @@ from subfit.document import Coefficient
 from subfit.results.comparison import compare, comparison_lines
 from subfit.results.overview import cautions, fit_lines
 from subfit.results.report import template
-from subfit.results.results import Results, name_of
+from subfit.results.several import FitSet, name_of
 from subfit.text import Table
 from subfit_io.errors import DataError
 
@@ -17,7 +17,7 @@ IN_VIEW = 150
 """Lines of coefficients, after which the others are folded away."""
 
 
-def render_set(results: Results) -> str:
+def render_set(results: FitSet) -> str:
     document = results.document
     lines: dict[str, list[tuple[str, Coefficient]]] = defaultdict(list)
     for key, result in results.items():
@@ -39,7 +39,7 @@ def render_set(results: Results) -> str:
     )
 
 
-def _comparison(results: Results) -> tuple[Table, list[str]]:
+def _comparison(results: FitSet) -> tuple[Table, list[str]]:
     if len({each.model for each in results.document.fits if each.result}) < 2:
         return [], []
     try:
