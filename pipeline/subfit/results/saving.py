@@ -6,7 +6,6 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from subfit.document.base import Record
 from subfit.job.protection import data_paths, protect
 from subfit.job.schema import Job
 from subfit_io.storage.location import address
@@ -14,11 +13,12 @@ from subfit_io.storage.output import check_writable, write_bytes
 
 
 class Saved(ABC):
-    document: Record
+    document: Any
+    """A `Record`."""
 
     def to_json(self) -> str:
         """The text that `save` writes."""
-        return self.document.model_dump_json(indent=2, context="file") + "\n"
+        return f"{self.document.model_dump_json(indent=2, context='file')}\n"
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON as plain dicts and lists. No matrix is packed."""
