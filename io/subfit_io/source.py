@@ -2,9 +2,8 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, Self, TypeVar
 
@@ -13,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from subfit_io import columns as convert
+from subfit_io.caching import Memo, cached_property
 from subfit_io.columns import Array, Buffer, Kind, Values
 from subfit_io.declared import Categorical
 from subfit_io.errors import DataError
@@ -30,22 +30,6 @@ CUT_ROWS = 250_000
 
 Columns = dict[str, Values]
 T = TypeVar("T")
-
-
-class Memo:
-    """Values that are made when first asked for. They may hold addresses, so they stay in this process."""
-
-    def __init__(self) -> None:
-        self._made: dict[Hashable, Any] = {}
-
-    def __call__(self, key: Hashable, make: Callable[[], T]) -> T:
-        if key not in self._made:
-            self._made[key] = make()
-        made: T = self._made[key]
-        return made
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Memo, ()
 
 
 @dataclass(frozen=True, eq=False)

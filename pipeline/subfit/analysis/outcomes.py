@@ -6,7 +6,6 @@ gradient on the working scale.
 """
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from subfit.arrays import Floats, Ints
 from subfit.design.encoding.rows import Rows
 from subfit.numerics.matrix import Matrix
 from subfit.numerics.model import Model
+from subfit_io.caching import cached_property
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,12 @@ class Outcomes:
         """The derivative of `total`. Shared velocities cost, all together, as much as q others."""
         model, speed = self.model, self.model.linear_predictor(self.theta, velocity)
         if len(velocity) > 1:
-            gradient = self._bend(speed) + self._gradient(self._sensitivities, velocity)
+            moving = np.flatnonzero(velocity.dense.any(axis=1))  # a few columns, and none that is coded
+            cells = np.zeros((self.groups.count, *self._sensitivities.shape[:2], model.matrix.width))
+            for row in moving.tolist():
+                weight = self.rows.weight * velocity.dense[row]
+                cells[..., model.matrix.design.dense[row]] = self.groups.sums(self._sensitivities, weight)
+            gradient = self._bend(speed) + self._by_parameter(cells)
             return self._beside(self.slopes(velocity), gradient)
         gradient = model.matrix.expanded(velocity)[model.columns, 0] * (self._summed @ model.membership.T)
         for j in np.flatnonzero(speed).tolist():
@@ -119,6 +124,8 @@ class Outcomes:
         model = self.model
         weighted = (sensitivities * (self.rows.weight * scale)).reshape(-1, len(rows))
         cells = self.groups.cross(model.matrix, weighted, rows)
-        cells = cells.reshape(self.groups.count, *sensitivities.shape[:2], -1)
-        gradient: Floats = np.einsum("gkjd,dj->gkd", cells[..., model.columns], model.membership)
-        return gradient
+        return self._by_parameter(cells.reshape(self.groups.count, *sensitivities.shape[:2], -1))
+
+    def _by_parameter(self, cells: Floats) -> Floats:
+        """From the cells of B, (G, K, q, p)."""
+        return np.asarray(np.einsum("gkjd,dj->gkd", cells[..., self.model.columns], self.model.membership))

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from subfit.arrays import Floats
+from subfit_io.caching import cached_property
 
 Entries = Mapping[tuple[int, int], Floats]
 """Entry (j, k), j <= k, of every row's symmetric q x q matrix. Those that are always zero are left out."""

@@ -14,7 +14,8 @@ from subfit.estimators.reading import SWEEP_ROWS
 from subfit.execution.driver import Encoder, Reduction
 from subfit.sets.census import Groups
 from subfit.sets.sharing import Reductions
-from subfit_io.source import Batch, Memo, Source
+from subfit_io.caching import Memo
+from subfit_io.source import Batch, Source
 
 MOST_WIDER, GROUPS_FOR_EACH = 3, 8
 """A batch grows by its usual size for every so many groups, since each group's part of it costs a call."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any
 
@@ -11,8 +11,9 @@ import numpy as np
 import zarr
 from zarr.storage import StorePath, WrapperStore
 
-from subfit_io.formats.zarr.encoding import Encoding, fill_means_missing
-from subfit_io.source import Columns, Piece, aligned
+from subfit_io.formats.zarr.encoding import TEXT, Encoding, fill_means_missing
+from subfit_io.formats.zarr.texts import Texts
+from subfit_io.source import CUT_ROWS, Columns, Piece, aligned
 from subfit_io.storage.failures import reporting, unseen
 from subfit_io.storage.location import is_url, join
 
@@ -38,6 +39,7 @@ class Store:
     columns: Mapping[str, Column]
     fills: bool
     """Whether an absent chunk reads as the fill value, whatever that is."""
+    texts: Texts = field(default_factory=Texts)
 
 
 def chunk_grid(array: Any) -> tuple[int, ...]:
@@ -110,12 +112,20 @@ class Rows(Piece):
         numbers = {name: column.number or 0 for name, column in columns.items()}
         across = slice(min(numbers.values()), max(numbers.values()) + 1)
         chunk = array.chunks[first.row_axis]
+        text = array.dtype.kind in TEXT and array.ndim == 1
+        slab = CUT_ROWS if text else slab  # so that every pass cuts it alike
         step = max(1, slab * len(columns) // (across.stop - across.start) // chunk) * chunk
-        start, end = self.start, self.start + self.rows
-        while start < end:
-            down = slice(start, min(end, start // chunk * chunk + step))
+
+        def read(down: slice) -> Columns:
             selection = ((across, down) if first.row_axis else (down, across))[: array.ndim]
             stored = array[selection]
             stored = stored.T if array.ndim == 2 and not first.row_axis else np.atleast_2d(stored)
-            yield {name: encoding.decode(stored[number - across.start]) for name, number in numbers.items()}
+            return {name: encoding.decode(stored[number - across.start]) for name, number in numbers.items()}
+
+        start, end = self.start, self.start + self.rows
+        while start < end:
+            down = slice(start, min(end, start // chunk * chunk + step))
+            yield (
+                self.store.texts((first.array, start, down.stop), partial(read, down)) if text else read(down)
+            )
             start = down.stop

@@ -8,7 +8,7 @@ import numpy as np
 
 from subfit_io.columns import Array, Values, from_numpy, labels, type_of
 
-_TEXT = "SUT"
+TEXT = "SUT"
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Encoding:
     @classmethod
     def of(cls, array: Any) -> "Encoding":
         kind, attrs = array.dtype.kind, array.attrs
-        if kind not in "iuf" + _TEXT:
+        if kind not in "iuf" + TEXT:
             return cls()
         scale, offset = attrs.get("scale_factor"), attrs.get("add_offset")
         fill = attrs.get("_FillValue")
@@ -33,7 +33,7 @@ class Encoding:
             fill = array.metadata.fill_value
         given = (marker for marker in (fill, attrs.get("missing_value")) if marker is not None)
         markers = [marker for some in given for marker in np.ravel(some).tolist()]
-        if kind in _TEXT:
+        if kind in TEXT:
             texts = (marker for marker in markers if isinstance(marker, str | bytes))
             return cls(tuple(t.encode() if kind == "S" and isinstance(t, str) else t for t in texts))
         return cls(tuple(m for m in markers if not np.isnan(m)), scale, offset, attrs.get("dtype") == "bool")

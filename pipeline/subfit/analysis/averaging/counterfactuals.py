@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from subfit.design.encoding.design import Design
 from subfit.design.encoding.rows import Rows
 from subfit.estimators.reading import batch_rows
 from subfit.numerics.model import Model
+from subfit_io.caching import cached_property
 from subfit_io.source import Batch
 
 TILE_VALUES = 1 << 18

@@ -3,7 +3,6 @@
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +26,7 @@ from subfit.design.encoding.tiles import (
     Kept,
     draw,
 )
+from subfit_io.caching import cached_property
 from subfit_io.columns import BUFFER_TYPES, Buffer, buffer
 
 TYPES = {dtype: number for number, dtype in enumerate(BUFFER_TYPES)}
