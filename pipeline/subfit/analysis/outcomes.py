@@ -62,7 +62,7 @@ class Outcomes:
     rows: Rows
     """In the working columns."""
     groups: SubgroupIndex
-    _bends: dict[int, Floats] = field(default_factory=dict)
+    _bends: dict[bytes, Floats] = field(default_factory=dict)
 
     @cached_property
     def values(self) -> Floats:
@@ -79,7 +79,7 @@ class Outcomes:
         return np.asarray(np.einsum("kj...,j...->k...", self._sensitivities, speed))
 
     def derivative(self, velocity: Rows) -> Floats:
-        """The derivative of `total`. Shared velocities cost, all together, as much as q others."""
+        """The derivative of `total`. Shared velocities cost, all together, about as much as q others."""
         model, speed = self.model, self.model.linear_predictor(self.theta, velocity)
         if len(velocity) > 1:
             moving = np.flatnonzero(velocity.dense.any(axis=1))  # a few columns, and none that is coded
@@ -90,10 +90,11 @@ class Outcomes:
             gradient = self._bend(speed) + self._by_parameter(cells)
             return self._beside(self.slopes(velocity), gradient)
         gradient = model.matrix.expanded(velocity)[model.columns, 0] * (self._summed @ model.membership.T)
-        for j in np.flatnonzero(speed).tolist():
-            if j not in self._bends:
-                self._bends[j] = self._bend(np.eye(len(speed))[:, [j]])
-            gradient += speed[j] * self._bends[j]
+        # The predictors that move at one speed, as those that share a slope do, bend together.
+        for rate in np.unique(speed[speed != 0]):
+            if (key := (moved := speed == rate).tobytes()) not in self._bends:
+                self._bends[key] = self._bend(moved * 1.0)
+            gradient += rate * self._bends[key]
         return np.concatenate([self._summed @ speed, gradient], axis=-1)
 
     @cached_property
