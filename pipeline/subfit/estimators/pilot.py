@@ -62,7 +62,7 @@ def prepare(
     if pilot is None:
         size = counts.rows if whole else settings.pilot_size
         even = uniform or whole or not model.family.categorical
-        pilot, tally = yield from _from_all(model, counts, size, settings.seed, even=even)
+        pilot, tally = yield from _from_all(model, counts, size, settings.seed, even=even, whole=whole)
         usable = tally.used - tally.zero_weight
         if usable < counts.rows and (usable < counts.rows / 2 or not tally.class_counts.all()):
             raise Recount
@@ -138,7 +138,7 @@ def _null_curvature(problem: Problem) -> Curvature:
 
 
 def _from_all(
-    model: Model, counts: LevelCounts, size: int, seed: int, *, even: bool
+    model: Model, counts: LevelCounts, size: int, seed: int, *, even: bool, whole: bool
 ) -> Steps[tuple[Sample, Tally]]:
     rates = np.array([size / counts.rows])
     if not even:
@@ -147,7 +147,7 @@ def _from_all(
         by_class = np.array([by_label[label] for label in design.classes])
         rates = (1 - CLASS_SHARE) * rates + CLASS_SHARE * size / len(by_class) / by_class
     draw = partial(_draw, model.matrix, rates, seed, 2 * size + 100)
-    reservoir, tally = yield from read(over_batches(model, "pilot", draw))
+    reservoir, tally = yield from read(over_batches(model, "rows" if whole else "pilot", draw))
     return reservoir.sample(), tally
 
 

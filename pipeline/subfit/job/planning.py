@@ -103,7 +103,7 @@ def build_model(job: Job, design: Design) -> Model:
 
 def rows_for_each(model: Model, groups: Sequence[int]) -> int:
     """The most rows that a group may keep, if groups of these sizes are to keep one subsample's worth."""
-    sizes, room = np.sort(groups), SAMPLE_VALUES // model.matrix.stored_width
+    sizes, room = np.sort(groups), min(SAMPLE_VALUES // model.matrix.stored_width, MOST_SAMPLED)
     even = (room - sizes.cumsum() + sizes) / np.arange(len(sizes), 0, -1)
     return int(max(even.max(), GROUP_ROWS, GROUP_ROWS_PER_PARAMETER * model.size))
 

@@ -13,7 +13,7 @@ R = TypeVar("R")
 Reductions = Sequence[Reduction[Any]]
 
 EARLY = "levels", "groups", "pilot"
-"""The stages before a fit's waves. The fits that are past them wait for the others."""
+"""The stages before a fit's waves. Other fits wait for these, and a read of a whole group waits for all."""
 ALIKE = 2
 """Reads within this factor of the smallest join it. Larger ones wait, since those fits are ahead."""
 PASS_VALUES = 32_000_000

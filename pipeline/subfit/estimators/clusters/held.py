@@ -11,7 +11,7 @@ R = TypeVar("R")
 
 
 def hold(columns: Sequence[str]) -> Steps[list[Batch]]:
-    return read(Reduction("pilot", _listed, columns, CUT_ROWS))
+    return read(Reduction("rows", _listed, columns, CUT_ROWS))
 
 
 def on_batches(batches: Sequence[Batch], steps: Steps[R]) -> R:
