@@ -144,7 +144,7 @@ def test_a_group_that_lacks_a_class_keeps_the_common_reference():
     ]
     results = subfit.fit(frame, "grade ~ x", family="baseline", by="state")
     assert_same(results["NY"], subfit.fit(frame, "grade ~ x", family="baseline", filter="state == 'NY'"))
-    assert "no class 0" in results.failed["WY"]
+    assert "class 0, the reference" in results.failed["WY"]
     predicted = results.predict({"x": [0.5, 0.5], "state": ["NY", "CA"]}).to_pandas()
     assert list(predicted) == ["p_0", "p_1", "p_2", "p_3", "predicted"]
     assert predicted.p_2[0] == 0

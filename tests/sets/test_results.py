@@ -108,7 +108,7 @@ def test_groups_that_are_numbers_may_be_typed_as_text():
 
 def test_pages_keep_labels_as_text(both, tmp_path):
     both.report(tmp_path / "set.html")
-    for page in ((tmp_path / "set.html").read_text(), subfit.table(both, "html")):
+    for page in ((tmp_path / "set.html").read_text(), subfit.table(both, "html"), both._repr_html_()):
         assert "<script" not in page
         assert "large/&lt;script&gt;" in page
 

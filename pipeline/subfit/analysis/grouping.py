@@ -1,6 +1,9 @@
 """The rows of each group of `model.by`."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +36,35 @@ def group_labels(batch: Batch, by: str) -> tuple[Ints, list[Label]]:
     ]
 
 
-def group_numbers(batch: Batch, by: str, numbers: Mapping[Label, int]) -> NDArray[np.int16]:
+def _exact_numbers(found: Sequence[Label], numbers: Mapping[Label, int]) -> list[int]:
+    return [numbers.get(label, -1) for label in found]
+
+
+def alike_numbers(found: Sequence[Label], numbers: Mapping[Label, int]) -> list[int]:
+    """For labels from elsewhere, which may have another precision, or write a time in another way."""
+    near: list[int] = label_numbers(found, numbers).tolist()
+    if min(near, default=0) >= 0:
+        return near
+    times = {time: number for label, number in numbers.items() if (time := _time(label))}
+    return [
+        times.get(time, -1) if n < 0 and (time := _time(each)) else n
+        for each, n in zip(found, near, strict=True)
+    ]
+
+
+def _time(label: Label) -> datetime | None:
+    if isinstance(label, str) and re.match(r"\d{4}-\d\d-\d\d", label):
+        with suppress(ValueError):
+            return datetime.fromisoformat(label)
+    return None
+
+
+def group_numbers(
+    batch: Batch,
+    by: str,
+    numbers: Mapping[Label, int],
+    find: Callable[[Sequence[Label], Mapping[Label, int]], list[int]] = _exact_numbers,
+) -> NDArray[np.int16]:
     """Each row's, for `Batch.split`. It is -1 where the label is missing, or has no number."""
     codes, found = group_labels(batch, by)
-    return np.append(label_numbers(found, numbers), -1).astype(np.int16).take(codes)
+    return np.array([*find(found, numbers), -1], np.int16).take(codes)

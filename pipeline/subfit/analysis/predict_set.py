@@ -1,15 +1,17 @@
 """Predictions from a set of fits: each row by its own group's fit, and the models side by side."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from graphlib import TopologicalSorter
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from subfit.analysis.grouping import group_labels, group_numbers, require_groupable
+from subfit.analysis.grouping import alike_numbers, group_labels, group_numbers, require_groupable
 from subfit.analysis.opening import Reading
 from subfit.analysis.predict import (
     Counts,
@@ -52,7 +54,7 @@ def predict_set(
         scorers = {}
         for name, fits in models.items():
             own = {label: scorer_of(fit, source, interval, unseen) for label, fit in fits.items()}
-            classes = any(fit.design.classes for fit in fits.values())
+            classes = [f"p_{label}" for label in _all_classes(fits.values())]
             scorers[name] = (
                 _ByGroup(by, [own.get(label) for label in labels], labels, unseen, classes)
                 if by
@@ -62,6 +64,15 @@ def predict_set(
         return stream_predictions(
             with_distinct_names(_SideBySide(scorers, kept), kept), samples[0], source, reading, output
         )
+
+
+def _all_classes(fits: Iterable[Document]) -> list[Label]:
+    """In an order that agrees with that of every group."""
+    order = TopologicalSorter[Label]()
+    for fit in fits:
+        for lower, higher in pairwise(fit.design.classes):
+            order.add(higher, lower)
+    return list(order.static_order())
 
 
 @dataclass(frozen=True)
@@ -105,7 +116,8 @@ class _ByGroup:
     """None for a group that could not be fitted. Its rows get nulls."""
     labels: Sequence[Label]
     unseen: Unseen
-    categorical: bool
+    classes: Sequence[str]
+    """The columns of the probabilities."""
 
     @cached_property
     def columns(self) -> list[str]:
@@ -120,10 +132,14 @@ class _ByGroup:
     @cached_property
     def schema(self) -> pa.Schema:
         """Groups may differ in their classes, and in their number of components."""
-        return pa.unify_schemas(sorted((each.schema for each in self.scorers if each), key=len, reverse=True))
+        schemas = sorted((each.schema for each in self.scorers if each), key=len, reverse=True)
+        fields = {each.name: each for each in pa.unify_schemas(schemas, promote_options="permissive")}
+        bounds = [f"{name}_{end}" for name in self.classes for end in ("low", "high")]
+        names = [*self.classes, *["predicted"] * bool(self.classes), *bounds, *fields]
+        return pa.schema(fields[name] for name in dict.fromkeys(names) if name in fields)
 
     def __call__(self, batch: Batch) -> tuple[pa.RecordBatch, Counts]:
-        number = group_numbers(batch, self.by, self._numbers)
+        number = group_numbers(batch, self.by, self._numbers, alike_numbers)
         if self.unseen == "error" and number.min(initial=0) < 0:
             self._require_known(batch, number < 0)
         tables, counts, place = [], Counter[str](), np.full(batch.scanned, -1)
@@ -147,12 +163,11 @@ class _ByGroup:
 
     def _widened(self, table: pa.RecordBatch) -> pa.RecordBatch:
         """A class that the group never has gets a probability of 0, with no interval."""
-        own, names, arrays = table.schema.names, self.schema.names, []
+        own, arrays = table.schema.names, []
         for field in self.schema:
-            bound = field.name.rpartition("_")[0] in names
             if field.name in own:
-                arrays.append(table[field.name])
-            elif self.categorical and not bound:
+                arrays.append(table[field.name].cast(field.type))
+            elif field.name in self.classes:
                 arrays.append(pc.if_else(table[0].is_valid(), 0.0, None))
             else:
                 arrays.append(pa.nulls(len(table), field.type))

@@ -16,6 +16,7 @@ from subfit.families.categorical import Ordinal
 
 class Adjacent(Ordinal):
     title = "Adjacent-category logit model"
+    compares_neighbours = True
 
     @property
     def _baseline(self) -> Baseline:

@@ -1,12 +1,14 @@
 """A set of fits at a glance: as a table, as text, and as warnings."""
 
 from collections import defaultdict
+from html import escape
 from textwrap import fill
 from typing import TYPE_CHECKING
 
 from subfit.results.display import PAGE_WIDTH
 from subfit.results.several import FitSet, name_of
-from subfit.text import Table, align, first_few, number, printable
+from subfit.results.table import table
+from subfit.text import Table, align, first_few, html_table, number, printable
 from subfit_io.errors import JobError
 
 if TYPE_CHECKING:
@@ -17,7 +19,7 @@ SIDE_BY_SIDE = 6
 MOST_LINES = 100
 
 
-def stacked(results: FitSet, table: str) -> "pd.DataFrame":
+def stacked(results: FitSet, name: str) -> "pd.DataFrame":
     """A fit that has no such table is left out, unless none has."""
     import pandas as pd
 
@@ -27,7 +29,7 @@ def stacked(results: FitSet, table: str) -> "pd.DataFrame":
     for member in results.document.fits:
         try:
             if member.result:
-                frames.append(tidy(member.result, table))
+                frames.append(tidy(member.result, name))
                 labels += [member] * len(frames[-1])
         except JobError as error:
             refusal = refusal or error
@@ -86,22 +88,37 @@ def cautions(results: FitSet) -> list[tuple[str, str]]:
 
 
 def overview_text(results: FitSet) -> str:
-    from subfit.results.table import table
-
-    document, lines = results.document, fit_lines(results)
-    formulas = {each.model: each.result.job.model for each in document.fits if each.result}
-    heading = [
-        f"{name or 'In each ' + str(document.by)}, {model.family} model: {model.formula[:200]}"
-        for name, model in formulas.items()
-    ]
-    body = align(lines[: MOST_LINES + 1], 2) + f"\n... and {len(results) - MOST_LINES:,} more" * (
-        len(results) > MOST_LINES
-    )
-    seconds = document.timings.get("total", 0)
-    notes = [f"{len(results):,} fits; {document.passes:.2f} passes in all; {seconds:.2f} s"]
-    notes += [f"Warning ({code}): {message}" for code, message in cautions(results)]
     top, bottom = (
         "\n".join(fill(printable(line), PAGE_WIDTH, subsequent_indent="  ") for line in part)
-        for part in (heading, notes)
+        for part in (_heading(results), _notes(results))
     )
-    return "\n\n".join([top, table(results) if len(results) <= SIDE_BY_SIDE else body, bottom])
+    body = table(results) if len(results) <= SIDE_BY_SIDE else align(fit_lines(results)[: MOST_LINES + 1], 2)
+    return "\n\n".join([top, body, bottom])
+
+
+def overview_html(results: FitSet) -> str:
+    top, bottom = (
+        f"<p>{'<br>'.join(map(escape, part))}</p>" for part in (_heading(results), _notes(results))
+    )
+    few = len(results) <= SIDE_BY_SIDE
+    body = table(results, "html") if few else html_table(fit_lines(results)[: MOST_LINES + 1], 2)
+    return f'<div class="tex2jax_ignore mathjax_ignore">{top}{body}{bottom}</div>'
+
+
+def _heading(results: FitSet) -> list[str]:
+    document = results.document
+    models = {each.model: each.result.job.model for each in document.fits if each.result}
+    lines = [
+        f"{f'In each {document.by}' if name is None else name}, {model.family} model: {model.formula[:200]}"
+        for name, model in models.items()
+    ]
+    return lines[:MOST_LINES]
+
+
+def _notes(results: FitSet) -> list[str]:
+    document, fits = results.document, f"{len(results):,} fit{'s' * (len(results) > 1)}"
+    shown = f", of which these are the first {MOST_LINES}" * (len(results) > MOST_LINES)
+    return [
+        f"{fits}{shown}; {document.passes:.2f} passes in all; {document.timings.get('total', 0):.2f} s",
+        *(f"Warning ({code}): {message}" for code, message in cautions(results)),
+    ]

@@ -67,7 +67,12 @@ class Results(FitSet, Saved):
     def __repr__(self) -> str:
         by = f" by {self.document.by}" * bool(self.document.by)
         failed = f", and {len(self.failed):,} that failed" * bool(self.failed)
-        return f"<subfit.Results: {len(self):,} fits{by}{failed}>"
+        return f"<subfit.Results: {len(self):,} fit{'s' * (len(self) > 1)}{by}{failed}>"
+
+    def _repr_html_(self) -> str:
+        from subfit.results.overview import overview_html
+
+        return overview_html(self)
 
     @property
     def _job(self) -> Job:

@@ -32,11 +32,8 @@ class FitSet(Mapping[Any, Result]):
     def __getitem__(self, key: object) -> Result:
         if key in self._results:
             return self._results[key]
-        every = {name_of(key_of(each)): key_of(each) for each in self.document.fits}
-        # A date is found by its text, and a label by how it is typed on the command line.
-        found = every.get(name_of(key)) if isinstance(key, tuple) else every.get(str(key))
-        if found is None and isinstance(key, Label):
-            found = match_label(key, [each for each in every.values() if isinstance(each, Label)])
+        if (found := self._keys.get(name_of(key))) is None:
+            found = self._meant(key)
         if found in self._results:
             return self._results[found]
         if found is not None:
@@ -48,6 +45,23 @@ class FitSet(Mapping[Any, Result]):
 
     def __len__(self) -> int:
         return len(self._results)
+
+    def _meant(self, key: object) -> Any:
+        """With its group's label as the data had it, which may be typed in another way."""
+        from subfit.analysis.grouping import alike_numbers
+
+        *model, typed = key if isinstance(key, tuple) and key else [key]
+        own = [each for each in self.document.fits if model == [each.model] * (each.model is not None)]
+        numbers = {each.group: n for n, each in enumerate(own) if each.group is not None}
+        label = typed if isinstance(typed, Label) else str(typed)
+        match = match_label(label, numbers)
+        (number,) = alike_numbers([label if match is None else match], numbers)
+        return None if number < 0 else key_of(own[number])
+
+    @cached_property
+    def _keys(self) -> dict[str, Any]:
+        """By how they are typed on the command line."""
+        return {name_of(key_of(each)): key_of(each) for each in self.document.fits}
 
     @cached_property
     def _results(self) -> dict[Any, Result]:

@@ -95,34 +95,54 @@ Cell = tuple[Label, str | None, Label | None]
 """A group, a column and one of its labels; or for all the group's usable rows, no column."""
 
 
+@dataclass(frozen=True)
+class _Faults:
+    """The first bad value in each group that has any."""
+
+    errors: Mapping[Label, DataError]
+
+    def __add__(self, other: "_Faults") -> "_Faults":
+        return _Faults({**other.errors, **self.errors})
+
+
 def count_by_group(
     source: Source, variables: Variables, by: str, complete: bool
-) -> Steps[tuple[LevelCounts, dict[Label, LevelCounts]]]:
-    """The counts of all the rows that have a group, and those of each group that has usable rows."""
+) -> Steps[tuple[LevelCounts, dict[Label, LevelCounts], Mapping[Label, DataError]]]:
+    """The counts of all the rows that have a group, those of each sound group, and the others' faults."""
     scan = counting(source, variables, complete)
     work = partial(_count, scan.map, variables, by, complete)
-    both = Reduction[tuple[LevelCounts, Counter[Cell]]](
+    both = Reduction[tuple[LevelCounts, Counter[Cell], _Faults]](
         scan.name, work, [*{*scan.columns, by}], scan.batch_rows, fan_in=2
     )
-    overall, cells = yield from read(both)
+    overall, cells, faults = yield from read(both)
     columns: dict[Label, dict[str, dict[Label, int]]] = defaultdict(lambda: defaultdict(dict))
     for (group, name, label), rows in cells.items():
         if name is not None and label is not None:
             columns[group][name][label] = rows
-    return overall, {
+    own = {
         group: replace(overall, rows=rows, columns=dict(columns[group]), summaries={})
         for (group, name, _), rows in cells.items()
-        if name is None
+        if name is None and group not in faults.errors
     }
+    if faults.errors and not own:
+        raise next(iter(faults.errors.values()))
+    return overall, own, faults.errors
 
 
 def _count(
     count: Callable[[Batch], LevelCounts], variables: Variables, by: str, complete: bool, batch: Batch
-) -> tuple[LevelCounts, Counter[Cell]]:
-    group, groups = group_labels(batch, by)
+) -> tuple[LevelCounts, Counter[Cell], _Faults]:
+    (group, groups), faults = group_labels(batch, by), {}
     if group.min(initial=0) < 0:
         batch, group = batch.narrowed(np.flatnonzero(group >= 0)), group[group >= 0]
-    overall, cells, found = count(batch), variables.cells(batch, complete), Counter[Cell]()
+    try:
+        overall = count(batch)
+    except DataError:
+        faults = _faults(count, batch, group)
+        sound = np.flatnonzero(~np.isin(group, list(faults)))
+        batch, group = batch.narrowed(sound), group[sound]
+        overall = count(batch)
+    cells, found = variables.cells(batch, complete), Counter[Cell]()
     group = (group if cells.length == batch.length else group[cells.index]).astype(np.intp)
     for number, rows in _occurring(group, len(groups)):
         found[groups[number], None, None] += rows
@@ -130,7 +150,20 @@ def _count(
         codes, labels = cells.labels(name)
         for pair, rows in _occurring(group * len(labels) + codes, len(groups) * len(labels)):
             found[groups[pair // len(labels)], name, labels[pair % len(labels)]] += rows
-    return overall, found
+    return overall, found, _Faults({groups[number]: error for number, error in faults.items()})
+
+
+def _faults(count: Callable[[Batch], LevelCounts], batch: Batch, group: Ints) -> dict[int, DataError]:
+    numbers, places = np.unique(group, return_inverse=True)
+    faults = {}
+    for number, part in zip(
+        numbers.tolist(), batch.split(places.astype(np.int16), len(numbers)), strict=True
+    ):
+        try:
+            count(part)
+        except DataError as error:
+            faults[number] = DataError(str(error), error.key)  # without the frames, which hold rows
+    return faults
 
 
 def _occurring(codes: Ints, possible: int) -> "zip[tuple[int, int]]":

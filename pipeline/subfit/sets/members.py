@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from subfit.arrays import Label
-from subfit.design.encoding.absence import design_within
+from subfit.design.encoding.absence import absent_labels, design_within
 from subfit.design.encoding.design import Design
 from subfit.design.encoding.levels import LevelCounts
 from subfit.design.encoding.variables import Variables
+from subfit.design.labels import match_label
 from subfit.engine import Scan, Scanned, counting, scan_levels, settle_levels
 from subfit.estimators.problem import Company
 from subfit.execution.driver import Steps, read
@@ -18,6 +19,7 @@ from subfit.job.planning import build_model, choose_settings, rows_for_each
 from subfit.job.schema import Job
 from subfit.numerics.model import Model
 from subfit.sets.census import count_by_group
+from subfit_io.errors import DataError
 from subfit_io.filter.syntax import both, equals
 from subfit_io.source import Source
 
@@ -57,7 +59,7 @@ def of_groups(
     job: Job, variables: Variables, passes: Passes, fits: int, labels: Sequence[Label], *, complete: bool
 ) -> Steps[list[Member]]:
     source, by = passes.source, str(job.model.by)
-    overall, own = yield from count_by_group(source, variables, by, complete)
+    overall, own, faults = yield from count_by_group(source, variables, by, complete)
     overall, design = settle_levels(job, source, variables, overall)
     model, strata = build_model(job, design), None
     if job.inference.strata:
@@ -69,15 +71,56 @@ def of_groups(
     members = []
     for label in labels:
         counts = own.get(label, LevelCounts(0, {}))
-        alone = job.replace("data", filter=both(job.data.filter, equals(by, label)))
-        scan = partial(_scan_group, source, design, counts, complete)
+        alone = _answerable(job, design, counts).replace(
+            "data", filter=both(job.data.filter, equals(by, label))
+        )
+        scan = partial(_scan_group, job, source, design, faults.get(label, counts), complete)
         members.append(Member(alone, label, model, counts.rows, scan, company))
     return members
 
 
+def _answerable(job: Job, common: Design, counts: LevelCounts) -> Job:
+    """Without the questions about levels and classes that a group lacks, which would cost it its fit."""
+    absent, extras, margins = absent_labels(common, counts), job.inference.extras, []
+    if not absent or not (extras or job.inference.margins):
+        return job
+    if counts.response and len(counts.columns[counts.response]) == 2 < len(common.classes):
+        extras = [name for name in extras if name != "equal_slopes"]
+    for request in job.inference.margins:
+        at = {
+            name: [
+                v for v in values if match_label(v, common.labels.get(name, ())) not in absent.get(name, ())
+            ]
+            for name, values in request.at.items()
+        }
+        margins += [request.model_copy(update={"at": at})] * all(at.values())
+    return job.replace("inference", extras=extras, margins=margins)
+
+
 def _scan_group(
-    source: Source, common: Design, counts: LevelCounts, final: bool, complete: bool
+    job: Job, source: Source, common: Design, counts: LevelCounts | DataError, final: bool, complete: bool
 ) -> Steps[Scanned]:
+    if isinstance(counts, DataError):
+        raise counts
     if complete and not final:
         counts = replace((yield from read(counting(source, common.variables, True))), summaries={})
-    return counts, design_within(common, counts)
+    design = design_within(common, counts)
+    if design.classes != common.classes:
+        _require_comparable(job, common.classes, design.classes)
+    return counts, design
+
+
+def _require_comparable(job: Job, common: Sequence[Label], own: Sequence[Label]) -> None:
+    """Refuse a group whose coefficients would not mean what the others' do."""
+    spec, lacks = job.model, "This group has no usable row of the class"
+    if spec.reference is not None and (label := match_label(spec.reference, common)) not in own:
+        message = f"{lacks} {label!r}, the reference. Choose one that every group has, in model.reference."
+        raise DataError(message, ("model", "reference"))
+    if getattr(spec.likelihood, "compares_neighbours", False):
+        between = common[common.index(own[0]) : common.index(own[-1])]
+        for label in (each for each in between if each not in own):
+            raise DataError(
+                f"{lacks} {label!r}, and this family compares each class with the next. Merge that class "
+                "with a neighbour, or use a family that does not, such as cumulative.",
+                ("model", "family"),
+            )

@@ -2,18 +2,23 @@
 
 from dataclasses import replace
 
+from subfit.arrays import Label
 from subfit.design.encoding.design import Design
 from subfit.design.encoding.levels import LevelCounts, order_classes
+
+
+def absent_labels(common: Design, counts: LevelCounts) -> dict[str, tuple[Label, ...]]:
+    lacking = {
+        name: tuple(label for label in labels if label not in counts.columns.get(name, ()))
+        for name, labels in common.labels.items()
+    }
+    return {name: labels for name, labels in lacking.items() if labels}
 
 
 def design_within(common: Design, counts: LevelCounts) -> Design:
     """It keeps the columns of absent levels, so that coefficients line up. An absent class has no model."""
     common.variables.require_rows(counts)
-    lacking = {
-        name: tuple(label for label in labels if label not in counts.columns[name])
-        for name, labels in common.labels.items()
-    }
-    if not (absent := {name: labels for name, labels in lacking.items() if labels}):
+    if not (absent := absent_labels(common, counts)):
         return common
     classes = common.classes
     if name := counts.response:
