@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import subfit
-from subfit.sets import fitting
+from subfit.sets import census, fitting
 from tests.sets.support import assert_same, grouped
 
 FRAME = grouped({"CA": 900, "NY": 600, "WY": 400})
@@ -88,3 +88,24 @@ def test_classes_keep_their_order_in_predictions_though_no_group_has_them_all(la
     assert list(predicted) == [*names, "predicted", *(f"{n}_{end}" for n in names for end in ("low", "high"))]
     assert predicted[names].to_numpy()[[0, 1, 2], [0, 1, 3]].tolist() == [0, 0, 0]
     assert predicted.predicted.tolist() == [labels[n] for n in predicted[names].to_numpy().argmax(axis=1)]
+
+
+def test_too_many_levels_for_so_many_groups_are_refused_in_the_scan(monkeypatch):
+    monkeypatch.setattr(census, "MAX_COVARIANCES", 10_000)
+    with pytest.raises(subfit.DataError, match=f"3 fits would have at least {3 * 59**2:,} entries"):
+        subfit.fit(FRAME, "y ~ C(site)", family="binomial", by="state")
+
+
+def test_an_unseen_level_names_the_group_that_lacks_it():
+    results = subfit.fit(
+        FRAME[(FRAME.state != "NY") | (FRAME.g != "b")], "y ~ g", family="binomial", by="state"
+    )
+    with pytest.raises(subfit.DataError, match="where state is 'NY': Column 'g' is 'b'"):
+        results.predict(FRAME)
+
+
+def test_the_page_states_the_model_with_all_its_classes(tmp_path):
+    subfit.fit(without(CA=0, WY=3), "grade ~ x", family="cumulative", by="state").report(
+        tmp_path / "set.html"
+    )
+    assert "0 &lt; 1 &lt; 2 &lt; 3" in (tmp_path / "set.html").read_text()

@@ -15,7 +15,7 @@ import subfit
 from subfit.estimators.clusters import sandwich
 from subfit.job import planning
 from subfit.limits import MAX_FITS
-from subfit.sets import fitting
+from subfit.sets import census, fitting
 from tests.sets.support import assert_close, assert_same, grouped, written
 
 FRAME = grouped({"CA": 1500, "NY": 800, "WY": 400})
@@ -252,7 +252,7 @@ def test_refusals(monkeypatch):
             subfit.fit(many, "y ~ x", family="binomial", by=by)
     with pytest.raises(subfit.DataError, match=r"No group could be fitted. Where state is 'CA'"):
         subfit.fit(FRAME.assign(y=FRAME.state == "NY"), "y ~ x", family="binomial", by="state")
-    monkeypatch.setattr(fitting, "MAX_COVARIANCES", 11)
+    monkeypatch.setattr(census, "MAX_COVARIANCES", 11)
     with pytest.raises(subfit.DataError, match="12 entries"):
         subfit.fit(FRAME, "y ~ x", family="binomial", by="state")
 

@@ -122,6 +122,10 @@ def test_the_commands(command, tmp_path, options, one):
     assert one in command("compare", "set.json", "--table", "markdown").stdout
     assert command("predict", "set.json", "rows.csv", "-o", "out.csv").exit_code == 0
     assert pd.read_csv("out.csv").large_p_1.mean() == pytest.approx(FRAME.dropna().y.mean())
+    assert command("predict", "set.json", "rows.csv", "-o", "out.csv", "--fit", "large").exit_code == 0
+    assert pd.read_csv("out.csv").filter(like="p_1").mean().tolist() == pytest.approx(
+        [FRAME.dropna().y.mean()]
+    )
     for words, text in (((), "Comparison"), (("--fit", one), "Outcome")):
         assert command("report", "set.json", *words).exit_code == 0
         assert text in (tmp_path / "report.html").read_text()

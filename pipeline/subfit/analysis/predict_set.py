@@ -143,9 +143,13 @@ class _ByGroup:
         if self.unseen == "error" and number.min(initial=0) < 0:
             self._require_known(batch, number < 0)
         tables, counts, place = [], Counter[str](), np.full(batch.scanned, -1)
-        for scorer, part in zip(self.scorers, batch.split(number, len(self.scorers)), strict=True):
+        parts = batch.split(number, len(self.scorers))
+        for label, scorer, part in zip(self.labels, self.scorers, parts, strict=True):
             if scorer and part.length:
-                table, counted = scorer(part)
+                try:
+                    table, counted = scorer(part)
+                except DataError as error:
+                    raise DataError(f"In the fit where {self.by} is {label!r}: {error}", error.key) from None
                 place[part.kept] = np.arange(counts["rows"], counts["rows"] + part.length)
                 tables.append(table if table.schema == self.schema else self._widened(table))
                 counts.update(vars(counted))

@@ -28,6 +28,10 @@ def load_fit(path: str, name: str | None) -> "subfit.Result | subfit.Results":
         return loaded
     if not isinstance(loaded, subfit.Results):
         raise subfit.JobError(f"{redact(path)} holds a single fit. Leave out --fit.")
+    if loaded.document.by and (own := [each for each in loaded.document.fits if each.model == name]):
+        if not any(each.result for each in own):
+            raise subfit.JobError(f"{name} could not be fitted: {own[0].error}")
+        return subfit.Results(loaded.document.model_copy(update={"fits": own}))
     try:
         return loaded[name]
     except KeyError as error:

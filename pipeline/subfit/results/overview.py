@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from subfit.results.display import PAGE_WIDTH
 from subfit.results.several import FitSet, name_of
 from subfit.results.table import table
-from subfit.text import Table, align, first_few, html_table, number, printable
+from subfit.text import Table, align, html_table, number, printable
 from subfit_io.errors import JobError
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 SIDE_BY_SIDE = 6
 """The most fits whose coefficients a summary shows."""
-MOST_LINES = 100
+MOST_LINES, MOST_NAMES = 100, 10
 
 
 def stacked(results: FitSet, name: str) -> "pd.DataFrame":
@@ -74,9 +74,9 @@ def cautions(results: FitSet) -> list[tuple[str, str]]:
     for (code, _), cases in found.items():
         names, (name, message) = [*dict.fromkeys(name for name, _ in cases)], cases[0]
         if code == "failed":
-            listed.append((code, f"{first_few(names)} could not be fitted. {message}"))
+            listed.append((code, f"{_some(names)} could not be fitted. {message}"))
         else:
-            others = f" Also in {first_few(names[1:])}." * (len(names) > 1)
+            others = f" Also in {_some(names[1:])}." * (len(names) > 1)
             listed.append((code, f"In {name}: {message}{others}"))
     if rows := results.document.ungrouped:
         listed.append(
@@ -85,6 +85,12 @@ def cautions(results: FitSet) -> list[tuple[str, str]]:
     failures = [each for each in listed if each[0] == "failed"]
     more = [("failed", f"Others failed too: {len(results.failed):,} in all.")] * (len(failures) > 10)
     return [*failures[:10], *more, *listed[len(failures) :]]
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:MOST_NAMES]) + f" and {len(names) - MOST_NAMES:,} more" * (
+        len(names) > MOST_NAMES
+    )
 
 
 def overview_text(results: FitSet) -> str:

@@ -1,26 +1,23 @@
 """The scan that finds the groups, and counts the levels in each."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from subfit.analysis.grouping import group_labels
+from subfit.analysis.grouping import group_labels, group_numbers
 from subfit.arrays import Ints, Label
 from subfit.design.encoding.levels import LevelCounts
 from subfit.design.encoding.variables import Variables
 from subfit.engine import SCAN_ROWS, counting
 from subfit.execution.driver import Reduction, Steps, read
-from subfit.limits import MAX_FITS
+from subfit.limits import MAX_COVARIANCES, MAX_FITS
 from subfit_io.errors import DataError
 from subfit_io.names import natural
 from subfit_io.source import Batch, Source
 
 BY = "model", "by"
-COUNTED = 1 << 20
-"""Up to this many pairs of a group and a level are counted with no sort."""
 
 
 @dataclass(frozen=True)
@@ -91,86 +88,94 @@ def _require_few(by: str, models: int, groups: int) -> None:
         )
 
 
-Cell = tuple[Label, str | None, Label | None]
-"""A group, a column and one of its labels; or for all the group's usable rows, no column."""
+def require_room(fits: int, entries: int) -> None:
+    if entries > MAX_COVARIANCES:
+        raise DataError(
+            f"These {fits:,} fits would have at least {entries:,} entries in their covariance matrices, and "
+            f"the limit is {MAX_COVARIANCES:,}. Fit fewer at a time, or use fewer parameters."
+        )
 
 
 @dataclass(frozen=True)
-class _Faults:
+class Census:
+    """Each array counts usable rows, with a place for each group."""
+
+    overall: LevelCounts
+    rows: Ints
+    levels: Mapping[tuple[str, Label], Ints]
+    """For each label of each column."""
+    faults: Mapping[int, DataError]
     """The first bad value in each group that has any."""
 
-    errors: Mapping[Label, DataError]
+    def __add__(self, other: "Census") -> "Census":
+        overall = self.overall + other.overall
+        _require_few_levels(overall, len(self.rows))
+        both = {key: self.levels[key] + each for key, each in other.levels.items() if key in self.levels}
+        levels, faults = {**self.levels, **other.levels, **both}, {**other.faults, **self.faults}
+        return Census(overall, self.rows + other.rows, levels, faults)
 
-    def __add__(self, other: "_Faults") -> "_Faults":
-        return _Faults({**other.errors, **self.errors})
+    def of(self, group: int) -> LevelCounts:
+        columns = {
+            name: {label: rows for label in labels if (rows := int(self.levels[name, label][group]))}
+            for name, labels in self.overall.columns.items()
+        }
+        return replace(self.overall, rows=int(self.rows[group]), columns=columns, summaries={})
 
 
 def count_by_group(
-    source: Source, variables: Variables, by: str, complete: bool
-) -> Steps[tuple[LevelCounts, dict[Label, LevelCounts], Mapping[Label, DataError]]]:
-    """The counts of all the rows that have a group, those of each sound group, and the others' faults."""
-    scan = counting(source, variables, complete)
-    work = partial(_count, scan.map, variables, by, complete)
-    both = Reduction[tuple[LevelCounts, Counter[Cell], _Faults]](
-        scan.name, work, [*{*scan.columns, by}], scan.batch_rows, fan_in=2
+    source: Source, variables: Variables, by: str, labels: Sequence[Label], complete: bool
+) -> Steps[Census]:
+    scan, numbers = counting(source, variables, complete), {label: n for n, label in enumerate(labels)}
+    work = partial(_count, scan.map, variables, by, numbers, complete)
+    census = yield from read(
+        Reduction[Census](scan.name, work, [*{*scan.columns, by}], scan.batch_rows, fan_in=2)
     )
-    overall, cells, faults = yield from read(both)
-    columns: dict[Label, dict[str, dict[Label, int]]] = defaultdict(lambda: defaultdict(dict))
-    for (group, name, label), rows in cells.items():
-        if name is not None and label is not None:
-            columns[group][name][label] = rows
-    own = {
-        group: replace(overall, rows=rows, columns=dict(columns[group]), summaries={})
-        for (group, name, _), rows in cells.items()
-        if name is None and group not in faults.errors
-    }
-    if faults.errors and not own:
-        raise next(iter(faults.errors.values()))
-    return overall, own, faults.errors
+    if census.faults and not np.delete(census.rows, list(census.faults)).any():
+        raise next(iter(census.faults.values()))
+    return census
 
 
 def _count(
-    count: Callable[[Batch], LevelCounts], variables: Variables, by: str, complete: bool, batch: Batch
-) -> tuple[LevelCounts, Counter[Cell], _Faults]:
-    (group, groups), faults = group_labels(batch, by), {}
+    count: Callable[[Batch], LevelCounts],
+    variables: Variables,
+    by: str,
+    numbers: Mapping[Label, int],
+    complete: bool,
+    batch: Batch,
+) -> Census:
+    group, groups, faults = group_numbers(batch, by, numbers), len(numbers), {}
     if group.min(initial=0) < 0:
         batch, group = batch.narrowed(np.flatnonzero(group >= 0)), group[group >= 0]
     try:
         overall = count(batch)
     except DataError:
-        faults = _faults(count, batch, group)
+        faults = _faults(count, batch.split(group, groups))
         sound = np.flatnonzero(~np.isin(group, list(faults)))
         batch, group = batch.narrowed(sound), group[sound]
         overall = count(batch)
-    cells, found = variables.cells(batch, complete), Counter[Cell]()
-    group = (group if cells.length == batch.length else group[cells.index]).astype(np.intp)
-    for number, rows in _occurring(group, len(groups)):
-        found[groups[number], None, None] += rows
-    for name in variables.labelled:
-        codes, labels = cells.labels(name)
-        for pair, rows in _occurring(group * len(labels) + codes, len(groups) * len(labels)):
-            found[groups[pair // len(labels)], name, labels[pair % len(labels)]] += rows
-    return overall, found, _Faults({groups[number]: error for number, error in faults.items()})
+    _require_few_levels(overall, groups)
+    cells, levels = variables.cells(batch, complete), dict[tuple[str, Label], Ints]()
+    group = group if cells.length == batch.length else group[cells.index]
+    for name, present in overall.columns.items():
+        (codes, labels), places = cells.labels(name), {label: n * groups for n, label in enumerate(present)}
+        starts = np.array([places.get(label, 0) for label in labels], np.intp)
+        table = np.bincount(starts[codes] + group, minlength=len(present) * groups).reshape(-1, groups)
+        levels |= {(name, label): rows for label, rows in zip(present, table, strict=True)}
+    return Census(overall, np.bincount(group, minlength=groups), levels, faults)
 
 
-def _faults(count: Callable[[Batch], LevelCounts], batch: Batch, group: Ints) -> dict[int, DataError]:
-    numbers, places = np.unique(group, return_inverse=True)
+def _faults(count: Callable[[Batch], LevelCounts], parts: Sequence[Batch]) -> dict[int, DataError]:
     faults = {}
-    for number, part in zip(
-        numbers.tolist(), batch.split(places.astype(np.int16), len(numbers)), strict=True
-    ):
+    for number, part in enumerate(parts):
         try:
-            count(part)
+            if part.length:
+                count(part)
         except DataError as error:
             faults[number] = DataError(str(error), error.key)  # without the frames, which hold rows
     return faults
 
 
-def _occurring(codes: Ints, possible: int) -> "zip[tuple[int, int]]":
-    """Each code, with its count."""
-    if possible > COUNTED:
-        present, counts = np.unique(codes, return_counts=True)
-    else:
-        counts = np.bincount(codes)
-        present, counts = np.flatnonzero(counts), counts[counts > 0]
-    return zip(present.tolist(), counts.tolist(), strict=True)
+def _require_few_levels(counts: LevelCounts, groups: int) -> None:
+    """A factor has a parameter for each level but one. This also bounds the size of a census."""
+    sizes = [len(labels) - 1 for name, labels in counts.columns.items() if name != counts.response]
+    require_room(groups, groups * sum(size**2 for size in sizes))

@@ -1,6 +1,6 @@
 """Fits the members of a set. Those that would outgrow memory together take turns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
@@ -14,13 +14,12 @@ from subfit.execution.driver import Steps, drive
 from subfit.execution.passes import Passes
 from subfit.execution.stopwatch import Stopwatch
 from subfit.job.schema import Job
-from subfit.limits import MAX_COVARIANCES
 from subfit.results.writeup import write_up
-from subfit.sets.census import Groups
+from subfit.sets.census import Groups, require_room
 from subfit.sets.members import Member, of_all_rows, of_groups
 from subfit.sets.sharing import adapted, attempt, in_step, in_turns
 from subfit.sets.splitting import split, within
-from subfit_io.errors import DataError, SubfitError
+from subfit_io.errors import SubfitError
 
 MODEL_VALUES, GROUP_VALUES = 96_000_000, 32_000_000
 """Numbers that the fits of one turn keep: room for five of the widest models, or 256 MB for groups."""
@@ -65,7 +64,7 @@ class Fitter:
         return of_groups(job, variables, passes, models * len(labels), labels, complete=complete)
 
     def _in_turns(self, members: Mapping[Key, Member], counted: Mapping[str | None, Passes]) -> Outcomes:
-        _require_room([member.model.size for member in members.values()])
+        require_room(len(members), sum(member.model.size**2 for member in members.values()))
         keys, groups, outcomes = list(members), self.groups, dict[Key, Document | SubfitError]()
         if groups:  # if the data are sorted by group, a turn then reads only its own stretch
             keys.sort(key=lambda key: groups.spans[cast(Label, key[1])])
@@ -91,14 +90,6 @@ def replaced(outcomes: Outcomes, later: Outcomes) -> Outcomes:
     """With the later outcomes of some models in place of all their earlier ones."""
     models = {name for name, _ in later}
     return {key: each for key, each in outcomes.items() if key[0] not in models} | later
-
-
-def _require_room(sizes: Sequence[int]) -> None:
-    if (entries := sum(size**2 for size in sizes)) > MAX_COVARIANCES:
-        raise DataError(
-            f"These {len(sizes):,} fits would have {entries:,} entries in their covariance matrices, and "
-            f"the limit is {MAX_COVARIANCES:,}. Fit fewer at a time, or use fewer parameters."
-        )
 
 
 def _level_vanished(outcomes: Outcomes, model: str | None) -> bool:

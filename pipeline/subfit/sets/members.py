@@ -18,7 +18,7 @@ from subfit.job.errors import choose_errors
 from subfit.job.planning import build_model, choose_settings, rows_for_each
 from subfit.job.schema import Job
 from subfit.numerics.model import Model
-from subfit.sets.census import count_by_group
+from subfit.sets.census import count_by_group, require_room
 from subfit_io.errors import DataError
 from subfit_io.filter.syntax import both, equals
 from subfit_io.source import Source
@@ -59,22 +59,23 @@ def of_groups(
     job: Job, variables: Variables, passes: Passes, fits: int, labels: Sequence[Label], *, complete: bool
 ) -> Steps[list[Member]]:
     source, by = passes.source, str(job.model.by)
-    overall, own, faults = yield from count_by_group(source, variables, by, complete)
-    overall, design = settle_levels(job, source, variables, overall)
+    census = yield from count_by_group(source, variables, by, labels, complete)
+    overall, design = settle_levels(job, source, variables, census.overall)
     model, strata = build_model(job, design), None
+    require_room(len(labels), len(labels) * model.size**2)
     if job.inference.strata:
         from subfit.estimators.clusters.strata import count_units
 
         strata = yield from count_units(passes, choose_errors(job), variables.weights)
-    company = Company(fits, overall.rows, rows_for_each(model, [each.rows for each in own.values()]), strata)
+    company = Company(fits, overall.rows, rows_for_each(model, census.rows.tolist()), strata)
     job = job.replace("model", by=None, **model.family.decided(design.classes))
     members = []
-    for label in labels:
-        counts = own.get(label, LevelCounts(0, {}))
+    for number, label in enumerate(labels):
+        counts = census.of(number)
         alone = _answerable(job, design, counts).replace(
             "data", filter=both(job.data.filter, equals(by, label))
         )
-        scan = partial(_scan_group, job, source, design, faults.get(label, counts), complete)
+        scan = partial(_scan_group, job, source, design, census.faults.get(number, counts), complete)
         members.append(Member(alone, label, model, counts.rows, scan, company))
     return members
 

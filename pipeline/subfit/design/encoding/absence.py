@@ -9,7 +9,7 @@ from subfit.design.encoding.levels import LevelCounts, order_classes
 
 def absent_labels(common: Design, counts: LevelCounts) -> dict[str, tuple[Label, ...]]:
     lacking = {
-        name: tuple(label for label in labels if label not in counts.columns.get(name, ()))
+        name: tuple(label for label in labels if label not in counts.columns[name])
         for name, labels in common.labels.items()
     }
     return {name: labels for name, labels in lacking.items() if labels}

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from subfit.analysis.labels import coefficient_names
-from subfit.document import Coefficient
+from subfit.document import Coefficient, Document
 from subfit.results.comparison import compare, comparison_lines
 from subfit.results.overview import cautions, fit_lines
 from subfit.results.report import template
@@ -29,14 +29,23 @@ def render_set(results: FitSet) -> str:
     return template("set.html").render(
         document=document,
         results=results,
-        models={each.model: each.result for each in document.fits if each.result},
+        models=_fullest(results),
         cautions=cautions(results),
         fits=fit_lines(results),
         comparison=comparison,
         notes=notes,
-        terms={name: (_extremes(own), len(own)) for name, own in lines.items()},
+        terms={name: _extremes(own) for name, own in lines.items()},
         in_view=max(IN_VIEW // len(results), 2),
     )
+
+
+def _fullest(results: FitSet) -> dict[str | None, Document]:
+    """For each model, a fit with the most classes, since its equation lists them."""
+    fits = defaultdict(list)
+    for each in results.document.fits:
+        if each.result:
+            fits[each.model].append(each.result)
+    return {name: max(own, key=lambda fit: len(fit.design.classes)) for name, own in fits.items()}
 
 
 def _comparison(results: FitSet) -> tuple[Table, list[str]]:
@@ -48,10 +57,15 @@ def _comparison(results: FitSet) -> tuple[Table, list[str]]:
         return [], [str(error)]
 
 
-def _extremes(lines: list[tuple[str, Coefficient]]) -> list[tuple[str, Coefficient]]:
+def _extremes(lines: list[tuple[str, Coefficient]]) -> tuple[list[tuple[str, Coefficient]], str]:
+    """The lines to show, and which they are if some are left out."""
     if len(lines) <= MOST_FITS:
-        return lines
+        return lines, ""
     ranked = sorted(
         (line for line in lines if line[1].estimate is not None), key=lambda line: line[1].estimate or 0
     )
-    return ranked if len(ranked) <= MOST_FITS else ranked[: MOST_FITS // 2] + ranked[-MOST_FITS // 2 :]
+    if len(ranked) <= MOST_FITS:
+        return ranked, f": {len(ranked)} of {len(lines):,} fits have an estimate"
+    return ranked[: MOST_FITS // 2] + ranked[
+        -MOST_FITS // 2 :
+    ], f": the lowest and highest of {len(ranked):,}"
