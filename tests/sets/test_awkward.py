@@ -109,3 +109,11 @@ def test_the_page_states_the_model_with_all_its_classes(tmp_path):
         tmp_path / "set.html"
     )
     assert "0 &lt; 1 &lt; 2 &lt; 3" in (tmp_path / "set.html").read_text()
+
+
+@pytest.mark.parametrize("family", ["gaussian", "gamma"])
+def test_a_group_with_no_row_to_spare_for_its_spread_has_no_fit(family):
+    frame = grouped({"two": 2, "three": 3}, seed=3)
+    results = subfit.fit(frame, "np.exp(w) ~ x", family=family, by="state")
+    assert list(results) == ["three"]
+    assert "as many coefficients as rows" in results.failed["two"]

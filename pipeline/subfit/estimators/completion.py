@@ -15,6 +15,7 @@ from subfit.estimators.rivals import FAR
 from subfit.execution.driver import Steps
 from subfit.numerics.model import Model
 from subfit.text import first_few
+from subfit_io.errors import FitError
 
 OVERDISPERSED = 1.1
 """A dispersion at which errors that trust the model are 5% too small."""
@@ -30,13 +31,17 @@ def complete(fit: Fit) -> Steps[Fit]:
         boundary := family.boundary(constants, variances),
     ]
     notices += [_rival_maxima(fit), unlogged_offset(fit)]
+    rows, coefficients = fit.tally.used - fit.tally.zero_weight, int((~inference.aliased[:slopes]).sum())
+    if constants.size and not (boundary or family.search) and rows <= coefficients:
+        raise FitError(
+            f"The model has as many coefficients as rows, {coefficients:,}, so it fits them exactly and "
+            "none is left to estimate their spread. Use fewer terms, or more rows."
+        )
     if boundary:
         infinite = np.arange(len(inference.separated)) >= slopes
         inference = replace(inference, separated=inference.separated | infinite)
     trusting = not (fit.problem.errors.sums.meat or fit.problem.errors.clustering)
-    if trusting and (
-        df := family.residual_df(fit.tally.weight_sum, int((~inference.aliased[:slopes]).sum()))
-    ):
+    if trusting and (df := family.residual_df(fit.tally.weight_sum, coefficients)):
         factor = fit.tally.weight_sum / df
         covariance, working = factor * inference.covariance, factor * inference.working_covariance
         inference = replace(inference, covariance=covariance, working_covariance=working, residual_df=df)
