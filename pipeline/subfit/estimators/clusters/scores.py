@@ -27,6 +27,8 @@ S = TypeVar("S")
 
 WAITING = 12
 """Summaries that may be in memory at once."""
+COPIES = 3
+"""Of a small cluster's sums: in its batch's summary, and in those that it is being merged into."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ class Scorer:
 
     def groups(self, grouping: Grouping, window: Window) -> Reduction[Groups]:
         """Each group's sum of c w_i u_i, (d,), and then of c w_i, with c the root of its stratum's factor."""
-        holds = min(self.rows, WAITING * window.room) * (self.model.size + 4)
+        holds = min(COPIES * self.rows, WAITING * window.room) * (self.model.size + 4)
         return replace(self._reduction(partial(self._groups, grouping, window)), holds=holds)
 
     def row_units(self, weight: MeatWeight, inverse: Floats | None = None) -> Reduction[Floats]:
