@@ -143,3 +143,11 @@ def test_the_commands(command, tmp_path, options, one):
 def test_a_fault_cites_the_line_of_the_model_that_has_it(command, tmp_path, wrong, right, line):
     (tmp_path / "job.yaml").write_text(JOB.replace(right, wrong))
     assert f"job.yaml, line {line}: In the model" in command("check", "job.yaml").stderr
+
+
+def test_any_key_of_one_model_can_be_set_from_the_command(command, tmp_path):
+    options = "--set", "models.small.link=probit", "--set", "models.large.factors.g=b"
+    assert command("run", "job.yaml", *options).exit_code == 0
+    small, large = (fit.document for fit in subfit.load(tmp_path / "set.json").values())
+    assert (small.job.model.formula, small.job.model.link) == ("y ~ x", "probit")
+    assert (large.job.model.link, large.design.factor_levels["g"][0]) == ("logit", "b")

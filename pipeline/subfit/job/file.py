@@ -45,11 +45,12 @@ class JobFile:
         if not (equals and re.fullmatch(r"\w+(\.[^.].*)?", name)):
             raise JobError("--set takes KEY=VALUE, as in --set estimator.seed=3.")
         section, option = SECTION_OF.get(name.partition(".")[0]), f"--set {name}"
-        key = tuple((f"{section}.{name}" if section else name).split(".", 2))  # a column's name may have dots
+        depth = 3 if name.startswith("models.") else 2  # past it, dots belong to a column's name
+        key = tuple((f"{section}.{name}" if section else name).split(".", depth))
         value = None if _is_null(text, key) else text
         if _YAML_VALUE.fullmatch(text):
             value = _Reader(option, text.encode(errors="replace"), numbered=False).document(key)
-        if (keys := _with_value(self.keys, key, value)) is None:
+        if (keys := _with_value(_with_formula_key(self.keys, key), key, value)) is None:
             raise JobError(f"{option}: This key lies inside a list or a single value. Set all of that.")
         return replace(self, keys=keys, options={key: option} | self.options)
 
@@ -76,6 +77,14 @@ class JobFile:
 def _is_null(text: str, key: Key) -> bool:
     """A database's NULL is a common marker of missing cells, and must not select the default."""
     return text in _NULLS and (key, text) != (("data", "csv", "missing"), "NULL")
+
+
+def _with_formula_key(keys: Mapping[str, Any], key: Key) -> Mapping[str, Any] | None:
+    """A model that is written as its formula alone is given keys, if one of those is to be set."""
+    models = keys.get("models") if key[0] == "models" and key[2:] else None
+    if isinstance(models, Mapping) and isinstance(formula := models.get(key[1]), str):
+        return _with_value(keys, key[:2], {"formula": formula})
+    return keys
 
 
 def _with_value(keys: object, key: Key, value: object) -> dict[str, Any] | None:
