@@ -246,6 +246,7 @@ def test_refusals(monkeypatch):
         "none": "No row has a value",
         "list": "Cannot group by",
         "nope": "nope",
+        ("id", "wild"): "the name of one column",
         "x": "constant within",
     }.items():
         with pytest.raises(subfit.SubfitError, match=message):

@@ -48,6 +48,8 @@ def explain(errors: list[ErrorDetails], keys: dict[str, Any]) -> JobError:
             choices = re.findall(r"'([^']+)'", error["ctx"]["expected"])
             advice = hints.about_value(key, given) or nearest(str(given), choices)
             message = f"{name} cannot be {_shown(given)}. {advice}"
+        case "string_type" if names == ["model", "by"] and isinstance(given, list | tuple):
+            message = f"{name} takes the name of one column. To group by several, join them in a new column."
         case "string_type" | "list_type" if key in _COLUMN_KEYS and given is not None:
             message = f"{name} takes column names, as text, and not the columns' values; got {_shown(given)}."
         case "string_type" if given is None:
