@@ -21,21 +21,20 @@ MOST_LINES, MOST_NAMES = 100, 10
 
 def stacked(results: FitSet, name: str) -> "pd.DataFrame":
     """A fit that has no such table is left out, unless none has."""
-    import pandas as pd
+    from subfit.results.tidy import table_frame, table_rows, with_columns
 
-    from subfit.results.tidy import tidy, with_columns
-
-    frames, labels, refusal, by = [], [], None, results.document.by
+    tables, refusal, by = [], None, results.document.by
     for member in results.document.fits:
         try:
             if member.result:
-                frames.append(tidy(member.result, name))
-                labels += [member] * len(frames[-1])
+                tables.append((member, table_rows(member.result, name)))
         except JobError as error:
             refusal = refusal or error
-    if refusal and not frames:
+    if refusal and not tables:
         raise refusal
-    frame = pd.concat([each for each in frames if len(each)] or frames[:1], ignore_index=True)
+    labels = [member for member, rows in tables for _ in rows]
+    mixture = any(result.document.mixture for result in results.values())
+    frame = table_frame(name, [row for _, rows in tables for row in rows], mixture=mixture)
     if named := results.document.fits[0].model is not None:
         frame.insert(0, "model", [member.model for member in labels], allow_duplicates=True)
     if by:

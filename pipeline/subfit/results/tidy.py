@@ -56,14 +56,14 @@ TYPES = {
 
 
 def tidy(document: Document, table: str) -> pd.DataFrame:
-    if table not in ROWS:
-        raise JobError(f"A result has no table {table!r}. Choose one of {', '.join(ROWS)}.")
+    return table_frame(table, table_rows(document, table), mixture=bool(document.mixture))
+
+
+def table_frame(table: str, records: Sequence[Record], *, mixture: bool) -> pd.DataFrame:
     names = sorted(ROWS[table].model_fields, key=lambda name: table != "influence" and name != "term")
-    if not document.mixture:
-        if table in ("proportions", "selection"):
-            raise JobError(f"Only a mixture has the table {table!r}.")
+    if not mixture:
         names = [name for name in names if name != "component" or not table.endswith("ratios")]
-    rows = [row.model_dump() for row in _rows(document, table)]
+    rows = [row.model_dump() for row in records]
     if table != "margins":
         return frame_of(rows, names)
     frame = frame_of(rows, [name for name in names if name not in ("at", "by")])
@@ -93,7 +93,11 @@ def with_columns(
     return pd.concat([pd.DataFrame(given, index=frame.index), frame], axis=1)
 
 
-def _rows(document: Document, table: str) -> Sequence[Record]:
+def table_rows(document: Document, table: str) -> Sequence[Record]:
+    if table not in ROWS:
+        raise JobError(f"A result has no table {table!r}. Choose one of {', '.join(ROWS)}.")
+    if table in ("proportions", "selection") and not document.mixture:
+        raise JobError(f"Only a mixture has the table {table!r}.")
     if table in DERIVED:
         return DERIVED[table](document)
     if (field := getattr(document, table)) is None:
