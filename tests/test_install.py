@@ -50,7 +50,7 @@ def test_csv(path, exact, tmp_path, command):
     assert command("convert", text, tmp_path / "d.parquet").exit_code == 0
     assert_same(subfit.fit(tmp_path / "d.parquet", **SIMULATION.model(), method="exact"), exact)
     exact.predict(text, output=tmp_path / "p.csv")
-    predicted = pd.read_csv(tmp_path / "p.csv")
+    predicted = pd.read_csv(tmp_path / "p.csv", engine="pyarrow")  # the default parser may lose a digit
     assert predicted.p_0.tolist() == exact.predict(path)["p_0"].to_pylist()
 
 
