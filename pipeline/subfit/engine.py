@@ -25,7 +25,7 @@ from subfit.job.declared import lost_orders, with_declared_factors
 from subfit.job.planning import build_model, choose_settings, read_variables
 from subfit.job.protection import protect_files
 from subfit.job.schema import Job
-from subfit.results.writeup import write_up
+from subfit.results.writeup import files_read, write_up
 from subfit_io.errors import DataError, JobError, about
 from subfit_io.filter.syntax import time_columns
 from subfit_io.formats import open_source
@@ -80,7 +80,7 @@ def execute(job: Job, data: object, progress: Progress, outputs: Outputs) -> Doc
 
                 notices = drive(passes, save_sample(outputs, job.estimator.save_sample, fit))
                 fit = replace(fit, notices=fit.notices + notices)
-            document = drive(passes, write_up(job, fit, watch))
+            document = drive(passes, write_up(job, fit, watch, files_read(source.inventory)))
         source.inventory.verify()
     return document
 

@@ -273,3 +273,10 @@ def test_on_a_cluster(tmp_path):
     assert remote.failed == local.failed != {}
     for state, fit in local.items():
         assert_same(remote[state], fit)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_group_finds_its_own_partition_unchanged(tmp_path):
+    FRAME.to_parquet(tmp_path / "rows", partition_cols=["state"])
+    margins = subfit.fit(tmp_path / "rows", "y ~ x", family="binomial", by="state")["NY"].margins()
+    assert margins.estimate[1] == pytest.approx(FRAME.y[FRAME.state == "NY"].mean())

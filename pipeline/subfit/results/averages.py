@@ -57,7 +57,7 @@ def _answer(
     with (_of_fit(document, reading, table) if own else reading).open([document]) as source:
         population = _population(model.matrix.design, source, question, own)
         require_as_fitted(document, source, population.columns)
-        if own and _changed(document, source, narrowed=bool(reading.filter)):
+        if own and _changed(document, source, narrowed=bool(reading.filter or job.data.filter)):
             message = (
                 "The data have changed since the fit, or were copied, and these averages are over their rows "
                 "as they are now. Fit again, or pass them as `data` if that is what you mean."
@@ -97,9 +97,7 @@ def _changed(document: Document, source: Source, *, narrowed: bool) -> bool:
     files, inventory = document.files, source.inventory
     if source.rows != document.rows.read:
         return True
-    if files is None or (
-        (narrowed or document.job.inference.strata) and len(inventory.stamps()) < files.count
-    ):
+    if files is None or (narrowed and len(inventory.stamps()) < files.count):
         return False
     return inventory.fingerprint() != files.fingerprint
 

@@ -33,7 +33,7 @@ Test = Callable[[float, float], dict[str, Any]]
 """`z_test` of an estimate and its variance."""
 
 
-def write_up(job: Job, fit: Fit, watch: Stopwatch) -> Steps[Document]:
+def write_up(job: Job, fit: Fit, watch: Stopwatch, files: FilesRead | None) -> Steps[Document]:
     problem = fit.problem
     model, inference, tally, source = fit.model, fit.inference, fit.tally, problem.passes.source
     design = model.matrix.design
@@ -73,7 +73,7 @@ def write_up(job: Job, fit: Fit, watch: Stopwatch) -> Steps[Document]:
             crossing=fit.crossed if model.family.can_cross else None,
         ),
         histogram=histogram(fit),
-        files=_files(source.inventory),
+        files=files,
         sample=SampleSizes(
             pilot=len(problem.pilot),
             size=sum(map(len, fit.samples)) if fit.sample_size is None else fit.sample_size,
@@ -109,7 +109,7 @@ def _baseless(model: Model) -> Mask:
     return np.array(slopes + [False] * len(model.family.constants()), bool)
 
 
-def _files(inventory: Inventory) -> FilesRead | None:
+def files_read(inventory: Inventory) -> FilesRead | None:
     sizes = [stamp.size for stamp in inventory.stamps().values()]
     if not sizes:
         return None

@@ -3,18 +3,19 @@
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import cast
 
 from subfit.arrays import Label
 from subfit.design.encoding.variables import Variables
 from subfit.document import Document
+from subfit.document.rows import FilesRead
 from subfit.engine import fit_job
 from subfit.execution.driver import Steps, drive
 from subfit.execution.passes import Passes
 from subfit.execution.stopwatch import Stopwatch
 from subfit.job.schema import Job
-from subfit.results.writeup import write_up
+from subfit.results.writeup import files_read, write_up
 from subfit.sets.census import Groups, require_room
 from subfit.sets.members import Member, of_all_rows, of_groups
 from subfit.sets.sharing import adapted, attempt, in_step, in_turns
@@ -55,6 +56,10 @@ class Fitter:
         again = {name: model for name, model in models.items() if _level_vanished(outcomes, name)}
         return replaced(outcomes, self.fit(again, complete=True)) if again and not complete else outcomes
 
+    @cached_property
+    def _files(self) -> FilesRead | None:
+        return files_read(self.passes.source.inventory)
+
     def _members(
         self, job: Job, variables: Variables, passes: Passes, models: int, complete: bool
     ) -> Steps[list[Member]]:
@@ -80,7 +85,7 @@ class Fitter:
     def _fitted(self, member: Member, passes: Passes) -> Steps[Document | SubfitError]:
         def steps() -> Steps[Document]:
             fit = yield from fit_job(member.job, passes, member.scan, member.company)
-            return (yield from write_up(member.job, fit, self.watch))
+            return (yield from write_up(member.job, fit, self.watch, self._files))
 
         tried = attempt(steps(), passes)
         return tried if member.group is None else adapted(tried, partial(within, member.group))
