@@ -210,3 +210,17 @@ def test_an_array_that_zarr_cannot_open_matters_only_when_used(tmp_path):
     for name, reason in [("u", "bfloat16"), ("W_0", "as many names")]:
         with pytest.raises(DataError, match=f"'{name}'.*{reason}"):
             source.require([name])
+
+
+@pytest.mark.parametrize("room", [0, 3000, 1 << 20])
+def test_text_is_the_same_on_every_pass_and_fresh_for_each_job(tmp_path, monkeypatch, room):
+    monkeypatch.setattr("subfit_io.formats.zarr.texts.ROOM", room)
+    monkeypatch.setattr("subfit_io.formats.zarr.group.CUT_ROWS", 200)
+    texts = [f"t{k % (127 if k < 200 else 129)}" for k in range(600)]
+    stored = zarr.open_group(tmp_path, mode="w").create_array(
+        "g", data=np.array(texts, G.dtype), chunks=(200,)
+    )
+    source = open_source(tmp_path)
+    assert labels(source, "g") == labels(source, "g") == carried(source, "g") == texts
+    stored[:] = np.array(texts[::-1], G.dtype)
+    assert labels(open_source(tmp_path), "g") == texts[::-1]
