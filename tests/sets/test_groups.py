@@ -280,3 +280,41 @@ def test_a_group_finds_its_own_partition_unchanged(tmp_path):
     FRAME.to_parquet(tmp_path / "rows", partition_cols=["state"])
     margins = subfit.fit(tmp_path / "rows", "y ~ x", family="binomial", by="state")["NY"].margins()
     assert margins.estimate[1] == pytest.approx(FRAME.y[FRAME.state == "NY"].mean())
+
+
+BASELESS = FRAME[(FRAME.state != "NY") | (FRAME.g != "a")]
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "tested"),
+    [
+        ("y ~ x + g", "binomial", ["x", "g"]),
+        ("y ~ w + x * g", "binomial", ["w", "g", "x:g"]),
+        ("grade ~ g * C(site % 3)", "baseline", ["g", "g:C(site % 3)"]),
+    ],
+)
+def test_a_factor_is_tested_without_its_base_level(formula, family, tested):
+    ours, alone = (
+        fit.tidy("term_tests").set_index("term")[["statistic", "df", "p_value"]]
+        for fit in (
+            subfit.fit(BASELESS, formula, family=family, by="state")["NY"],
+            subfit.fit(BASELESS, formula, family=family, filter="state == 'NY'"),
+        )
+    )
+    pd.testing.assert_frame_equal(ours.dropna(), alone.loc[tested], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("formula", "keys", "lost"),
+    [
+        ("spend ~ x + g", {"family": "mixture", "components": 2, "membership": "w"}, 4),
+        ("spend ~ x", {"family": "mixture", "components": 2, "membership": "g"}, 2),
+        ("grade ~ x", {"family": "baseline", "extra_terms": {2: ["g"]}}, 2),
+    ],
+)
+def test_an_absent_base_level_costs_only_the_predictors_that_have_its_factor(formula, keys, lost):
+    fit = subfit.fit(BASELESS, formula, by="state", **keys)["NY"]
+    alone = subfit.fit(BASELESS, formula, filter="state == 'NY'", **keys)
+    assert (fit.tidy().status == "no_base").sum() == lost
+    known = fit.params.dropna()
+    assert known.to_dict() == pytest.approx(alone.params[known.index].to_dict(), abs=1e-4)

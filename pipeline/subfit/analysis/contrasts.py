@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from subfit.analysis.baseless import baseless
 from subfit.analysis.naming import MEMBERSHIP, membership_name
 from subfit.analysis.restore import infinite_directions, restore, restore_covariance, restore_design
 from subfit.arrays import Floats, Label
@@ -147,9 +148,11 @@ def term_tests(document: Document) -> list[TermTest]:
     for number, coefficient in enumerate(document.coefficients):
         if coefficient.kind in ("slope", MEMBERSHIP) and coefficient.term != membership_name("Intercept"):
             members[owners[coefficient.term]].append(number)
+    # Whether a factor's levels differ does not depend on its base. A term that is measured at the base does.
+    unknown = baseless(model)[1][restored.order] | [c.status == "aliased" for c in document.coefficients]
     tests = []
     for term, numbers in members.items():
-        known = [number for number in numbers if not document.coefficients[number].confounded]
+        known = [number for number in numbers if not unknown[number]]
         contrasts = finite_contrasts(infinite[known]).T @ jacobian[known]
         fields = wald(contrasts, restored.theta, covariance, document.reference)
         tests.append(TermTest(term=term, untested=len(numbers) - len(contrasts), **fields))

@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow
 
 import subfit
+from subfit.analysis.baseless import baseless
 from subfit.analysis.histogram import histogram
 from subfit.analysis.naming import listed_order, name_coefficients
 from subfit.analysis.restore import record_design
 from subfit.arrays import Floats, Mask
-from subfit.design.encoding.absence import baseless_columns
 from subfit.document import Coefficient, Document, Notice, SampleSizes
 from subfit.document.base import Cells, cells_of
 from subfit.document.rows import FilesRead, RowCounts
@@ -24,7 +24,6 @@ from subfit.execution.driver import Steps
 from subfit.execution.stopwatch import Stopwatch
 from subfit.inference.wald import z_test
 from subfit.job.schema import Job
-from subfit.numerics.model import Model
 from subfit.results.notices import notices
 from subfit.results.working import record_limit, record_working
 from subfit_io.inventory import Inventory
@@ -41,9 +40,9 @@ def write_up(job: Job, fit: Fit, watch: Stopwatch, files: FilesRead | None) -> S
     order = listed_order(names)
     noise = fit.subsampling_covariance
     covariance = inference.covariance + noise
-    baseless = _baseless(model) & ~inference.aliased
+    no_base = np.logical_or(*baseless(model)) & ~inference.aliased
     statuses = np.select(
-        [inference.aliased, baseless, inference.separated], ["aliased", "no_base", "separated"], "ok"
+        [inference.aliased, no_base, inference.separated], ["aliased", "no_base", "separated"], "ok"
     )
     test = partial(z_test, level=job.inference.level, reference=inference.reference)
     coefficients = [
@@ -93,20 +92,12 @@ def write_up(job: Job, fit: Fit, watch: Stopwatch, files: FilesRead | None) -> S
             "python": sys.version.split()[0],
             **{module.__name__: module.__version__ for module in (np, pyarrow, dask)},
         },
-        working=record_working(fit, order, baseless),
+        working=record_working(fit, order, no_base),
         limit=record_limit(fit),
         covariance=_listed(covariance, statuses == "ok", order),
         subsampling_covariance=_listed(noise, statuses == "ok", order) if fit.method == "two_step" else None,
         **fit.details,
     )
-
-
-def _baseless(model: Model) -> Mask:
-    """For each entry of `Model.natural`."""
-    design = model.matrix.design
-    names = baseless_columns(design)
-    slopes = [design.columns[column].name in names for column in model.columns[: model.slopes]]
-    return np.array(slopes + [False] * len(model.family.constants()), bool)
 
 
 def files_read(inventory: Inventory) -> FilesRead | None:

@@ -1,5 +1,6 @@
 """The design of a group that lacks some of the levels or classes which all the groups have between them."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from subfit.arrays import Label
@@ -27,19 +28,18 @@ def design_within(common: Design, counts: LevelCounts) -> Design:
     return replace(common, classes=classes, absent=absent)
 
 
-def baseless_columns(design: Design) -> set[str]:
-    """The names of those whose coefficients are measured from, or at, a base level that is absent."""
+def lost_bases(design: Design) -> Iterator[tuple[set[str], set[str]]]:
+    """For each use of an absent base level, the columns that are measured from it and those measured at it."""
     lost = {key for key, levels in design.factor_levels.items() if levels[0] in design.absent.get(key, ())}
-    names: set[str] = set()
     for run in design.runs:
         for part, reduced in zip(run.parts, run.reduced, strict=True):
             if not (reduced and part.key in lost):
                 continue
             margin = {*run.parts} - {part}
-            names |= {*run.names(), *["Intercept"] * (not margin)}
+            at = set() if margin else {"Intercept"}
             for other in design.runs:
                 # A factor that has a column for every level stands in for the constant.
                 needed = {p for p, cut in zip(other.parts, other.reduced, strict=True) if cut or not p.factor}
                 if needed <= margin <= {*other.parts}:
-                    names |= {*other.names()}
-    return names
+                    at |= {*other.names()}
+            yield {*run.names()}, at
