@@ -151,3 +151,26 @@ def test_any_key_of_one_model_can_be_set_from_the_command(command, tmp_path):
     small, large = (fit.document for fit in subfit.load(tmp_path / "set.json").values())
     assert (small.job.model.formula, small.job.model.link) == ("y ~ x", "probit")
     assert (large.job.model.link, large.design.factor_levels["g"][0]) == ("logit", "b")
+
+
+def test_sets_that_were_fitted_apart_are_compared_within_groups(both, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    FRAME.dropna().to_parquet("rows.parquet")
+    sets = {name: subfit.fit("rows.parquet", f, family="binomial", by="state") for name, f in MODELS.items()}
+    pd.testing.assert_frame_equal(subfit.compare(sets), subfit.compare(both), rtol=1e-6)
+    expected = subfit.compare(both).lr_statistic["large", "CA"]
+    assert subfit.compare(*sets.values()).lr_statistic["(2)", "CA"] == pytest.approx(expected)
+    assert "large: CA" in subfit.table(sets)
+    for name, each in sets.items():
+        each.save(name)
+    page = CliRunner().invoke(cli, ["compare", *sets]).output
+    assert f"{expected:.2f}" in next(line for line in page.splitlines() if line.startswith("large/CA"))
+
+
+def test_a_set_of_models_is_compared_with_one_more_fit():
+    rows = FRAME.dropna()
+    models = subfit.fit_many(rows, MODELS, family="binomial")
+    more = subfit.fit(rows, "y ~ x + g + z + w", family="binomial")
+    compared = subfit.compare(models, more)
+    assert list(compared.index) == ["(1): small", "(1): large", "(2)"]
+    assert compared.lr_statistic["(2)"] == pytest.approx(2 * (more.llf - models["large"].llf))

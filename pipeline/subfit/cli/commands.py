@@ -136,9 +136,9 @@ def compare(results: tuple[str, ...], table: Any) -> None:
 
     A RESULT may hold a set of fits.
     """
-    from subfit.results.several import flattened
-
-    fits = flattened({redact(path): subfit.load(path) for path in results})
+    loaded = {redact(path): subfit.load(path) for path in results}
+    first, *others = loaded.values()
+    fits = first if isinstance(first, subfit.Results) and not others else loaded
     if table:
         click.echo(subfit.table(fits, table))
     else:

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from textwrap import fill
 from typing import Any
@@ -16,7 +16,7 @@ from subfit.analysis.same_rows import Compared, require_same_rows
 from subfit.document import Document
 from subfit.results.display import PAGE_WIDTH
 from subfit.results.result import Result
-from subfit.results.several import FitSet, Several, by_name, name_of
+from subfit.results.several import FitSet, Several, by_group, by_name, name_of
 from subfit.text import Table, align, first_few, number, p_text, printable
 from subfit_io.errors import JobError, SubfitWarning
 
@@ -37,26 +37,25 @@ def compare(*results: Result | Several) -> pd.DataFrame:
 
     Give the results one by one, as a list, or as a dict or `Results` whose keys then label the rows. Where
     the test does not hold, `p_value` is NaN and `note` says why. Fits to different rows are an error.
+    Sets with the same `by` are compared within each group.
     """
     given: Any = results[0] if len(results) == 1 else results
-    if isinstance(given, FitSet) and given.document.by:
-        return _within_groups(given)
+    given = list(given) if isinstance(given, Iterator) else given
+    if groups := by_group(given):
+        return _within_groups(groups)
     named = by_name(given)
     if len(named) < 2:
         raise JobError("A comparison needs two results or more.")
+    if any(isinstance(each, FitSet) for each in (given.values() if isinstance(given, Mapping) else given)):
+        given = named
     return _frame(_compared(named), list(given) if isinstance(given, Mapping) else None)
 
 
-def _within_groups(results: FitSet) -> pd.DataFrame:
+def _within_groups(groups: Sequence[Mapping[Any, Result]]) -> pd.DataFrame:
     """Groups have rows of their own, so only the models of one group are set against each other."""
-    groups: dict[object, dict[Any, Result]] = defaultdict(dict)
-    for key, result in results.items():
-        groups[key[1] if isinstance(key, tuple) else key][key] = result
     apart = {"note": "Groups have different rows, so their likelihoods cannot be compared."}
-    rows = [
-        row | apart if len(fits) == 1 else row for fits in groups.values() for row in _compared(by_name(fits))
-    ]
-    return _frame(rows, pd.Index([key for fits in groups.values() for key in fits]))
+    rows = [row | apart if len(fits) == 1 else row for fits in groups for row in _compared(by_name(fits))]
+    return _frame(rows, pd.Index([key for fits in groups for key in fits]))
 
 
 def _compared(named: Mapping[str, Result]) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Several results by name, as a set holds them and as they are given to `compare` and `table`."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,7 +14,7 @@ from subfit.text import Shown
 from subfit_io.errors import JobError
 from subfit_io.names import listing
 
-Several = Iterable[Result] | Mapping[Any, Result]
+Several = Iterable["Result | FitSet"] | Mapping[Any, "Result | FitSet"]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -79,30 +80,37 @@ def name_of(key: object) -> str:
 
 
 def by_name(results: Result | Several) -> dict[str, Result]:
-    """Those without names are (1), (2) and so on."""
-    if isinstance(results, Mapping):
-        pairs = [(name_of(name), result) for name, result in results.items()]
-    else:
-        listed = results if isinstance(results, Iterable) and not isinstance(results, str) else [results]
-        pairs = [(f"({number})", result) for number, result in enumerate(listed, 1)]
-    for name, result in pairs:
-        if not isinstance(result, Result):
-            kind = type(result).__name__
+    """With the fits of each set in its place. Those without names are (1), (2) and so on."""
+    pairs: list[tuple[str, Result]] = []
+    for name, each in _named(results):
+        if isinstance(each, FitSet):
+            pairs += [(f"{name}: {name_of(key)}", fit) for key, fit in each.items()]
+        elif isinstance(each, Result):
+            pairs.append((name, each))
+        else:
+            kind = type(each).__name__
             raise JobError(f"Model {name} is a {kind}, not a result. Get one from subfit.fit or subfit.load.")
     if not pairs or len(named := dict(pairs)) < len(pairs):
         raise JobError("Give a list of results, or a dict of them under names that differ.")
     return named
 
 
-def flattened(named: Mapping[str, Result | FitSet]) -> Mapping[Any, Result]:
-    """With the fits of each set in its place. A set that stands alone keeps its own names."""
-    if len(named) == 1 and isinstance(only := next(iter(named.values())), FitSet):
-        return only
-    fits: dict[Any, Result] = {}
-    for name, each in named.items():
-        fits |= (
-            {f"{name}: {name_of(key)}": fit for key, fit in each.items()}
-            if isinstance(each, FitSet)
-            else {name: each}
-        )
-    return fits
+def by_group(results: Result | Several) -> list[dict[Any, Result]]:
+    """The fits of each group, if these are one or more sets with the same `by`. Otherwise nothing."""
+    given = [(None, results)] if isinstance(results, FitSet) else _named(results)
+    columns = {each.document.by if isinstance(each, FitSet) else None for _, each in given}
+    if len(columns) > 1 or None in columns:
+        return []
+    groups: dict[object, dict[Any, Result]] = defaultdict(dict)
+    for name, fits in given:
+        for key, fit in fits.items():
+            *model, group = key if isinstance(key, tuple) else [key]
+            groups[group][key if name is None else (": ".join([name, *model]), group)] = fit
+    return list(groups.values())
+
+
+def _named(results: Result | Several) -> list[tuple[str, Any]]:
+    if isinstance(results, Mapping):
+        return [(name_of(name), result) for name, result in results.items()]
+    listed = results if isinstance(results, Iterable) and not isinstance(results, str) else [results]
+    return [(f"({number})", result) for number, result in enumerate(listed, 1)]
