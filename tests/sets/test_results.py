@@ -174,3 +174,26 @@ def test_a_set_of_models_is_compared_with_one_more_fit():
     compared = subfit.compare(models, more)
     assert list(compared.index) == ["(1): small", "(1): large", "(2)"]
     assert compared.lr_statistic["(2)"] == pytest.approx(2 * (more.llf - models["large"].llf))
+
+
+def test_a_group_has_the_rows_of_its_filter_however_that_is_spelt(tmp_path):
+    FRAME.to_parquet(path := tmp_path / "rows.parquet")
+    group = subfit.fit(path, "y ~ x", family="binomial", by="state")["CA"]
+    alone = subfit.fit(path, "y ~ x + w", family="binomial", filter='(state=="CA")')
+    assert subfit.compare(group, alone).note[1] == ""
+
+
+def test_messages_say_what_a_group_needs(both, tmp_path):
+    both.save(tmp_path / "set.json")
+    with pytest.raises(subfit.JobError, match="""margins.data, filter="state == 'CA'"."""):
+        subfit.load(tmp_path / "set.json")["small", "CA"].margins()
+    with pytest.raises(subfit.DataError, match="'state', which chooses each row's fit"):
+        both.predict(FRAME.drop(columns="state"))
+
+
+@pytest.mark.parametrize(("level", "words"), [("b", "Also in"), ("c", "Other warnings of this kind are in")])
+def test_a_warning_is_not_said_of_a_group_that_has_another(level, words):
+    frame = grouped({"CA": 200, "NY": 200, "TX": 200})
+    frame = frame[frame.g != frame.state.map({"CA": "b", "NY": level})]
+    summary = subfit.fit(frame, "y ~ g", family="binomial", by="state").summary()
+    assert f"where g is b. {words} NY." in " ".join(summary.split())

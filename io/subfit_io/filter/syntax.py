@@ -50,7 +50,7 @@ def parse_filter(text: str | None, table: Source) -> Filter | None:
     kinds = {name: "null" if pa.types.is_null(t) else kind_of(t) for name, t in table.types.items()}
     reader = _Reader(kinds, time_columns(table), table)
     try:
-        tree = parse_expression(_TOKEN.sub(_python, text).strip())
+        tree = _syntax(text)
         if any(token[0] in PERCENT_OPERATORS for token in _TOKEN.finditer(text)):
             check_precedence(tree)
         root = reader.node(tree, 0)
@@ -76,10 +76,19 @@ def both(*filters: str | None) -> str | None:
     return " and ".join(f"({text})" if len(given) > 1 else text for text in given) or None
 
 
+def alike(*filters: str | None) -> bool:
+    """Whether these valid filters differ at most in spelling, as in their spaces, brackets and quotes."""
+    return len({ast.dump(_syntax(text)) if text and text.strip() else None for text in filters}) == 1
+
+
 def time_columns(table: Source) -> Mapping[str, str | None]:
     """The columns of dates and times, stored as such or as text, each with its zone."""
     stored = {name: getattr(type_, "tz", None) for name, type_ in table.types.items() if is_time(type_)}
     return {**stored, **table.times}
+
+
+def _syntax(text: str) -> ast.expr:
+    return parse_expression(_TOKEN.sub(_python, text).strip())
 
 
 def _about_filter(error: SubfitError) -> str:

@@ -50,6 +50,11 @@ def predict_set(
     used = [name for sample in samples for name in read_columns(sample)]
     with reading.open(samples, used, {by: labels} if by else {}) as source:
         if by:
+            if by not in source.types:
+                raise DataError(
+                    f"The data have no column {by!r}, which chooses each row's fit. Add it, or predict "
+                    "from the fit of one group."
+                )
             require_groupable(source, by)
         scorers = {}
         for name, fits in models.items():

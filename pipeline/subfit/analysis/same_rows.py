@@ -14,6 +14,7 @@ from subfit.document import Document
 from subfit.numerics.model import Model
 from subfit.text import first_few
 from subfit_io.errors import DataError
+from subfit_io.filter.syntax import alike
 from subfit_io.formats import open_source
 
 DIGEST_ROWS = 1 << 17
@@ -111,7 +112,7 @@ def _doubt(a: Compared, b: Compared) -> str | None:
             return "they were not given one and the same table"
     elif ours.job.data.path != theirs.job.data.path:
         return "they read different paths"
-    if ours.job.data.filter != theirs.job.data.filter:
+    if not alike(ours.job.data.filter, theirs.job.data.filter):
         return "they have different filters"
     if ours.job.data.csv != theirs.job.data.csv:
         return "they differ in data.csv"

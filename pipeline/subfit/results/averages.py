@@ -73,9 +73,10 @@ def _of_fit(document: Document, reading: Reading, table: object) -> Reading:
     """A filter that is given narrows the fit's own."""
     data = document.job.data
     if table is None and data.path is None:
+        given = f"data, filter={data.filter!r}" if data.filter else "data"
         raise JobError(
             "This result was fitted to a table in memory, which its file does not hold. Pass that table, or "
-            "other rows, as in result.margins(data)."
+            f"other rows, as in result.margins({given})."
         )
     return replace(
         reading, data=data.path if table is None else table, filter=both(data.filter, reading.filter)

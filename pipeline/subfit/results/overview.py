@@ -75,7 +75,12 @@ def cautions(results: FitSet) -> list[tuple[str, str]]:
         if code == "failed":
             listed.append((code, f"{_some(names)} could not be fitted. {message}"))
         else:
-            others = f" Also in {_some(names[1:])}." * (len(names) > 1)
+            also = (
+                "Also in"
+                if all(text == message for _, text in cases)
+                else "Other warnings of this kind are in"
+            )
+            others = f" {also} {_some(names[1:])}." * (len(names) > 1)
             listed.append((code, f"In {name}: {message}{others}"))
     if rows := results.document.ungrouped:
         listed.append(
