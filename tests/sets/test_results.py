@@ -185,7 +185,7 @@ def test_a_group_has_the_rows_of_its_filter_however_that_is_spelt(tmp_path):
 
 def test_messages_say_what_a_group_needs(both, tmp_path):
     both.save(tmp_path / "set.json")
-    with pytest.raises(subfit.JobError, match="""margins.data, filter="state == 'CA'"."""):
+    with pytest.raises(subfit.JobError, match=r"""margins\(data, filter="state == 'CA'"\)"""):
         subfit.load(tmp_path / "set.json")["small", "CA"].margins()
     with pytest.raises(subfit.DataError, match="'state', which chooses each row's fit"):
         both.predict(FRAME.drop(columns="state"))

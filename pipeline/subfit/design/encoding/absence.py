@@ -29,7 +29,7 @@ def design_within(common: Design, counts: LevelCounts) -> Design:
 
 
 def lost_bases(design: Design) -> Iterator[tuple[set[str], set[str]]]:
-    """For each use of an absent base level, the columns that are measured from it and those measured at it."""
+    """For each use of an absent base level, the columns measured from it and those measured at it."""
     lost = {key for key, levels in design.factor_levels.items() if levels[0] in design.absent.get(key, ())}
     for run in design.runs:
         for part, reduced in zip(run.parts, run.reduced, strict=True):
