@@ -228,3 +228,9 @@ def test_the_command(command, folder):
     assert "c.json: Not nested" in outcome.stdout and "may differ" not in outcome.stdout
     assert r"\begin{tabular}" in command("compare", "a.json", "--table", "latex").stdout
     assert command("compare", "a.json").exit_code == 2
+
+
+def test_least_squares_on_few_rows_gets_the_f_test_in_its_note():
+    small, large = (fit(formula, FRAME[:9], family="gaussian") for formula in ("w ~ 1", "w ~ x + z"))
+    assert f"The F test gives {large.test('x, z').p_value:.3f}." in subfit.compare(small, large).note[1]
+    assert subfit.compare(*(fit(f, family="gaussian") for f in ("w ~ 1", "w ~ x + z"))).note[1] == ""

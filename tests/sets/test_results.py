@@ -197,3 +197,10 @@ def test_a_warning_is_not_said_of_a_group_that_has_another(level, words):
     frame = frame[frame.g != frame.state.map({"CA": "b", "NY": level})]
     summary = subfit.fit(frame, "y ~ g", family="binomial", by="state").summary()
     assert f"where g is b. {words} NY." in " ".join(summary.split())
+
+
+def test_a_comparison_names_the_model_that_failed():
+    with pytest.warns(subfit.SubfitWarning):
+        results = subfit.fit_many(FRAME, {"a": "y ~ x", "b": "y ~ log(x)"}, family="binomial")
+    with pytest.raises(subfit.JobError, match=r"b could not be fitted: .* not a finite number"):
+        subfit.compare(results)

@@ -8,8 +8,9 @@ from itertools import pairwise
 from textwrap import fill
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
+from scipy.special import chdtrc, fdtrc
 
 from subfit.analysis.nesting import why_not_nested
 from subfit.analysis.same_rows import Compared, require_same_rows
@@ -28,6 +29,8 @@ OVERDISPERSED = 1.25
 """A dispersion at which a 5% test of one coefficient rejects 8% of the time."""
 CHANCE = 0.001
 """The level at which Pearson's statistic shows that the family's variance is too small."""
+UNDERSTATED = 1.2
+"""The factor by which an exact p-value must exceed that of chi-squared to be worth a note."""
 WALD = 'For a Wald test, use the larger result\'s test() or tidy("term_tests").'
 NUMBERS = ("log_likelihood", "parameters", "aic", "bic", "lr_statistic", "df", "p_value")
 
@@ -45,7 +48,9 @@ def compare(*results: Result | Several) -> pd.DataFrame:
         return _within_groups(groups)
     named = by_name(given)
     if len(named) < 2:
-        raise JobError("A comparison needs two results or more.")
+        failed = given.failed if isinstance(given, FitSet) else {}
+        reasons = [f"{name} could not be fitted: {reason}" for name, reason in failed.items()]
+        raise JobError(" ".join(["A comparison needs two results or more.", *reasons[:1]]))
     if any(isinstance(each, FitSet) for each in (given.values() if isinstance(given, Mapping) else given)):
         given = named
     return _frame(_compared(named), list(given) if isinstance(given, Mapping) else None)
@@ -129,12 +134,23 @@ def _ratio_test(*fits: Compared) -> tuple[dict[str, float], list[str]]:
     test = {"lr_statistic": (statistic := max(statistic, 0)), "df": df}
     rough = [f"Subsampled: the statistic may be off by {error:,.1f}."] * (error > BEARABLE * spread)
     if (dispersion := _overdispersion(large)) is None:
-        return test | {"p_value": float(chdtrc(df, statistic))}, rough + _cautions(documents)
+        p_value = float(chdtrc(df, statistic))
+        return test | {"p_value": p_value}, rough + _cautions(documents) + _few_rows(large, statistic, df)
     return test, [
         f"Overdispersed: the response varies {dispersion:,.2f} times as much as the family allows, and the "
         f"statistic is about that many times too large for a p-value. {WALD}",
         *rough,
     ]
+
+
+def _few_rows(large: Compared, statistic: float, df: int) -> list[str]:
+    """Under least squares the ratio has an exact test, which is given if chi-squared is far from it."""
+    if not (left := large.document.residual_df):
+        return []
+    rows = left + _parameters(large) - 1  # sigma takes no degree of freedom
+    exact = float(fdtrc(df, left, np.expm1(statistic / rows) * left / df))
+    far = exact > max(CHANCE, UNDERSTATED * chdtrc(df, statistic))
+    return [f"Few rows: chi-squared makes the p-value too small. The F test gives {exact:.3f}."] * bool(far)
 
 
 def _overdispersion(fit: Compared) -> float | None:
