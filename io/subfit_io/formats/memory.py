@@ -175,10 +175,14 @@ def _as_printed(codes: pa.Array, categories: Iterable[object]) -> pa.Array:
     return pa.DictionaryArray.from_arrays(codes, strings(list(map(str, categories))))
 
 
+def is_pandas_frame(data: Any) -> bool:
+    """A Dask frame has no `to_numpy`. A Series is one row, whose index names the columns."""
+    return hasattr(type(data), "iloc") and hasattr(type(data), "to_numpy") and data.ndim == 2
+
+
 def with_index_of(data: Any, table: pa.Table) -> pa.Table:
     """The table such that `to_pandas` gives it the index of the data, if they are a pandas frame."""
-    # A Series is one row, whose index names the columns.
-    if not (hasattr(type(data), "iloc") and hasattr(type(data), "to_numpy") and data.ndim == 2):
+    if not is_pandas_frame(data):
         return table
     import pandas as pd
 

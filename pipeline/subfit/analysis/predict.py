@@ -24,7 +24,7 @@ from subfit.numerics.model import Model
 from subfit_io.columns import from_labels
 from subfit_io.errors import JobError
 from subfit_io.formats import locations_of
-from subfit_io.formats.memory import with_index_of
+from subfit_io.formats.memory import is_pandas_frame, with_index_of
 from subfit_io.source import Batch, Source
 from subfit_io.storage.location import address
 from subfit_io.storage.output import check_writable, write_table
@@ -84,8 +84,7 @@ def stream_predictions(
         protect_files(address(output), source.files)
         check_writable(output)
     width, frame = len(scorer.schema), reading.data if output is None else None
-    # Only a pandas frame has both, and it is the only kind of data with an index.
-    reindexed = reading.filter is not None and hasattr(type(frame), "iloc") and getattr(frame, "ndim", 1) == 2
+    reindexed = reading.filter is not None and is_pandas_frame(frame)
 
     def batches(passes: Passes) -> Generator[pa.RecordBatch]:
         score, rows = partial(_located, scorer, reindexed), scorer.batch_rows

@@ -1,5 +1,6 @@
 from datetime import date, datetime
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -80,3 +81,12 @@ def test_a_row_of_a_frame_is_predicted_as_that_row():
     result = subfit.fit(frame, "y ~ x + g", family="poisson")
     for keys in ({}, {"filter": "x > 0"}):
         assert result.predict(frame.iloc[2], **keys).to_pydict() == result.predict(frame)[2:3].to_pydict()
+
+
+def test_a_filter_keeps_the_same_rows_of_any_frame():
+    frame = pd.DataFrame({"x": [1, 2, 4, 8], "y": [2, 3, 7, 12]})
+    result = subfit.fit(frame, "y ~ x", family="poisson")
+    for data in (dd.from_pandas(frame, 2), pl.from_pandas(frame)):
+        assert result.predict(data, filter="x > 1")["mean"].to_pylist() == pytest.approx(
+            result.predict(frame)["mean"].to_pylist()[1:], rel=1e-12
+        )
