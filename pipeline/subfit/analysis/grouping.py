@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from datetime import datetime
 
 import numpy as np
@@ -14,6 +13,7 @@ from subfit.design.encoding.cells import label_numbers
 from subfit_io.columns import labels, plain, time_at
 from subfit_io.errors import DataError
 from subfit_io.expressions.dates import is_time
+from subfit_io.expressions.times import read_time
 from subfit_io.source import Batch, Source
 
 
@@ -53,10 +53,7 @@ def alike_numbers(found: Sequence[Label], numbers: Mapping[Label, int]) -> list[
 
 
 def _time(label: Label) -> datetime | None:
-    if isinstance(label, str) and re.match(r"\d{4}-\d\d-\d\d", label):
-        with suppress(ValueError):
-            return datetime.fromisoformat(label)
-    return None
+    return read_time(label) if isinstance(label, str) and re.match(r"\d{4}-\d\d-\d\d", label) else None
 
 
 def group_numbers(

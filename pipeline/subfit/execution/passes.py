@@ -134,7 +134,7 @@ class Passes:
         self, stage: str, transform: Callable[[Batch], S], *, batch_rows: int, window_rows: int
     ) -> Generator[S]:
         """What `transform` makes of each batch, in order. The next window is computed as one is consumed."""
-        total = int(self.sizes.sum())
+        total = self.rows_in(None)
         self.progress(stage, 0, total)
         with ThreadPoolExecutor(1) as ahead:
             windows = self._windows(transform, batch_rows, window_rows)

@@ -224,6 +224,9 @@ class Family(ABC):
         """
         return False
 
+    compares_neighbours: ClassVar[bool] = False
+    """Whether each predictor sets a class against the next, and so changes its meaning if one is absent."""
+
     can_cross: ClassVar[bool] = False
     """Whether some eta gives an outcome a negative probability."""
 

@@ -117,7 +117,7 @@ def _require_comparable(job: Job, common: Sequence[Label], own: Sequence[Label])
     if spec.reference is not None and (label := match_label(spec.reference, common)) not in own:
         message = f"{lacks} {label!r}, the reference. Choose one that every group has, in model.reference."
         raise DataError(message, ("model", "reference"))
-    if getattr(spec.likelihood, "compares_neighbours", False):
+    if spec.likelihood.compares_neighbours:
         between = common[common.index(own[0]) : common.index(own[-1])]
         for label in (each for each in between if each not in own):
             raise DataError(
